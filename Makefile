@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint kernels bench
+
+demo: $(VENV)/.base
+	$(BIN)/assay demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 -m "not gpu"
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+kernels: $(VENV)/.dev
+	$(BIN)/cmake -B build -DPython3_EXECUTABLE=$(abspath $(BIN))/python
+	$(BIN)/cmake --build build --parallel 2
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m bench
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml setup.py | $(BIN)/python
+	$(BIN)/pip install -e .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml setup.py | $(BIN)/python
+	$(BIN)/pip install -e ".[dev]"
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.dev
+	$(BIN)/pip install -e ".[bench]"
+	touch $@

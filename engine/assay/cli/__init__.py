@@ -1,0 +1,59 @@
+"""The `assay` command: one module per subcommand. Nothing heavy loads until one of them runs."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from assay.cli import catalogue, demo, evaluate, perturb, sweep
+from assay.errors import InputError
+from assay.version import __version__
+
+BAD_INPUT, STOPPED = 2, 3
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for name, command in {
+    "demo": demo.demo,
+    "sweep": sweep.sweep,
+    "evaluate": evaluate.evaluate,
+    "perturb": perturb.perturb,
+    "list": catalogue.catalogue,
+}.items():
+    app.command(name)(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(version: bool = typer.Option(False, "--version", callback=_print_version, help="Show the version.")) -> None:
+    """How good a vision model is, and how fast it breaks."""
+
+
+class _Stop(BaseException):
+    """A signal. Not KeyboardInterrupt, which typer would turn into an exit code of its own."""
+
+
+def _stop(number: int, _frame: object) -> None:
+    raise _Stop(signal.Signals(number).name)
+
+
+def main() -> None:
+    """Exit with 0 when done, 2 for bad input, and 3 when stopped or failed."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        app(prog_name="assay")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except (_Stop, Exception) as error:
+        if os.environ.get("ASSAY_DEBUG"):
+            raise
+        cause = f"Stopped by {error}" if isinstance(error, _Stop) else f"Failed: {type(error).__name__}: {error}"
+        print(f"{cause}\nWith --out, the same command carries on. ASSAY_DEBUG=1 shows the traceback.", file=sys.stderr)
+        sys.exit(STOPPED)

@@ -1,0 +1,13 @@
+"""``assay list``."""
+
+import assay
+
+
+def catalogue() -> None:
+    """List the perturbations and suites."""
+    table = assay.Engine().catalogue()
+    for entry in table.itertuples():
+        print(f"{entry.name:<20}{entry.unit:<32}{', '.join(f'{strength:.4g}' for strength in entry.severities)}")
+    print()
+    for suite, members in table.explode("suites").groupby("suites", sort=False)["name"]:
+        print(f"{suite}: {', '.join(members)}")

@@ -1,0 +1,103 @@
+"""The options that several commands share."""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import assay
+from assay.cli import parsing
+
+if TYPE_CHECKING:
+    from assay import Result
+
+Perturbations = Annotated[
+    list[str] | None,
+    Option("--perturbations", "-p", help="A name or suite, or NAME=STRENGTH,STRENGTH; repeatable. Default: quick."),
+]
+Positive = Annotated[str | None, Option(help="Of two named classes, the positive one.")]
+Threshold = Annotated[float, Option(help="With two classes, the probability above which a sample is positive.")]
+Pictures = Annotated[bool, Option(help="Show example images in the report.")]
+RunId = Annotated[str | None, Option(help="Lets a run resume although its model cannot be hashed.")]
+
+
+def engine_options(
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    seed: Annotated[int, Option(help="Decides every random draw.")] = 0,
+    batch_size: Annotated[int | None, Option(help="Default: from the image size and the device.")] = None,
+    dtype: Annotated[str, Option(help="float32, bfloat16 or float16.")] = "float32",
+    loader: Annotated[str, Option(help="auto, pillow or dali.")] = "auto",
+    progress: Annotated[bool, Option(help="Show a progress bar on stderr.")] = True,
+) -> "assay.Engine":
+    return assay.Engine(device, seed, batch_size, dtype, loader, progress=progress)
+
+
+def model_options(
+    model: Annotated[str, Argument(help="timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx or FILE.py:FUNCTION.")],
+    weights: Annotated[Path | None, Option(help="A state dict to load into the model.")] = None,
+    classes: Annotated[
+        str | None, Option(help="Class names in output order: a,b,c or a file with one per line.")
+    ] = None,
+    size: Annotated[str | None, Option(help="The model's input size: 224 or HEIGHTxWIDTH.")] = None,
+    resize: Annotated[str | None, Option(help="Resize the shorter side to this, then crop to --size.")] = None,
+    interpolation: Annotated[str | None, Option(help="bilinear, bicubic, nearest or lanczos.")] = None,
+    channels: Annotated[int | None, Option(help="The model's input channels.")] = None,
+    mean: Annotated[str | None, Option(help="Normalisation of [0, 1] pixels, such as 0.485,0.456,0.406.")] = None,
+    std: Annotated[str | None, Option(help="Goes with --mean.")] = None,
+    outputs: Annotated[str | None, Option(help="logits (the default) or probabilities.")] = None,
+) -> "assay.Model":
+    return assay.Model(
+        model,
+        weights=weights,
+        classes=parsing.names(classes),
+        size=parsing.sides(size, "--size"),
+        resize=parsing.sides(resize, "--resize"),
+        interpolation=interpolation,
+        channels=channels,
+        mean=parsing.numbers(mean, "--mean"),
+        std=parsing.numbers(std, "--std"),
+        outputs=outputs,
+    )
+
+
+def data_options(
+    data: Annotated[
+        Path, Argument(help="A folder with a subfolder per class, or a table with path and label columns.")
+    ],
+    split: Annotated[str | None, Option(help="The split to use, or 'all'.")] = None,
+    column: Annotated[
+        list[str] | None, Option(help="A table's own column names, as label=diagnosis; repeatable.")
+    ] = None,
+    root: Annotated[Path | None, Option(help="Where a table's paths start. Default: its folder.")] = None,
+    skip_unreadable: Annotated[
+        bool, Option("--skip-unreadable", help="Leave out, and list, unreadable files.")
+    ] = False,
+) -> "assay.Data":
+    columns = parsing.pairs(column, "--column") or None
+    return assay.Data(data, split=split, columns=columns, root=root, skip_unreadable=skip_unreadable)
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where a job's result goes."""
+
+    out: Annotated[Path | None, Option(help="The run folder to write, with the report.")] = None
+    as_json: Annotated[bool, Option("--json", help="Print only the metrics, as JSON.")] = False
+
+    def show(self, job: Callable[[], "Result"]) -> None:
+        """Run a job and print its result. Whatever else prints meanwhile goes to stderr."""
+        with redirect_stdout(sys.stderr):
+            result = job()
+        readable = sys.stderr if self.as_json else sys.stdout
+        if self.as_json:
+            print(json.dumps(result.metrics, indent=2))
+            print(*(f"Note: {note}\n" for note in result.notes), sep="", end="", file=readable)
+        else:
+            print(result)
+        if self.out:
+            print(f"\nReport: {self.out / 'report.html'}", file=readable)

@@ -1,0 +1,57 @@
+"""Option values that have a syntax of their own."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from pathlib import Path
+
+from assay.errors import InputError
+
+
+def number(text: str, option: str) -> float:
+    """A decimal, or a fraction such as 8/255."""
+    try:
+        return float(Fraction(text.strip()))
+    except (ValueError, ZeroDivisionError) as error:
+        raise InputError(f"{option} takes numbers, such as 0.1 or 8/255, not {text!r}.") from error
+
+
+def numbers(text: str | None, option: str) -> list[float] | None:
+    return None if text is None else [number(part, option) for part in text.split(",")]
+
+
+def sides(text: str | None, option: str) -> int | list[int] | None:
+    """``224`` or ``HEIGHTxWIDTH``."""
+    if text is None:
+        return None
+    parts = text.lower().replace(",", "x").split("x")
+    if not all(part.strip().isdecimal() for part in parts):
+        raise InputError(f"{option} takes a side such as 224, or HEIGHTxWIDTH, not {text!r}.")
+    return int(text) if len(parts) == 1 else list(map(int, parts))
+
+
+def pairs(texts: Sequence[str] | None, option: str) -> dict[str, str]:
+    """Repeated ``NAME=VALUE``."""
+    if bad := [text for text in texts or () if "=" not in text]:
+        raise InputError(f"{option} takes NAME=VALUE, not {bad[0]!r}.")
+    return dict(text.split("=", 1) for text in texts or ())
+
+
+def selection(texts: Sequence[str] | None) -> list[str | dict[str, list[float] | None]]:
+    """Repeated ``NAME[,NAME...]`` or ``NAME=STRENGTH[,STRENGTH...]``."""
+    chosen: list[str | dict[str, list[float] | None]] = []
+    for text in texts or ["quick"]:
+        name, equals, strengths = text.partition("=")
+        chosen += [{name.strip(): numbers(strengths, name)}] if equals else [part.strip() for part in text.split(",")]
+    return chosen
+
+
+def names(text: str | None) -> list[str] | None:
+    """``a,b,c``, or a file with a name on each line."""
+    if text is None:
+        return None
+    if "," in text:
+        return [name.strip() for name in text.split(",")]
+    try:
+        return [line.strip() for line in Path(text).read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"--classes takes a,b,c or a UTF-8 file with a name on each line: {error}") from error

@@ -1,0 +1,1 @@
+"""Data sources, label files and loaders."""

@@ -1,0 +1,119 @@
+"""The DALI loader: one pipeline that decodes, resizes and crops, on the GPU or in DALI's CPU mode."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import ExifTags
+
+from assay.data.images import MAX_PIXELS, Unreadable, opened
+from assay.data.source import Reading
+from assay.errors import import_extra
+
+_FILTERS = {"nearest": "NN", "bilinear": "LINEAR", "bicubic": "CUBIC", "lanczos": "LANCZOS3"}
+_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One file for the pipeline. Sizes are computed here, since DALI rounds them differently from torchvision."""
+
+    encoded: np.ndarray
+    resized: np.ndarray
+    corner: np.ndarray
+    size: np.ndarray
+    grey: bool
+
+
+class DaliDecoder:
+    """Decodes whole 8-bit JPEG and PNG files. After `decode`, `declined` lists the rows that are left for Pillow."""
+
+    def __init__(self, reading: Reading, batch_size: int, pool: Executor) -> None:
+        self._reading, self._batch_size, self._pool = reading, batch_size, pool
+        self._pipeline = self._build()
+        self.declined: list[int] = []
+
+    def _build(self) -> Any:
+        dali = import_extra("nvidia.dali", "cuda")
+        device, preprocessing = self._reading.device, self._reading.preprocessing
+        on_gpu = device.type == "cuda"
+        pipeline = dali.Pipeline(
+            self._batch_size, torch.get_num_threads(), device.index if on_gpu else None, prefetch_queue_depth=1
+        )
+        with pipeline:
+            encoded, resized, corner, size = (
+                dali.fn.external_source(name=name) for name in ("encoded", "resized", "corner", "size")
+            )
+            images = dali.fn.decoders.image(
+                encoded,
+                device="mixed" if on_gpu else "cpu",
+                output_type=dali.types.GRAY if preprocessing.channels == 1 else dali.types.RGB,
+                adjust_orientation=False,
+                jpeg_fancy_upsampling=True,
+            )
+            if preprocessing.size:
+                interpolation = getattr(dali.types, f"INTERP_{_FILTERS[preprocessing.interpolation]}")
+                images = dali.fn.resize(images, size=resized, interp_type=interpolation, antialias=True)
+                images = dali.fn.slice(images, start=corner, shape=size, axes=(0, 1))
+            pipeline.set_outputs(dali.fn.transpose(images, perm=(2, 0, 1)))
+        pipeline.build()
+        return pipeline
+
+    def _job(self, path: Path) -> _Job | None:
+        """None for a file that DALI would refuse, or read differently from Pillow: cut short, rotated, CMYK, deep."""
+        try:
+            with opened(path) as image:
+                ending = _ENDINGS.get(image.format or "")
+                # Asking a PNG for its EXIF decodes it, so look for the chunk instead.
+                turned = image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) != 1
+                if ending is None or turned or image.mode not in ("L", "RGB"):
+                    return None
+                encoded = path.read_bytes()
+        except Unreadable:
+            return None
+        resized, corner, size = self._reading.preprocessing.geometry(image.height, image.width)
+        if not encoded.endswith(ending) or (image.format == "PNG" and b"eXIf" in encoded):
+            return None
+        if resized[0] * resized[1] > MAX_PIXELS:
+            return None
+        geometry = np.array(resized, np.float32), np.array(corner, np.int32), np.array(size, np.int32)
+        return _Job(np.frombuffer(encoded, np.uint8), *geometry, grey=image.mode == "L")
+
+    def _run(self, jobs: Sequence[_Job]) -> Any:
+        names = ("encoded", "resized", "corner", "size") if self._reading.preprocessing.size else ("encoded",)
+        for name in names:
+            self._pipeline.feed_input(name, [getattr(job, name) for job in jobs])
+        return self._pipeline.run()[0]
+
+    def decode(self, paths: Sequence[Path]) -> Iterator[tuple[list[int], torch.Tensor]]:
+        """Yield rows of `paths` with their (n, channels, height, width) pixels, on the reading's device."""
+        jobs = {row: job for row, job in enumerate(self._pool.map(self._job, paths)) if job}
+        self.declined = [row for row in range(len(paths)) if row not in jobs]
+        yield from self._decode(jobs)
+
+    def _decode(self, jobs: dict[int, _Job]) -> Iterator[tuple[list[int], torch.Tensor]]:
+        if not jobs:
+            return
+        try:
+            images = self._run(list(jobs.values()))
+        except RuntimeError:
+            # One bad file fails its whole batch, without a name. Halving finds it, and leaves the rest with DALI.
+            self._pipeline = self._build()
+            rows = list(jobs)
+            if len(rows) == 1:
+                self.declined += rows
+                return
+            for half in (rows[::2], rows[1::2]):
+                yield from self._decode({row: jobs[row] for row in half})
+            return
+        # DALI reuses its buffers, so every piece is a copy.
+        if images.is_dense_tensor() and len({job.grey for job in jobs.values()}) == 1:
+            pieces = [(list(jobs), torch.from_dlpack(images.as_tensor()))]
+        else:
+            pieces = [([row], torch.from_dlpack(images[at]).unsqueeze(0)) for at, row in enumerate(jobs)]
+        for rows, pixels in pieces:
+            yield rows, (pixels[:, :1] if jobs[rows[0]].grey else pixels).clone(memory_format=torch.contiguous_format)

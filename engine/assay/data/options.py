@@ -1,0 +1,32 @@
+"""`assay.Data`."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Data:
+    """A data set, with options.
+
+    Attributes:
+        source: A folder, a CSV or Parquet table, ``(images, labels)``, images alone, a Dataset or a DataLoader.
+        split: The value of a table's ``split`` column, or a folder's subfolder, to use; ``"all"`` takes every one.
+        columns: A table's own names for ``path``, ``label``, ``group`` and ``split``, as in ``{"group": "patient"}``.
+        root: The folder that a table's relative paths start from; by default the table's own.
+        groups: For tensors and Datasets, one group (a patient, say) per sample. Intervals resample groups.
+        mean: With `std`, how float images were already normalised. That is undone before perturbing.
+        std: See `mean`.
+        skip_unreadable: Leave out files that cannot be read, and list them in the result, instead of stopping.
+    """
+
+    source: Any
+    _: KW_ONLY
+    split: str | None = None
+    columns: dict[str, str] | None = None
+    root: str | Path | None = None
+    groups: Sequence[Any] | None = None
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    skip_unreadable: bool = False

@@ -1,0 +1,174 @@
+"""`assay.Engine`: one method per job. Each job's code, and so torch, loads when the job is first called."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from assay.errors import InputError
+from assay.runner.settings import Settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import torch
+
+    from assay.perturb.catalogue import Selection
+    from assay.results.result import Result
+
+
+class Engine:
+    """Runs Assay's jobs. Bad or ambiguous input raises `assay.InputError`.
+
+    Args:
+        device: ``"auto"`` (a GPU if there is one), ``"cpu"``, ``"cuda"`` or ``"cuda:1"``.
+        seed: Decides every random draw, together with each sample's key.
+        batch_size: By default chosen from the image size and the device. It changes no result.
+        dtype: ``"float32"``, with TF32 off; or ``"bfloat16"`` or ``"float16"`` to run the model under autocast.
+        loader: ``"pillow"``, ``"dali"``, or ``"auto"``: DALI on a GPU where it is installed.
+        distributed: Must be False. An Engine works in its own process and waits for no other rank.
+        progress: Whether to show a bar on stderr; by default only on a terminal.
+
+    Example:
+        >>> engine = Engine(seed=1)
+        >>> result = engine.sweep("timm:resnet18.a1_in1k", "val/", "quick", out="runs/resnet18")  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        device: "str | torch.device" = "auto",
+        seed: int = 0,
+        batch_size: int | None = None,
+        dtype: "str | torch.dtype" = "float32",
+        loader: str = "auto",
+        distributed: bool = False,
+        *,
+        progress: bool | None = None,
+    ) -> None:
+        if distributed:
+            raise InputError("This release cannot share a job between ranks. Leave distributed=False.")
+        self._settings = Settings(
+            wanted_device=str(device),
+            seed=seed.__index__() if hasattr(seed, "__index__") else seed,
+            batch_size=batch_size,
+            dtype=str(dtype).removeprefix("torch."),
+            loader=loader,
+            progress=progress,
+        )
+
+    @property
+    def device(self) -> "torch.device":
+        return self._settings.device
+
+    def evaluate(
+        self,
+        model: Any,
+        data: Any,
+        *,
+        positive: str | int | None = None,
+        threshold: float = 0.5,
+        pictures: bool = True,
+        run_id: str | None = None,
+        out: str | Path | None = None,
+    ) -> "Result":
+        """A model's metrics on clean data, with a row per class. The arguments are those of `sweep`."""
+        from assay.jobs.evaluate import evaluate
+        from assay.jobs.trial import Request
+        from assay.tasks.base import TaskOptions
+
+        options = TaskOptions(positive=positive, threshold=threshold, all_metrics=True)
+        request = Request(
+            job="evaluate", model=model, data=data, options=options, pictures=pictures, run_id=run_id, out=out
+        )
+        return evaluate(request, self._settings)
+
+    def sweep(
+        self,
+        model: Any,
+        data: Any,
+        perturbations: "Selection" = "quick",
+        out: str | Path | None = None,
+        *,
+        metric: str | None = None,
+        safe_fraction: float = 0.8,
+        score_weights: Mapping[str, float] | None = None,
+        positive: str | int | None = None,
+        threshold: float = 0.5,
+        keep_scores: bool = False,
+        pictures: bool = True,
+        run_id: str | None = None,
+    ) -> "Result":
+        """A model under perturbations of rising strength, with a row per condition.
+
+        Args:
+            model: A module or callable on float images in [0, 1], a spec such as ``"timm:NAME"``, or `assay.Model`.
+            data: A folder, a table, ``(images, labels)``, a Dataset, a DataLoader, or `assay.Data`.
+            perturbations: A name or suite, a list of them, or ``{name: [strengths]}``.
+            out: The run folder to write. The same call carries an unfinished one on.
+            metric: The headline metric: ``accuracy`` (the default), ``precision``, ``recall``, ``f1`` or ``auc``.
+            safe_fraction: The share of the clean value that counts as safe.
+            score_weights: Each perturbation's weight in `robustness`; 1 where it is not named.
+            positive: Of two named classes, the one that precision and recall are about.
+            threshold: With two classes, the probability above which a sample is called positive.
+            keep_scores: Keep every class's score under every condition, not only for clean data.
+            pictures: Whether the report shows example images from the data.
+            run_id: Vouches that a callable or a Dataset, which cannot be hashed, is the same as in `out`.
+        """
+        from assay.jobs.sweep import sweep
+        from assay.jobs.trial import Request
+        from assay.tasks.base import TaskOptions
+
+        options = TaskOptions(metric=metric, positive=positive, threshold=threshold, keep_scores=keep_scores)
+        request = Request(
+            job="sweep", model=model, data=data, options=options, pictures=pictures, run_id=run_id, out=out
+        )
+        return sweep(request, self._settings, perturbations, safe_fraction, score_weights)
+
+    def perturb(
+        self,
+        images: Any,
+        name: str,
+        severity: int | None = None,
+        *,
+        strength: float | None = None,
+        keys: "Sequence[int | str] | torch.Tensor | None" = None,
+    ) -> "torch.Tensor":
+        """Perturb images on their own device, exactly as a sweep would. The input is left alone.
+
+        Args:
+            images: (n, c, h, w), (c, h, w) or (n, c, d, h, w); uint8, uint16, or floats in [0, 1].
+            name: A perturbation from `catalogue`.
+            severity: 1 to 5; or give `strength`, in the perturbation's own unit.
+            keys: Each image's key, a number or a relative path; by default 0, 1, 2... Equal keys give equal draws.
+
+        Returns:
+            A tensor of the same shape and dtype.
+
+        Example:
+            >>> import torch
+            >>> Engine().perturb(torch.ones(2, 3, 64, 64), "occlusion", strength=0.3).mean().round(decimals=1)
+            tensor(0.7000)
+        """
+        from assay.jobs.perturb import perturb_images
+
+        return perturb_images(images, name, severity, strength, keys, self._settings.seed)
+
+    def perturb_data(
+        self,
+        data: Any,
+        out: str | Path,
+        perturbations: "Selection" = "quick",
+        *,
+        size: int | Sequence[int] | None = None,
+    ) -> "pd.DataFrame":
+        """Write a perturbed copy of a data set as PNG files, in ``out/NAME/SEVERITY/`` with a ``labels.csv`` each.
+
+        Images keep their size, unless `size` resizes them first. Returns a row per folder.
+        """
+        from assay.jobs.perturb import write_perturbed
+
+        return write_perturbed(data, Path(out).expanduser(), perturbations, size, self._settings)
+
+    def catalogue(self) -> "pd.DataFrame":
+        """Every perturbation, with its unit, range, severities and suites."""
+        from assay.jobs.catalogue import catalogue
+
+        return catalogue()

@@ -1,0 +1,1 @@
+"""One module per job. Those that run a model share `trial`, and so the one loop."""

@@ -1,0 +1,104 @@
+"""The report's example images. Draws are counter-based, so the few that are shown can be made again afterwards."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from PIL import Image
+
+from assay.jobs.inputs import Feed
+from assay.perturb.base import Perturbation
+from assay.perturb.catalogue import Series
+from assay.perturb.draws import Draws
+from assay.pixels import to_dtype, to_float
+from assay.results import wording
+from assay.runner.guest import as_guest
+from assay.tasks.base import Showcase, Task
+
+_SIDES = 160, 320
+"""Smaller images are enlarged to the first of these; larger ones are reduced to the second."""
+
+
+def thumbnail(pixels: torch.Tensor) -> Image.Image:
+    """One image, or the middle slice of a volume, at a size fit for a page."""
+    pixels = pixels[:, pixels.shape[1] // 2] if pixels.ndim == 4 else pixels
+    levels = to_dtype(to_float(pixels if len(pixels) == 3 else pixels[:1].expand(3, -1, -1)).clone(), torch.uint8)
+    image = Image.fromarray(levels.permute(1, 2, 0).numpy())
+    if (factor := -(-_SIDES[0] // max(image.size))) > 1:
+        image = image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST)
+    image.thumbnail((_SIDES[1], _SIDES[1]))
+    return image
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Picture:
+    sample: int
+    perturbation: Perturbation | None = None
+    strength: float = 0.0
+    columns: dict[str, object]
+
+
+class Album:
+    """Chooses pictures while the records are at hand, and draws them when they are wanted. It holds no model."""
+
+    def __init__(self, feed: Feed, seed: int) -> None:
+        self._feed, self._seed = feed, seed
+        self._pictures: list[_Picture] = []
+
+    def choose(
+        self, task: Task, plan: Sequence[Series], records: Sequence[pa.Table], showcases: Sequence[Showcase]
+    ) -> None:
+        samples, source = records[0]["sample"].to_numpy(), self._feed.source
+
+        def words(
+            section: str, heading: str, table: pa.Table, row: int, remark: str, strip: int = 0
+        ) -> dict[str, object]:
+            caption, right = task.caption(table, row)
+            return {
+                "section": section,
+                "heading": heading,
+                "strip": strip,
+                "caption": caption,
+                "right": right,
+                "remark": remark,
+            }
+
+        # Strips follow samples that are right when clean, in an order that does not depend on the data's.
+        candidates = np.argsort(source.keys[samples], kind="stable")[:256].tolist()
+        candidates.sort(key=lambda row: not task.caption(records[0], row)[1])
+        strips, first = 2 if len(plan) <= 3 else 1, 1
+        for number, series in enumerate(plan):
+            for row in {candidates[(number * strips + at) % len(candidates)] for at in range(strips)}:
+                sample = int(samples[row])
+                self._pictures.append(
+                    _Picture(sample=sample, columns=words("strips", series.name, records[0], row, "clean", row))
+                )
+                for table, strength in zip(records[first:], series.strengths, strict=False):
+                    columns = words("strips", series.name, table, row, wording.strength(strength), row)
+                    self._pictures.append(
+                        _Picture(sample=sample, perturbation=series.scale, strength=strength, columns=columns)
+                    )
+            first += len(series.strengths)
+        for showcase in showcases:
+            for row, remark in zip(showcase.rows, showcase.remarks, strict=True):
+                columns = words("worst", showcase.title, records[0], row, f"{remark}\n{source.ids[samples[row]]}")
+                self._pictures.append(_Picture(sample=int(samples[row]), columns=columns))
+
+    def draw(self) -> pd.DataFrame:
+        rows = []
+        with as_guest(torch.device("cpu"), self._seed):
+            batches = self._feed.again(np.array([picture.sample for picture in self._pictures], np.int64))
+            for picture in self._pictures:
+                if (batch := batches.get(picture.sample)) is None:
+                    continue
+                pixels = batch.pixels
+                if picture.perturbation:
+                    draws = Draws.of(self._seed, picture.perturbation.name, self._feed.keys(batch))
+                    pixels = picture.perturbation(pixels, picture.strength, draws)
+                thumbnail(pixels[0]).save(encoded := io.BytesIO(), "JPEG", quality=85)
+                rows.append(picture.columns | {"jpeg": encoded.getvalue()})
+        return pd.DataFrame(rows)

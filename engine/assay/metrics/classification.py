@@ -1,0 +1,62 @@
+"""Metrics from true and predicted classes. A prediction of -1 is wrong, and belongs to no class."""
+
+import numpy as np
+from scipy import sparse
+
+from assay.metrics.intervals import Statistic
+
+RATES = ("precision", "recall", "f1")
+
+
+def ratio(top: np.ndarray | float, bottom: np.ndarray | float) -> np.ndarray:
+    """top / bottom, NaN where `bottom` is 0."""
+    return np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, np.nan), where=np.not_equal(bottom, 0))
+
+
+def class_counts(truth: np.ndarray, predicted: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Per class: right predictions, true members, and predictions."""
+    hits, members, calls = (
+        np.bincount(labels, minlength=classes)
+        for labels in (truth[truth == predicted], truth, predicted[predicted >= 0])
+    )
+    return hits, members, calls
+
+
+def class_rate(name: str, hits: np.ndarray, members: np.ndarray, calls: np.ndarray) -> np.ndarray:
+    """Precision, recall or F1 for each class."""
+    return ratio(hits, {"precision": calls, "recall": members, "f1": (members + calls) / 2}[name])
+
+
+def overall_rate(
+    name: str, hits: np.ndarray, members: np.ndarray, calls: np.ndarray, positive: int | None
+) -> np.ndarray:
+    """The positive class's rate; without one, the macro average over the last axis.
+
+    As in scikit-learn, the average covers the classes that occur or are predicted, and counts an undefined term as 0.
+    """
+    rates = class_rate(name, hits, members, calls)
+    if positive is not None:
+        return rates[..., positive]
+    return ratio(np.nansum(rates, axis=-1), np.count_nonzero(members + calls, axis=-1))
+
+
+def confusion(truth: np.ndarray, predicted: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Counts with truth in rows and prediction in columns, over the sorted `classes`."""
+    cells = np.searchsorted(classes, truth) * len(classes) + np.searchsorted(classes, predicted)
+    return np.bincount(cells, minlength=len(classes) ** 2).reshape(len(classes), len(classes))
+
+
+def resampled_mean(values: np.ndarray, units: np.ndarray) -> Statistic:
+    """The mean over samples, where `units` gives each sample's resampling unit."""
+    sums = np.stack([np.bincount(units, values), np.bincount(units)], axis=1)
+    return lambda weights: ratio(*(weights @ sums).T)
+
+
+def resampled_rate(
+    name: str, truth: np.ndarray, predicted: np.ndarray, classes: int, positive: int | None, units: np.ndarray
+) -> Statistic:
+    def tally(labels: np.ndarray, counted: np.ndarray) -> sparse.csr_array:
+        return sparse.csr_array((np.ones(counted.sum()), (units[counted], labels[counted])), (units.max() + 1, classes))
+
+    hits, members, calls = tally(truth, truth == predicted), tally(truth, truth >= 0), tally(predicted, predicted >= 0)
+    return lambda weights: overall_rate(name, weights @ hits, weights @ members, weights @ calls, positive)

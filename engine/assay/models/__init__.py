@@ -1,0 +1,1 @@
+"""Model specs and adapters: the only place that knows timm, torchvision, transformers and ONNX."""

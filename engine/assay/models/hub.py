@@ -1,0 +1,63 @@
+"""Hugging Face transformers models."""
+
+from typing import Any
+
+from assay.errors import InputError, import_extra, listing
+from assay.models.checkpoints import State, load_state
+from assay.models.network import Network
+from assay.models.zoo import IMAGENET_CLASSES, fetching, imagenet_classes
+from assay.preprocessing import Preprocessing, Size
+
+_RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_WARP_FROM = 384
+"""ConvNeXt's processor, which the ResNets share, crops below this side and squashes from it on."""
+
+
+def _geometry(config: dict[str, Any], name: str) -> tuple[Size, int | Size | None]:
+    """An image processor's final size, and what it resizes to before cropping."""
+    size, crop = config.get("size") or {}, config.get("crop_size") if config.get("do_center_crop") else None
+    resize = (size["height"], size["width"]) if size.get("height") else size.get("shortest_edge")
+    if isinstance(resize, int) and config.get("crop_pct") and not crop:
+        return (resize, resize), int(resize / config["crop_pct"]) if resize < _WARP_FROM else None
+    followed = not any(
+        config.get(step) for step in ("do_flip_channel_order", "rescale_offset", "include_top", "do_pad")
+    )
+    if followed and resize and crop and not config.get("crop_pct"):
+        return (crop["height"], crop["width"]), resize
+    if followed and isinstance(resize, tuple) and not crop:
+        return resize, None
+    raise InputError(f"Assay cannot follow the image processor of hf:{name}. Load it yourself and use assay.Model.")
+
+
+def _classes(labels: dict[int, str]) -> list[tuple[str, ...]]:
+    names = [labels[index] for index in range(len(labels))]
+    if len(names) == IMAGENET_CLASSES and names[0].startswith("tench"):
+        return imagenet_classes()
+    return [(name,) for name in names]
+
+
+def open_hub(name: str, state: State | None) -> Network:
+    transformers = import_extra("transformers", "hub")
+    with fetching(f"hf:{name}"):
+        module, report = transformers.AutoModelForImageClassification.from_pretrained(
+            name, output_loading_info=True, trust_remote_code=False, dtype="float32"
+        )
+        config = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
+    if state is not None:
+        load_state(module, state)
+    elif missing := sorted(report["missing_keys"]):
+        raise InputError(f"hf:{name} is not a trained classifier: it has no weights for {listing(missing, 4)}.")
+    size, resize = _geometry(config, name)
+    # The processor computes (levels * factor - mean) / std; on [0, 1] pixels the factor folds into both.
+    gain = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
+    mean, std = (config["image_mean"], config["image_std"]) if config.get("do_normalize") else ([0.0], [1.0])
+    preprocessing = Preprocessing(
+        size=size,
+        resize=resize,
+        interpolation=_RESAMPLING.get(config.get("resample", 2), "unsupported"),
+        channels=getattr(module.config, "num_channels", 3),
+        mean=tuple(value / gain for value in mean),
+        std=tuple(value / gain for value in std),
+    )
+    classes = _classes(module.config.id2label) if module.config.num_labels > 1 else None
+    return Network(name=f"hf:{name}", function=module, preprocessing=preprocessing, classes=classes)

@@ -1,0 +1,103 @@
+"""A model ready to be run, whatever it was made from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from assay.errors import InputError
+from assay.models.borrow import borrow
+from assay.models.fingerprint import module_digest
+from assay.models.folding import fold_batch_norms
+from assay.preprocessing import Preprocessing
+from assay_kernels.normalise import normalise
+
+Forward = Callable[[torch.Tensor], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    """A callable on normalised images, and what is known about it.
+
+    Attributes:
+        classes: For each output, its name and then its other names.
+        outputs: What the user said that the outputs are, if anything.
+        digest: A hash of the model, where `function` is not a module that can be hashed.
+    """
+
+    name: str
+    function: Forward
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    task: str = "classification"
+    outputs: str | None = None
+    classes: Sequence[Sequence[str]] | None = None
+    digest: str | None = None
+    notes: Sequence[str] = ()
+
+    def content_digest(self) -> str | None:
+        return module_digest(self.function) if isinstance(self.function, torch.nn.Module) else self.digest
+
+    @contextmanager
+    def running(self, device: torch.device, dtype: torch.dtype) -> Iterator[Forward]:
+        """Yield a function from pixels to the model's outputs. On leaving, the model is as it was."""
+        with borrow(self.function, device) as set_layout, ExitStack() as folded:
+            yield _Forward(self, device, dtype, set_layout, folded)
+
+
+def out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
+class _Forward:
+    """Normalises pixels and calls the model: channels-last, which is faster, unless the model cannot take that."""
+
+    def __init__(
+        self,
+        network: Network,
+        device: torch.device,
+        dtype: torch.dtype,
+        set_layout: Callable[[bool], None],
+        folded: ExitStack,
+    ) -> None:
+        self._network, self._dtype, self._set_layout, self._folded = network, dtype, set_layout, folded
+        preprocessing = network.preprocessing
+        mean, std = (
+            torch.tensor(values, dtype=torch.float64).expand(preprocessing.channels or len(values))
+            for values in (preprocessing.mean, preprocessing.std)
+        )
+        self._shift = (-mean / std).to(device, torch.float32)
+        self._scales = {
+            torch.uint8: (1 / (255 * std)).to(device, torch.float32),
+            torch.float32: (1 / std).to(device, torch.float32),
+        }
+        self._channels_last, self._has_run = True, False
+        set_layout(True)
+
+    def __call__(self, pixels: torch.Tensor) -> Any:
+        if len(self._shift) > 1 and pixels.shape[1] not in (1, len(self._shift)):
+            raise InputError(f"The model takes {len(self._shift)} channels, but the images have {pixels.shape[1]}.")
+        images = normalise(pixels, self._scales[pixels.dtype], self._shift, channels_last=self._channels_last)
+        function = self._network.function
+        try:
+            if not self._has_run and isinstance(function, torch.nn.Module):
+                self._folded.close()
+                fold_batch_norms(function, lambda: function(images[:1].clone()), self._folded)
+            with torch.autocast(pixels.device.type, self._dtype, enabled=self._dtype != torch.float32):
+                outputs = function(images)
+        except (RuntimeError, ValueError, TypeError, AssertionError) as error:
+            if out_of_memory(error) or isinstance(error, InputError):
+                raise
+            if self._channels_last and (not self._has_run or "view size is not compatible" in str(error)):
+                self._channels_last = False
+                self._set_layout(False)
+                return self(pixels)
+            if self._has_run:
+                raise
+            raise InputError(
+                f"The model failed on its first batch, of shape {tuple(images.shape)}: {type(error).__name__}: {error}\n"
+                "If it needs another shape, give --size and --channels (assay.Model(size=..., channels=...))."
+            ) from error
+        self._has_run = True
+        return outputs

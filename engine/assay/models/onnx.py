@@ -1,0 +1,64 @@
+"""ONNX files, run by ONNX Runtime."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from assay.errors import InputError, import_extra
+from assay.hashing import digest, file_digest
+from assay.models.network import Network
+from assay.models.zoo import fetching
+from assay.preprocessing import Preprocessing
+
+_DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+
+
+class OnnxFunction:
+    """A session as a function on channel-first tensors, of any batch size."""
+
+    def __init__(self, path: Path, device: torch.device) -> None:
+        runtime = import_extra("onnxruntime", "onnx")
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Idle threads would slow the kernels.
+        providers: list[object] = ["CPUExecutionProvider"]
+        if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
+            providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index, "use_tf32": 0}))
+        with fetching(str(path)):
+            self.session = runtime.InferenceSession(path, options, providers=providers)
+        self._input, *others = self.session.get_inputs()
+        if others or len(self._input.shape) != 4 or self._input.type not in _DTYPES:
+            inputs = ", ".join(f"{given.type} {given.shape}" for given in self.session.get_inputs())
+            raise InputError(f"{path} must take one batch of float images; it takes {inputs}.")
+        self._batch, *shape = (side if isinstance(side, int) and side > 0 else None for side in self._input.shape)
+        self._channel_last = shape[2] in (1, 3) and shape[0] not in (1, 3)
+        self.channels, height, width = (shape[2], *shape[:2]) if self._channel_last else shape
+        self.size = (height, width) if height and width else None
+
+    def __call__(self, images: torch.Tensor) -> torch.Tensor:
+        array = (images.permute(0, 2, 3, 1) if self._channel_last else images).detach().cpu().numpy()
+        step, outputs = self._batch or len(array), []
+        for at in range(0, len(array), step):
+            # A fixed batch size is filled up with repeats, whose outputs are cut off below.
+            rows = np.arange(at, at + step).clip(max=len(array) - 1)
+            feed = {self._input.name: np.ascontiguousarray(array[rows], _DTYPES[self._input.type])}
+            try:
+                outputs.append(self.session.run(None, feed)[0])
+            except Exception as error:  # ONNX Runtime's exceptions share no other base.
+                raise RuntimeError(str(error)) from error
+        return torch.from_numpy(np.concatenate(outputs)[: len(array)]).to(images.device)
+
+
+def open_onnx(path: Path, device: torch.device) -> Network:
+    function = OnnxFunction(path, device)
+    # Large exports keep their weights in a second file beside the graph.
+    files = sorted(file for file in path.parent.iterdir() if file.name.startswith(path.name) and file.is_file())
+    on_cpu = device.type == "cuda" and "CUDAExecutionProvider" not in function.session.get_providers()
+    return Network(
+        name=path.name,
+        function=function,
+        preprocessing=Preprocessing(size=function.size, channels=function.channels),
+        digest=digest(map(file_digest, files)),
+        notes=["The ONNX model ran on the CPU. Install onnxruntime-gpu to run it on the GPU."] * on_cpu,
+    )

@@ -1,0 +1,38 @@
+"""`assay.Model`."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model, with what it needs done to its input. Each option overrides what a spec or a timm module brings.
+
+    Attributes:
+        module: A torch module, a callable, or a spec such as ``"timm:resnet18.a1_in1k"``.
+        mean: With `std`, the normalisation of [0, 1] pixels that the model expects.
+        std: See `mean`.
+        size: The input's side, or (height, width). Without it, images keep their own size.
+        resize: Resize the shorter side to this and crop the centre to `size`, instead of resizing to `size`.
+        interpolation: ``"bilinear"`` (the default), ``"bicubic"``, ``"nearest"`` or ``"lanczos"``.
+        channels: The number of input channels.
+        task: ``"classification"``.
+        outputs: ``"logits"`` (the default) or ``"probabilities"``.
+        classes: The class names, in the order of the outputs. With one output: negative, then positive.
+        weights: A state dict to load, as safetensors or as a torch file that `weights_only` accepts.
+    """
+
+    module: Any
+    _: KW_ONLY
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    size: int | Sequence[int] | None = None
+    resize: int | Sequence[int] | None = None
+    interpolation: str | None = None
+    channels: int | None = None
+    task: str | None = None
+    outputs: str | None = None
+    classes: Sequence[str] | None = None
+    weights: str | Path | None = None

@@ -1,0 +1,37 @@
+"""Noise and occlusion, on the fused kernels."""
+
+from collections.abc import Callable
+
+import torch
+
+from assay.perturb.base import Function, Perturbation
+from assay_kernels import noise, occlusion
+
+
+def _fused(kernel: Callable[[torch.Tensor, float, torch.Tensor, int], torch.Tensor]) -> Function:
+    return lambda pixels, strength, draws: kernel(pixels, strength, draws.keys, draws.stream)
+
+
+PERTURBATIONS = (
+    Perturbation(
+        name="gaussian_noise",
+        unit="sigma on [0, 1] pixels",
+        severities=(0.08, 0.12, 0.18, 0.26, 0.38),
+        function=_fused(noise.gaussian_noise),
+        volumes=True,
+    ),
+    Perturbation(
+        name="salt_and_pepper",
+        unit="share of pixels",
+        severities=(0.01, 0.03, 0.06, 0.1, 0.2),
+        function=_fused(noise.salt_and_pepper),
+        volumes=True,
+    ),
+    Perturbation(
+        name="occlusion",
+        unit="share of area",
+        severities=(0.05, 0.1, 0.2, 0.35, 0.5),
+        function=_fused(occlusion.occlusion),
+        volumes=True,
+    ),
+)

@@ -1,0 +1,1 @@
+"""Result, the run folder and the report."""

@@ -1,0 +1,98 @@
+"""Taking a folder for one run: never someone else's files, never another run's, never two processes at once."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from assay.errors import InputError, listing
+from assay.results.files import PARTIAL, write_text
+
+SUMMARY = "result.json"
+PARTS = "parts"
+_MANIFEST = "run.json"
+_LOCK = ".assay.lock"
+_LITTER = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", _MANIFEST + PARTIAL}
+ANONYMOUS = "anonymous-"
+"""Starts the made-up `run_id` of a run whose model or data cannot be hashed, which thus matches no other."""
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+    return content if isinstance(content, dict) else {}
+
+
+def check_usable(folder: Path) -> dict[str, Any] | None:
+    """The identity of the run in `folder`, or None if it is empty or absent. Anything else is refused."""
+    if not folder.exists():
+        return None
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file. Choose a new or empty folder.")
+    for name in (SUMMARY, _MANIFEST):
+        if (folder / name).is_file() and isinstance(identity := read_json(folder / name).get("identity"), dict):
+            return identity
+    if others := sorted(path.name for path in folder.iterdir() if path.name not in _LITTER):
+        raise InputError(f"{folder} already holds other files ({listing(others, 3)}). Choose a new or empty folder.")
+    return None
+
+
+def _check_same(folder: Path, held: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    differing = [name for name in {**wanted, **held} if held.get(name) != wanted.get(name)]
+    if differing == ["run_id"] and str(wanted.get("run_id")).startswith(ANONYMOUS):
+        raise InputError(
+            f"{folder} already holds a run, and this model or data cannot be hashed to tell whether it is the same one. "
+            "Choose another folder; to make such runs resumable, give them a run_id."
+        )
+    if differing:
+        named = [name for name in differing if name != "run_id"] or differing
+        raise InputError(
+            f"{folder} already holds a different run: it differs in {listing(named)}. Choose another folder."
+        )
+
+
+@contextmanager
+def claim(folder: Path, identity: Mapping[str, Any]) -> Iterator[None]:
+    """Hold `folder` for the run with this identity. If the block fails with nothing worth keeping, leave no trace."""
+    check_usable(folder)
+    created = not folder.exists()
+    lock = filelock.FileLock(folder / _LOCK, blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(f"Another process is writing to {folder}.") from error
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
+    ours = False
+    try:
+        if (held := check_usable(folder)) is not None:
+            _check_same(folder, held, json.loads(json.dumps(identity)))
+        ours = True
+        if not (folder / SUMMARY).exists():
+            write_text(folder / _MANIFEST, json.dumps({"identity": identity}, indent=2))
+            (folder / PARTS).mkdir(exist_ok=True)
+        yield
+    finally:
+        if ours:
+            _tidy(folder)
+        if not ours or not (folder / _MANIFEST).exists():
+            (folder / _LOCK).unlink(missing_ok=True)
+        lock.release()
+        if created:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def _tidy(folder: Path) -> None:
+    """Remove the working files of a finished run, and of one that stored nothing."""
+    stored = {path.name for path in folder.rglob("*") if path.is_file()} - _LITTER - {_MANIFEST}
+    if (folder / SUMMARY).exists() or not stored:
+        shutil.rmtree(folder / PARTS, ignore_errors=True)
+        (folder / _MANIFEST).unlink(missing_ok=True)

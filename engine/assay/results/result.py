@@ -1,0 +1,82 @@
+"""`assay.Result`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from assay.results import report, text
+from assay.results.claim import claim
+from assay.results.folder import read_result, write_result
+from assay.results.samples import Samples
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Result:
+    """What a job found.
+
+    Attributes:
+        job: ``"evaluate"``, ``"sweep"`` and so on.
+        metrics: Numbers by name; None where undefined.
+        undefined: Why each None in `metrics` is so.
+        table: The job's main table.
+        tables: Further tables by name.
+        notes: Every flag that was raised.
+        settings: What was run, and how.
+        identity: What decides whether a folder holds this same run.
+        environment: Library versions and hardware.
+        folder: Where it was last saved or loaded from.
+    """
+
+    job: str
+    metrics: dict[str, float | None]
+    undefined: dict[str, str]
+    table: pd.DataFrame
+    tables: dict[str, pd.DataFrame]
+    notes: list[str]
+    settings: dict[str, Any]
+    identity: dict[str, Any]
+    environment: dict[str, Any]
+    sample_store: Samples
+    draw_pictures: Callable[[], pd.DataFrame] = field(default=pd.DataFrame)
+    folder: Path | None = None
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        """A row per sample and condition, loaded on first use."""
+        return self.sample_store.frame()
+
+    @cached_property
+    def pictures(self) -> pd.DataFrame:
+        """The report's example images, as JPEG bytes with captions. They are drawn on first use."""
+        pictures = self.draw_pictures()
+        self.draw_pictures = pictures.copy  # Lets go of the data set.
+        return pictures
+
+    def save(self, folder: str | Path) -> Path:
+        """Write the run folder, with its report. A folder that holds anything else is refused."""
+        path = Path(folder).expanduser()
+        with claim(path, self.identity):
+            write_result(path, self)
+        return path
+
+    def html(self) -> str:
+        """The report: one page that needs no network."""
+        return report.render(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"pictures": self.pictures, **vars(self)}
+
+    def __repr__(self) -> str:
+        return text.render(self)
+
+    def _repr_html_(self) -> str:
+        return report.framed(self)
+
+
+def load(folder: str | Path) -> Result:
+    """Open a saved result."""
+    return Result(**read_result(Path(folder).expanduser()))

@@ -1,0 +1,66 @@
+"""A result as plain text."""
+
+import textwrap
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from assay.results import wording
+
+if TYPE_CHECKING:
+    from assay.results.result import Result
+
+_WIDTH = 100
+_CLASSES_SHOWN = 20
+
+
+def _aligned(table: pd.DataFrame) -> str:
+    """Columns to the right, except the first."""
+    rows = [list(map(str, table.columns)), *table.astype(str).to_numpy().tolist()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def _sweep(result: "Result") -> list[str]:
+    clean, perturbed, metrics = result.table.iloc[0], result.table.iloc[1:], result.metrics
+    cells = perturbed.assign(
+        cell=perturbed["value"].map(wording.percent) + perturbed["safe"].map({True: " ", False: "*"})
+    )
+    scores = result.tables["scores"].set_index("perturbation")
+    grid = cells.pivot(index="perturbation", columns="severity", values="cell").loc[scores.index].fillna("")
+    grid = grid.rename(columns="{} ".format).join(scores[["flatness", "extreme", "score"]].map(wording.decimal))
+    return [
+        textwrap.fill(" ".join(wording.verdict(result)), _WIDTH),
+        _aligned(grid.reset_index()) + "\nColumns 1, 2... are rising strengths; * is below the safe threshold.",
+        f"clean {wording.percent(metrics['clean'])} ({wording.interval(clean['low'], clean['high'])})   "
+        f"mPC {wording.percent(metrics['mpc'])}   rPC {wording.percent(metrics['rpc'])}   "
+        f"robustness {wording.decimal(metrics['robustness'])} of 2",
+    ]
+
+
+def _plain(result: "Result") -> list[str]:
+    values = [
+        (name, f"{value:,}" if isinstance(value, int) else wording.decimal(value))
+        for name, value in result.metrics.items()
+    ]
+    table = result.table.drop(columns="class", errors="ignore")
+    shown = table.head(_CLASSES_SHOWN).apply(
+        lambda column: column.map(wording.decimal) if column.dtype == float else column
+    )
+    more = f"\n... and {len(table) - len(shown):,} more rows" * (len(table) > len(shown))
+    return [_aligned(shown) + more, _aligned(pd.DataFrame(values, columns=["metric", "value"]))]
+
+
+_BODIES: dict[str, Callable[["Result"], list[str]]] = {"sweep": _sweep}
+
+
+def render(result: "Result") -> str:
+    notes = [
+        textwrap.fill(note, _WIDTH, initial_indent="Note: ", subsequent_indent="      ")
+        for note in wording.notes(result)
+    ]
+    blocks = [result.settings["title"], *_BODIES.get(result.job, _plain)(result), "\n".join(notes)]
+    # File and class names are the user's text: they must not steer the terminal.
+    return "".join(char if char.isprintable() or char == "\n" else "?" for char in "\n\n".join(filter(None, blocks)))

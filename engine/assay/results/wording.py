@@ -1,0 +1,81 @@
+"""Numbers and verdicts in words, shared by the terminal and the report."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from assay.errors import listing
+
+if TYPE_CHECKING:
+    from assay.results.result import Result
+
+MISSING = "n/a"
+_CAPITALS = {"auc": "AUC", "f1": "F1", "mpc": "mPC", "rpc": "rPC"}
+
+
+def percent(value: Any) -> str:
+    return MISSING if pd.isna(value) else f"{value:.1%}"
+
+
+def decimal(value: Any) -> str:
+    return MISSING if pd.isna(value) else f"{value:.3f}"
+
+
+def strength(value: float) -> str:
+    return f"{value:.4g}"
+
+
+def title(metric: str) -> str:
+    return _CAPITALS.get(metric, metric.replace("_", " "))
+
+
+def interval(low: Any, high: Any) -> str:
+    return MISSING if pd.isna(low) else f"{100 * low:.1f} to {percent(high)}"
+
+
+def verdict(result: "Result") -> list[str]:
+    """A sweep in two or three sentences."""
+    metrics, settings, scores = result.metrics, result.settings, result.tables["scores"]
+    metric, clean = title(settings["metric"]), metrics["clean"]
+    start = f"{metric[0].upper()}{metric[1:]} is {percent(clean)} on {settings['samples']:,} clean images"
+    if settings["metric"] == "agreement":
+        sentences = [
+            f"On {settings['samples']:,} unlabelled images, {percent(metrics['mpc'])} of predictions survive perturbation."
+        ]
+    else:
+        sentences = [f"{start} and averages {percent(metrics['mpc'])} under perturbation."]
+    if clean and scores["mean"].notna().all():
+        perturbed = result.table.iloc[1:]
+        sentences.append(
+            f"It stays at or above the safe threshold, {percent(settings['safe_fraction'] * clean)}, "
+            f"in {perturbed['safe'].sum()} of {len(perturbed)} conditions."
+        )
+        worst = scores.loc[scores["mean"].idxmin()]
+        if worst["mean"] < clean:
+            lowest = (
+                perturbed[perturbed["perturbation"] == worst["perturbation"]]
+                .sort_values("value", kind="stable")
+                .iloc[0]
+            )
+            sentences.append(
+                f"{worst['perturbation']} does the most harm, down to {percent(lowest['value'])} "
+                f"at {strength(lowest['strength'])} ({worst['unit']})."
+            )
+    return sentences
+
+
+def notes(result: "Result") -> list[str]:
+    """The result's flags, and why each undefined metric is so."""
+    names: dict[str, list[str]] = {}
+    for name, reason in result.undefined.items():
+        names.setdefault(reason, []).append(name)
+    return [*result.notes, *(f"Undefined ({listing(group, 5)}): {reason}." for reason, group in names.items())]
+
+
+def confusions(matrix: pd.DataFrame) -> pd.DataFrame:
+    """The cells of a confusion matrix that are mistakes, commonest first."""
+    counts = matrix.to_numpy()
+    rows, columns = np.nonzero(counts - np.diag(np.diag(counts)))
+    cells = {"truth": matrix.index[rows], "prediction": matrix.columns[columns], "count": counts[rows, columns]}
+    return pd.DataFrame(cells).sort_values("count", ascending=False, kind="stable")

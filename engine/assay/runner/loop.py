@@ -1,0 +1,91 @@
+"""The loop: every batch goes through one step, and the step's records go to one sink."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from assay.data.batch import Batch
+from assay.errors import InputError
+from assay.models.network import out_of_memory
+from assay.tasks.base import Record
+
+Step = Callable[[Batch], Iterable[Record]]
+"""Gives a batch's record for each condition, always in the same order."""
+
+Sink = Callable[[Sequence[pa.Table]], None]
+"""Takes a table for each condition, all about the same samples."""
+
+FLUSH_SECONDS = 2.0
+_FLUSH_RECORDS = 512
+"""Records wait on the device, where reading them would stall it, until they are this old or this many."""
+
+_BATCH_PIXELS = {"cpu": 16 * 224 * 224, "cuda": 256 * 224 * 224}
+"""A CPU is fastest while activations fit its cache; a GPU needs enough work for each launch."""
+
+
+def default_batch_size(pixels_per_image: int, device: torch.device) -> int:
+    return int(np.clip(_BATCH_PIXELS[device.type] // pixels_per_image, 1, 256 if device.type == "cpu" else 2048))
+
+
+def _column(pieces: Sequence[torch.Tensor]) -> Any:
+    values = torch.cat(list(pieces)).cpu().numpy()
+    if values.ndim == 1:
+        return pa.array(values)
+    return pa.LargeListArray.from_arrays(np.arange(len(values) + 1) * values[0].size, values.ravel())
+
+
+class Loop:
+    """Runs `step`, which gives `conditions` records per batch. Out of memory halves `batch_size`, for good."""
+
+    def __init__(
+        self, step: Step, conditions: int, batch_size: int, sink: Sink, advance: Callable[[float], None]
+    ) -> None:
+        self.batch_size = batch_size
+        self._step, self._conditions, self._sink, self._advance = step, conditions, sink, advance
+        self._waiting: list[tuple[np.ndarray, list[Record]]] = []
+
+    def run(self, batches: Iterable[Batch]) -> None:
+        due = 0.0  # The first batch is flushed at once, so that a wrong set-up shows at once.
+        try:
+            for batch in batches:
+                for finished in self._stepped(batch):
+                    self._waiting.append(finished)
+                    if time.monotonic() >= due or len(self._waiting) * self._conditions >= _FLUSH_RECORDS:
+                        self._flush()
+                        due = time.monotonic() + FLUSH_SECONDS
+        except InputError:
+            self._waiting.clear()
+            raise
+        finally:
+            self._flush()
+
+    def _stepped(self, batch: Batch) -> Iterator[tuple[np.ndarray, list[Record]]]:
+        while len(batch):
+            part, records = batch[: self.batch_size], []
+            try:
+                for record in self._step(part):
+                    records.append(record)
+                    self._advance(len(part) / self._conditions)
+            except (RuntimeError, MemoryError) as error:
+                if not out_of_memory(error) or len(part) == 1:
+                    raise
+                self._advance(-len(records) * len(part) / self._conditions)
+                self.batch_size = len(part) // 2
+                continue
+            yield part.indices, records
+            batch = batch[len(part) :]
+
+    def _flush(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if not waiting:
+            return
+        samples = pa.array(np.concatenate([indices for indices, _ in waiting]), pa.int32())
+        tables = []
+        for pieces in zip(*(records for _, records in waiting), strict=True):
+            columns = {name: _column([piece[name] for piece in pieces]) for name in pieces[0]}
+            tables.append(pa.table({"sample": samples, **columns}))
+        self._sink(tables)

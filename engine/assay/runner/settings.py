@@ -1,0 +1,45 @@
+"""How an Engine runs things."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+from assay.errors import InputError, check_choice
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The Engine's options, checked. Nothing here loads torch until `device` is read."""
+
+    wanted_device: str
+    seed: int
+    batch_size: int | None
+    dtype: str
+    loader: str
+    progress: bool | None
+
+    def __post_init__(self) -> None:
+        check_choice("device", self.wanted_device.partition(":")[0], ("auto", "cpu", "cuda"))
+        check_choice("dtype", self.dtype, ("float32", "bfloat16", "float16"))
+        check_choice("loader", self.loader, ("auto", "pillow", "dali"))
+        if not isinstance(self.seed, Integral):
+            raise InputError(f"seed must be a whole number, not {self.seed!r}.")
+        if self.batch_size is not None and not (isinstance(self.batch_size, Integral) and self.batch_size > 0):
+            raise InputError(f"batch_size must be a positive whole number, not {self.batch_size!r}.")
+
+    @cached_property
+    def device(self) -> "torch.device":
+        import torch
+
+        kind, _, index = self.wanted_device.partition(":")
+        if kind == "cpu" or (kind == "auto" and not torch.cuda.is_available()):
+            return torch.device("cpu")
+        if (index or "0") not in map(str, range(torch.cuda.device_count())):
+            raise InputError(
+                f"The device {self.wanted_device!r} is not there: torch sees {torch.cuda.device_count()} GPU(s)."
+            )
+        return torch.device("cuda", int(index or torch.cuda.current_device()))

@@ -1,0 +1,1 @@
+"""Tasks: how a kind of model's outputs become records, and its records become metrics."""

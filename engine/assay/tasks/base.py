@@ -1,0 +1,93 @@
+"""What a task provides. The runner and the jobs know no task by name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+
+from assay.data.batch import Batch
+from assay.metrics.measures import Measures
+
+Record = dict[str, torch.Tensor]
+"""One condition's outcome for a batch: a few small tensors with a row per sample, left on the device."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskOptions:
+    """The user's choices about scoring; see `Engine.sweep`. `all_metrics` is set where no single one is the point."""
+
+    metric: str | None = None
+    positive: str | int | None = None
+    threshold: float = 0.5
+    keep_scores: bool = False
+    all_metrics: bool = False
+
+
+@dataclass(frozen=True)
+class Showcase:
+    """Samples worth looking at, as rows of the clean records."""
+
+    title: str
+    rows: Sequence[int]
+    remarks: Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What the records show beyond the metrics. `tables` includes ``"classes"``, with a row per class."""
+
+    tables: dict[str, pd.DataFrame]
+    showcases: Sequence[Showcase] = ()
+    notes: Sequence[str] = ()
+
+
+class Task(ABC):
+    """While the model runs, `targets` and `record` are called for each batch, and `check` as records reach the host.
+
+    The other methods take whole conditions: Arrow tables with a ``sample`` column and a record's fields, in sample order.
+    """
+
+    name: str
+    metric: str
+    """The headline metric."""
+
+    @abstractmethod
+    def targets(self, batch: Batch, outputs: Any) -> Any:
+        """What the batch is scored against, given the model's clean `outputs` for it."""
+
+    @abstractmethod
+    def record(self, outputs: Any, targets: Any, *, clean: bool) -> Record:
+        """Reduce outputs to what the metrics need, without reading the device."""
+
+    @abstractmethod
+    def check(self, clean: pa.Table) -> None:
+        """Raise InputError if some of the clean records show that the run cannot give right numbers."""
+
+    @abstractmethod
+    def begin_scoring(self, clean: pa.Table) -> None:
+        """Take in all the clean records, before any of the methods below."""
+
+    @abstractmethod
+    def measure(self, records: pa.Table) -> Measures:
+        """Every metric of one condition."""
+
+    @abstractmethod
+    def intervals(self, conditions: Sequence[pa.Table], units: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
+        """(conditions, 2) bounds on the headline metric, and the method's name. `units` numbers each sample's group."""
+
+    @abstractmethod
+    def findings(self, perturbed: Sequence[pa.Table]) -> Findings:
+        """Break the clean records down, beside the other conditions if there are any."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The task's settings as they were applied, ``metric`` among them."""
+
+    @abstractmethod
+    def caption(self, records: pa.Table, row: int) -> tuple[str, bool]:
+        """What the model made of one sample, and whether that was right."""

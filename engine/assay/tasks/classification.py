@@ -1,0 +1,229 @@
+"""Single-label classification."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from assay.data.batch import Batch, send
+from assay.data.source import Source
+from assay.errors import InputError, check_choice, listing, unknown
+from assay.metrics import classification as counting
+from assay.metrics import ranking
+from assay.metrics.intervals import Statistic, bootstrap, wilson
+from assay.metrics.measures import Measures
+from assay.models.network import Network
+from assay.models.zoo import IMAGENET_CLASSES, imagenet_classes
+from assay.tasks.base import Findings, Record, Task, TaskOptions
+from assay.tasks.classification_findings import Outcomes, describe
+from assay.tasks.labels import Labels, are_wordnet_ids
+from assay.tasks.outputs import as_logits, as_scores, check_kind
+
+METRICS = ("accuracy", *counting.RATES, "auc")
+_NO_POSITIVE = "with two named classes, say which is positive: --positive NAME (positive=...)"
+
+
+def _scores(records: pa.Table) -> np.ndarray:
+    return records["scores"].combine_chunks().flatten().to_numpy().reshape(len(records), -1)
+
+
+class Classification(Task):
+    """Records hold ``prediction`` (-1 for a non-finite output), ``correct`` and ``confidence``.
+
+    Clean ones add the raw ``scores`` and the ``label``. Unlabelled data is scored against the clean predictions.
+    """
+
+    name = "classification"
+    labels: Labels
+
+    def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
+        self.metric = options.metric or "accuracy"
+        check_choice("metric", self.metric, METRICS)
+        if not 0 < options.threshold < 1:
+            raise InputError(f"threshold must lie between 0 and 1, not {options.threshold}.")
+        self._network, self._source, self._options = network, source, options
+        self._probabilities = network.outputs == "probabilities"
+        self._keep_scores = options.keep_scores or self.metric == "auc"
+        self._width: int | None = None
+        self._labelled = False
+        self._positive: int | None = None
+
+    def _bind(self, width: int, labels: Sequence[Any] | None) -> None:
+        """Settle what depends on the number of outputs, and check every label that is known by now."""
+        count, classes = max(2, width), self._network.classes
+        self._width, self._labelled = width, labels is not None
+        labels = self._source.labels or labels or []
+        if classes is None and count == IMAGENET_CLASSES and labels and are_wordnet_ids(set(labels)):
+            classes = imagenet_classes()
+        self.labels = Labels(count, classes)
+        self.labels.encode(labels)
+        options = self._options
+        if count > 2 and (options.positive is not None or options.threshold != 0.5):
+            raise InputError(f"positive and threshold apply to two classes, but the model has {count}.")
+        if options.positive is not None:
+            self._positive = self.labels.find(options.positive)
+            if self._positive is None:
+                raise unknown("positive class", options.positive, self.labels.names)
+        elif count == 2 and (self.labels.numeric or width == 1):
+            self._positive = self.labels.find("1") if self.labels.numeric else 1
+        needed = options.all_metrics or self.metric in counting.RATES or options.threshold != 0.5
+        if count == 2 and self._positive is None and needed:
+            raise InputError(
+                f"Is {' or '.join(map(repr, self.labels.names))} the positive class? Use --positive NAME (positive=...)."
+            )
+        if not self._labelled:
+            if options.metric:
+                raise InputError(f"{options.metric} needs labels, and the data has none.")
+            self.metric = "agreement"
+
+    def logits(self, outputs: Any, samples: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """The raw scores, and a logit per class."""
+        scores = as_scores(outputs, samples)
+        if self._width not in (None, scores.shape[1]):
+            raise InputError(f"The model returned {self._width} scores per image, and later {scores.shape[1]}.")
+        return scores, as_logits(scores, self._probabilities)
+
+    def decisive(self, logits: torch.Tensor) -> torch.Tensor:
+        """Logits whose largest is the prediction, also under a threshold other than 0.5."""
+        threshold = self._options.threshold
+        if threshold == 0.5:
+            return logits
+        return logits - math.log(threshold / (1 - threshold)) * (
+            torch.arange(2, device=logits.device) == self._positive
+        )
+
+    def targets(self, batch: Batch, outputs: Any) -> torch.Tensor:
+        scores, logits = self.logits(outputs, len(batch))
+        if self._width is None:
+            self._bind(scores.shape[1], batch.labels)
+        if batch.labels is None:
+            return self.decisive(logits).argmax(dim=1)
+        return send(torch.tensor(self.labels.encode(batch.labels), device="cpu"), logits.device)
+
+    def record(self, outputs: Any, targets: torch.Tensor, *, clean: bool) -> Record:
+        scores, logits = self.logits(outputs, len(targets))
+        finite = (scores * 0).sum(dim=1) == 0
+        chosen = self.decisive(logits).argmax(dim=1)
+        prediction = torch.where(finite, chosen, -1)
+        record = {
+            "prediction": prediction.int(),
+            "correct": prediction == targets,
+            "confidence": logits.softmax(dim=1).gather(1, chosen[:, None])[:, 0],
+        }
+        if clean and self._labelled:
+            record["label"] = targets.int()
+        if clean or self._keep_scores:
+            record["scores"] = scores.clone()  # The outputs may be a view of something large, or reused.
+        return record
+
+    def check(self, clean: pa.Table) -> None:
+        if len(failed := clean["sample"].to_numpy()[clean["prediction"].to_numpy() < 0]):
+            raise InputError(
+                f"The model gives NaN or infinite outputs on clean images: {listing(self._source.ids[failed])}."
+            )
+        check_kind(_scores(clean), self._network.outputs, complete=False)
+
+    def begin_scoring(self, clean: pa.Table) -> None:
+        if self._width is None:  # Every record came from an earlier start of this run.
+            self._bind(len(clean["scores"][0]), [] if "label" in clean.column_names else None)
+        if self._width == 1:
+            check_kind(_scores(clean), self._network.outputs, complete=True)
+        self._clean = clean
+        self._truth = clean["label" if self._labelled else "prediction"].to_numpy()
+        self._clean_auc = self._class_auc(clean) if self._labelled else {}
+
+    def _cases(self, records: pa.Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each class that AUC covers, which samples belong to it and how they score."""
+        scores, failed = _scores(records), records["prediction"].to_numpy() < 0
+        scores = np.where(failed[:, None], 0, scores) if failed.any() else scores
+        classes = self._ranked_classes()
+        if scores.shape[1] == 1:
+            columns = (scores[:, 0] * (1 if label else -1) for label in classes)
+        else:
+            columns = (
+                (scores[:, label] for label in classes) if self._probabilities else ranking.log_odds(scores, classes)
+            )
+        for label, column in zip(classes, columns, strict=True):
+            member = self._truth == label
+            yield member, np.where(failed, np.where(member, -np.inf, np.inf), column) if failed.any() else column
+
+    def _ranked_classes(self) -> list[int]:
+        return np.unique(self._truth).tolist()
+
+    def _class_auc(self, records: pa.Table) -> dict[int, float]:
+        return dict(zip(self._ranked_classes(), (ranking.auc(*case) for case in self._cases(records)), strict=True))
+
+    def measure(self, records: pa.Table) -> Measures:
+        measures, predicted = Measures(), records["prediction"].to_numpy()
+        share_right = records["correct"].to_numpy().mean()
+        if not self._labelled:
+            for name in METRICS:
+                measures.add(name, np.nan, "the data has no labels")
+            if not self._options.all_metrics:
+                measures.add("agreement", share_right)
+        else:
+            measures.add("accuracy", share_right)
+            counts = counting.class_counts(self._truth, predicted, self.labels.count)
+            why = {"precision": "nothing was predicted positive", "recall": "no sample is positive"}
+            for name in counting.RATES:
+                if self.labels.count == 2 and self._positive is None:
+                    measures.add(name, np.nan, _NO_POSITIVE)
+                else:
+                    value = counting.overall_rate(name, *counts, self._positive)
+                    measures.add(name, value, why.get(name, "no sample is positive or predicted so"))
+            if "scores" in records.column_names:
+                areas = self._clean_auc if records is self._clean else self._class_auc(records)
+                measures.add("auc", np.mean(list(areas.values())), "only one class is present")
+        if not self._options.all_metrics:
+            measures.add("non_finite", int(np.count_nonzero(predicted < 0)))
+        return measures
+
+    def _statistic(self, records: pa.Table, units: np.ndarray) -> Statistic:
+        if self.metric == "auc":
+            return ranking.resampled_auc(list(self._cases(records)), units)
+        if self.metric in counting.RATES:
+            predicted = records["prediction"].to_numpy()
+            return counting.resampled_rate(
+                self.metric, self._truth, predicted, self.labels.count, self._positive, units
+            )
+        return counting.resampled_mean(records["correct"].to_numpy(), units)
+
+    def intervals(self, conditions: Sequence[pa.Table], units: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
+        grouped = self._source.groups is not None
+        if self.metric in ("accuracy", "agreement") and not grouped:
+            return np.array([wilson(int(each["correct"].to_numpy().sum()), len(each)) for each in conditions]), "Wilson"
+        statistics = [self._statistic(records, units) for records in conditions]
+        return bootstrap(statistics, units.max() + 1, seed), f"bootstrap over {'groups' if grouped else 'samples'}"
+
+    def findings(self, perturbed: Sequence[pa.Table]) -> Findings:
+        right = np.zeros(len(self._truth), np.int64)
+        for records in perturbed:
+            right += records["correct"].to_numpy()
+        samples = self._clean["sample"].to_numpy()
+        outcomes = Outcomes(
+            names=self.labels.names,
+            labelled=self._labelled,
+            macro_matters=self._options.all_metrics or self.metric in counting.RATES,
+            keys=self._source.keys[samples],
+            truth=self._truth,
+            predicted=self._clean["prediction"].to_numpy(),
+            confidence=self._clean["confidence"].to_numpy(),
+            auc=self._clean_auc,
+            conditions=len(perturbed),
+            right=right,
+        )
+        return describe(outcomes)
+
+    def describe(self) -> dict[str, Any]:
+        described: dict[str, Any] = {"metric": self.metric, "outputs": self._network.outputs or "logits"}
+        if self._positive is not None:
+            described |= {"positive": self.labels.names[self._positive], "threshold": self._options.threshold}
+        return described
+
+    def caption(self, records: pa.Table, row: int) -> tuple[str, bool]:
+        prediction, confidence = (records[name][row].as_py() for name in ("prediction", "confidence"))
+        text = f"{self.labels.names[prediction]} {confidence:.0%}" if prediction >= 0 else "non-finite output"
+        return text, records["correct"][row].as_py()

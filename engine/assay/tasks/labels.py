@@ -1,0 +1,95 @@
+"""Matches the data's labels to the model's outputs: by name or by number, never by sorting."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from assay.errors import InputError, listing, unknown
+
+_WHOLE = re.compile(r"[+-]?\d+([.,]0*)?")
+_WORDNET = re.compile(r"n\d{8}")
+
+
+def _whole(label: Any) -> int | None:
+    """The integer that a label spells, such as 3, 3.0, "03" or True."""
+    text = {"true": "1", "false": "0"}.get(str(label).lower(), str(label))
+    return int(re.split("[.,]", text)[0]) if _WHOLE.fullmatch(text) else None
+
+
+def _plain(name: Any) -> str:
+    return " ".join(str(name).replace("_", " ").casefold().split())
+
+
+class Labels:
+    """The classes of a model with `count` of them; `classes` holds each one's names, where they are known."""
+
+    def __init__(self, count: int, classes: Sequence[Sequence[str]] | None) -> None:
+        if classes is not None and len(classes) != count:
+            raise InputError(f"The model has outputs for {count} classes, but {len(classes)} class names were given.")
+        self.count = count
+        self.names = [names[0] for names in classes] if classes else [str(index) for index in range(count)]
+        self.named = classes is not None
+        self.numeric = True
+        """Whether every label so far was a number."""
+        self._exact: dict[str, set[int]] = defaultdict(set)
+        self._loose: dict[str, set[int]] = defaultdict(set)
+        for index, names in enumerate(classes or ()):
+            self._exact[names[0]].add(index)
+            for name in names:
+                self._loose[_plain(name)].add(index)
+        # Classes called "0", "1", "10", "2" are names in an order of their own, not positions.
+        self._numbered = {_whole(name): index for index, name in enumerate(self.names)}
+        if None in self._numbered:
+            self._numbered = {index: index for index in range(count)}
+        self._known: dict[Any, int] = {}
+
+    def find(self, label: Any) -> int | None:
+        """A label's output, or None. Text is tried as a name first; numbers from tensors are always positions."""
+        number = _whole(label)
+        if not isinstance(label, str):
+            return number if number is not None and 0 <= number < self.count else None
+        matches = self._exact.get(label) or self._loose.get(_plain(label)) or set()
+        if len(matches) > 1:
+            raise InputError(f"The label {label!r} names the model's classes {sorted(matches)}. Use numbers for it.")
+        return next(iter(matches)) if matches else self._numbered.get(number)
+
+    def encode(self, labels: Sequence[Any]) -> list[int]:
+        if any(isinstance(label, list | dict) for label in labels):
+            raise InputError("Each sample needs one label, not a vector. For one-hot labels, pass their argmax.")
+        found = {label: self.find(label) for label in set(labels) - self._known.keys()}
+        if None in found.values():
+            raise self._mismatch(found)
+        self._known |= {label: index for label, index in found.items() if index is not None}
+        self.numeric &= all(_whole(label) is not None for label in found)
+        return [self._known[label] for label in labels]
+
+    def _mismatch(self, found: dict[Any, int | None]) -> InputError:
+        lost = sorted((label for label, index in found.items() if index is None), key=str)
+        numbers = [number for label in found if (number := _whole(label)) is not None]
+        if len(numbers) == len(found):
+            hint = " They may be 1-based: subtract 1." if (min(numbers) >= 1 and max(numbers) == self.count) else ""
+            return InputError(
+                f"The labels run from {min(numbers)} to {max(numbers)}, but the model's {self.count} classes are "
+                f"{listing(self.names, 3) if self.named and _whole(self.names[0]) is not None else f'0 to {self.count - 1}'}.{hint}"
+            )
+        words = [label for label in lost if isinstance(label, str) and _whole(label) is None]
+        if not words:
+            return InputError(f"Labels must be whole numbers or class names, not {listing(lost)}.")
+        if self.named:
+            return InputError(
+                f"{unknown('label', words[0], self.names)} {len(lost)} label(s) match none of the model's classes. "
+                "Rename them, or give the model's own names with --classes (assay.Model(classes=[...]))."
+            )
+        if len(numbers) > len(words):
+            return InputError(f"Most labels are numbers, but not {listing([repr(word) for word in words])}.")
+        names = sorted(map(str, found))
+        example = f" ImageFolder would have used --classes {','.join(names)}" if len(names) == self.count <= 40 else ""
+        return InputError(
+            f"The labels are names ({listing(names)}), and the order of the model's {self.count} classes is not known. "
+            f"Give it with --classes (assay.Model(classes=[...])).{example}"
+        )
+
+
+def are_wordnet_ids(labels: Iterable[Any]) -> bool:
+    return all(_WORDNET.fullmatch(str(label)) for label in labels)

@@ -1,0 +1,84 @@
+"""The ahead-of-time build that CMake runs: ``python -m assay_kernels.build cubins FOLDER ARCHITECTURE`` or ``numba``.
+
+Neither needs a GPU. Both make the calls in `exercise`, so the build covers exactly what the launchers launch.
+"""
+
+import argparse
+import importlib
+import re
+import subprocess
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+from assay_kernels import backend, noise, occlusion, philox
+from assay_kernels.normalise import normalise
+
+
+def exercise() -> None:
+    """Call every kernel that has a Triton body, once for each dtype."""
+    keys = torch.arange(2)
+    for draw in (philox.bits, philox.uniform, philox.normal):
+        draw(keys, 1, 64)
+    for dtype in (torch.uint8, torch.float32):
+        pixels = torch.zeros((2, 3, 32, 32), dtype=dtype)
+        for kernel in (noise.gaussian_noise, noise.salt_and_pepper, occlusion.occlusion):
+            kernel(pixels, 0.1, keys, 1)
+
+
+def fill_numba_cache() -> None:
+    """Compile the CPU bodies into Numba's cache."""
+    exercise()
+    for dtype in (torch.uint8, torch.float32):
+        normalise(torch.zeros((2, 3, 32, 32), dtype=dtype), torch.ones(3), torch.ones(3), channels_last=True)
+
+
+def write_cubins(folder: Path, architecture: int) -> None:
+    """Compile every Triton kernel for one architecture, such as 90, and print its register count."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+    from triton.runtime.jit import mangle_type
+
+    def compile_kernel(kernel: Any, arguments: tuple[Any, ...], _programs: int) -> None:
+        signature, constants, aligned = {}, {}, {}
+        for index, (parameter, value) in enumerate(zip(kernel.params, arguments, strict=True)):
+            if parameter.is_constexpr:
+                signature[parameter.name], constants[parameter.name] = "constexpr", value
+                continue
+            signature[parameter.name] = parameter.annotation_type or mangle_type(value)
+            if torch.is_tensor(value) or parameter.name == "count":
+                aligned[(index,)] = [["tt.divisibility", 16]]
+        source = ASTSource(kernel, signature, constants, aligned)
+        compiled = triton.compile(source, target=GPUTarget("cuda", architecture, 32))
+        variant = [value for value in constants.values() if isinstance(value, str)]
+        name = "_".join([kernel.__name__.strip("_"), *variant, signature["out"].strip("*")])
+        path = folder / f"{name}.sm_{architecture}.cubin"
+        path.write_bytes(compiled.asm["cubin"])
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", path], text=True)
+        print(f"{path.name}: {re.findall(r'REG:([0-9]+)', usage)[0]} registers")
+
+    folder.mkdir(parents=True, exist_ok=True)
+    launcher = importlib.import_module("assay_kernels.gpu.launch")
+    with mock.patch.object(backend, "family", return_value="gpu"), mock.patch.object(launcher, "start", compile_kernel):
+        exercise()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("numba")
+    cubins = commands.add_parser("cubins")
+    cubins.add_argument("folder", type=Path)
+    cubins.add_argument("architecture", type=int)
+    arguments = parser.parse_args()
+    if arguments.command == "numba":
+        fill_numba_cache()
+    else:
+        write_cubins(arguments.folder, arguments.architecture)
+
+
+if __name__ == "__main__":
+    main()

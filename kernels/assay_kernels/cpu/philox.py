@@ -1,0 +1,88 @@
+"""Philox and Box-Muller, as short separate loops over one cache-sized block: the form that LLVM vectorises."""
+
+import numpy as np
+import torch
+from numba import float32, int32, uint32, uint64
+
+from assay_kernels.cpu.jit import jit
+from assay_kernels.cpu.threads import spread
+
+BLOCK = 4096
+"""Words made at a time."""
+
+_KINDS = ("bits", "uniform", "normal")
+
+
+@jit
+def blocks_in(count: int) -> int:
+    return (count + BLOCK - 1) // BLOCK
+
+
+@jit
+def fill_words(words: np.ndarray, first: int, count: int, key: int, stream: int) -> None:
+    """Write `count` words of a key's sequence, from word `first` (a multiple of 4), rounding `count` up to 4."""
+    # The state stays in 64-bit lanes, whose upper halves hold rubbish until the end: that saves every shuffle.
+    low, half = uint64(0xFFFFFFFF), uint64(32)
+    pairs = words.view(np.uint64)
+    for i in range((count + 3) // 4):
+        c0, c1, c2, c3 = uint64(first // 4 + i), uint64(0), uint64(key), uint64(key) >> half
+        k0, k1 = uint64(stream), uint64(stream) >> half
+        for _ in range(10):
+            a, b = (c0 & low) * uint64(0xD2511F53), (c2 & low) * uint64(0xCD9E8D57)
+            c0, c1, c2, c3 = (b >> half) ^ c1 ^ k0, b, (a >> half) ^ c3 ^ k1, a
+            k0, k1 = k0 + uint64(0x9E3779B9), k1 + uint64(0xBB67AE85)
+        pairs[2 * i] = (c0 & low) | (c1 << half)
+        pairs[2 * i + 1] = (c2 & low) | (c3 << half)
+
+
+@jit
+def _log(x: float) -> float:
+    """ln x for a positive float32: x = m 2^e with m within sqrt(2) of 1, and ln m = 2 artanh((m - 1) / (m + 1))."""
+    raw = int32(np.float32(x).view(np.int32) - int32(0x3F3504F3))
+    m = np.int32((raw & int32(0x7FFFFF)) + int32(0x3F3504F3)).view(np.float32)
+    s = (m - float32(1)) / (m + float32(1))
+    q = s * s
+    series = float32(2) + q * (float32(2 / 3) + q * (float32(2 / 5) + q * float32(2 / 7)))
+    return s * series + float32(int32(raw >> int32(23))) * float32(0.6931471805599453)
+
+
+@jit
+def _sine(t: float) -> float:
+    """sin(pi t) for |t| <= 1/2, by a least-squares odd polynomial; the error is under 2e-7."""
+    q = t * t
+    high = float32(2.55005099) + q * (float32(-0.59816147) + q * float32(0.07744688))
+    return t * (float32(3.14159260) + q * (float32(-5.16770808) + q * high))
+
+
+@jit
+def fill_normals(normals: np.ndarray, words: np.ndarray, count: int) -> None:
+    """Each pair of words gives r cos(pi t), r sin(pi t): r = sqrt(-2 ln u), u in (0, 1] and t in [-1, 1)."""
+    for i in range((count + 1) // 2):
+        u = float32(int32(words[2 * i] >> uint32(1))) * float32(2.0**-31) + float32(2.0**-32)
+        t = float32(int32(words[2 * i + 1])) * float32(2.0**-31)
+        r = np.sqrt(float32(-2) * _log(u))
+        folded = float32(0.5) - abs(t)
+        normals[2 * i] = r * _sine(folded)
+        normals[2 * i + 1] = r * _sine(np.copysign(float32(0.5) - abs(folded), t))
+
+
+@jit
+def _draw(start: int, stop: int, out: np.ndarray, keys: np.ndarray, stream: int, kind: int) -> None:
+    words, values = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.float32)
+    drawn = words if kind == 0 else values.view(np.uint32)
+    for item in range(start, stop):
+        sample, block = divmod(item, blocks_in(out.shape[1]))
+        target = out[sample, block * BLOCK : (block + 1) * BLOCK]
+        fill_words(words, block * BLOCK, len(target), keys[sample], stream)
+        if kind == 1:
+            for i in range(len(target)):
+                values[i] = float32(int32(words[i] >> uint32(8))) * float32(2.0**-24)
+        elif kind == 2:
+            fill_normals(values, words, len(target))
+        for i in range(len(target)):
+            target[i] = drawn[i]
+
+
+def draw(out: torch.Tensor, keys: torch.Tensor, stream: int, kind: str) -> None:
+    items = len(out) * blocks_in(out.shape[1])
+    spread(_draw, items, out.numel(), out.numpy().view(np.uint32), keys.numpy(), stream, _KINDS.index(kind))

@@ -1,0 +1,38 @@
+"""Spreads a Numba body over threads.
+
+Numba's ``parallel=True`` would change torch's thread count and break forked children, so bodies take a range instead.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+_LEAST_WORK = 200_000
+"""Roughly the nanoseconds of work that repay waking a thread."""
+
+
+def thread_count() -> int:
+    """torch's setting where torch is in use, else the cores that this process may run on."""
+    if torch := sys.modules.get("torch"):
+        return torch.get_num_threads()
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool per process id: a forked child inherits none of its parent's threads."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="assay-kernel")
+
+
+def spread(body: Callable[..., None], items: int, work: float, *arguments: Any) -> None:
+    """Call ``body(start, stop, *arguments)`` on ranges that tile `items`. `work` estimates the whole in nanoseconds."""
+    parts = max(1, min(thread_count(), items, int(work / _LEAST_WORK)))
+    first, *others = pairwise(items * part // parts for part in range(parts + 1))
+    pending = [_pool(os.getpid()).submit(body, *span, *arguments) for span in others]
+    body(*first, *arguments)
+    for future in pending:
+        future.result()

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms
+
+from assay import Data, Engine, InputError, Model
+from assay.data import files, images
+from tests import toys
+
+
+@pytest.fixture(params=["pillow", "dali"])
+def loader(request):
+    if request.param == "dali":
+        pytest.importorskip("nvidia.dali")
+    return request.param
+
+
+def levels(folder, loader, device="cpu", **options):
+    Engine(device, batch_size=1, loader=loader).evaluate(Model(spy := toys.Spy(), **options), folder)
+    return spy.inputs() * 255
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_real_photos_match_torchvision(shared, loader, device, interpolation, monkeypatch):
+    folder = shared / "coco_images/images"
+    mode = transforms.InterpolationMode(interpolation)
+    transform = transforms.Compose([transforms.Resize(235, mode), transforms.CenterCrop(224), transforms.PILToTensor()])
+    expected = torch.stack([transform(Image.open(path).convert("RGB")) for path in sorted(folder.iterdir())])
+    if loader == "dali":
+        monkeypatch.setattr(files, "read_image", lambda *arguments: pytest.fail("DALI left a plain JPEG to Pillow"))
+    error = (levels(folder, loader, device, size=224, resize=235, interpolation=interpolation) - expected).abs()
+    assert (
+        error.max() < 0.001 if loader == "pillow" else error.mean((1, 2, 3)).max() < (0.5 if device == "cpu" else 1.5)
+    )
+
+
+def test_unusual_files_read_alike(tmp_path, loader):
+    picture = Image.fromarray(toys.images(1, (16, 16))[0][0].permute(1, 2, 0).numpy())
+    (exif := Image.Exif())[0x0112] = 6
+    picture.convert("CMYK").save(tmp_path / "0.jpg")
+    picture.convert("P").save(tmp_path / "1.gif")
+    picture.convert("RGBA").save(tmp_path / "2.png")
+    picture.save(tmp_path / "3.jpg", "PNG")
+    picture.convert("L").save(tmp_path / "4.png")
+    picture.rotate(90).save(tmp_path / "5.png", exif=exif)
+    expected = [np.array(Image.open(path).convert("RGB")) for path in sorted(tmp_path.iterdir())[:5]] + [
+        np.array(picture)
+    ]
+    np.testing.assert_allclose(levels(tmp_path, loader).permute(0, 2, 3, 1), expected, atol=0.001)
+    grey = [np.array(Image.fromarray(image).convert("L")) for image in expected]
+    np.testing.assert_allclose(levels(tmp_path, loader, channels=1)[:, 0], grey, atol=1.001)
+
+
+def test_grey_images_get_grey_noise(tmp_path, loader):
+    Image.new("L", (16, 16), 128).save(tmp_path / "scan.png")
+    Engine(loader=loader).sweep(spy := toys.Spy(), tmp_path, {"gaussian_noise": [0.1]})
+    noisy = spy.inputs()[1]
+    assert len(noisy) == 3 and noisy.std() > 0.08 and (noisy == noisy[:1]).all()
+
+
+def test_unreadable_files_are_all_named_or_skipped_and_listed(tmp_path, loader):
+    paths, _ = toys.write_folder(tmp_path, suffix=".jpg", size=(64, 64))
+    good = (tmp_path / paths[0]).read_bytes()
+    Image.effect_noise((64, 64), 50).save(tmp_path / "whole.png")
+    png = (tmp_path / "whole.png").read_bytes()
+    (tmp_path / "whole.png").unlink()
+    broken = {"blue/cut.jpg": good[:-300], "green/empty.jpg": b"", "red/hole.png": png[:200] + bytes(900) + png[1100:]}
+    for name, content in broken.items():
+        (tmp_path / name).write_bytes(content)
+    model, engine = Model(toys.Brightest(), classes=toys.NAMES, size=32), Engine(batch_size=4, loader=loader)
+    with pytest.raises(InputError, match=r"(?s)cut\.jpg.*empty\.jpg.*hole\.png"):
+        engine.sweep(model, tmp_path)
+    result = engine.sweep(model, Data(tmp_path, skip_unreadable=True))
+    assert result.tables["skipped"]["id"].tolist() == list(broken) and "cut.jpg" in result.notes[0]
+    assert sorted(set(result.samples["id"])) == sorted(paths)
+
+
+def test_an_image_past_the_limit_is_refused_from_its_header(tmp_path, loader, monkeypatch):
+    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
+    Image.new("RGB", (40, 40)).save(tmp_path / "large.png")
+    with pytest.raises(InputError, match="over the limit"):
+        levels(tmp_path, loader)
+
+
+def test_tensors_are_resized_as_files_are(tmp_path):
+    pixels = toys.images(1, (50, 70))[0]
+    Image.fromarray(pixels[0].permute(1, 2, 0).numpy()).save(tmp_path / "a.png")
+    options = {"size": 32, "resize": 36, "interpolation": "bicubic"}
+    assert (levels(pixels, "pillow", **options) - levels(tmp_path, "pillow", **options)).abs().max() < 1.01
+    prepared = pixels[..., :32, :32]
+    assert (levels(prepared, "pillow", **options) - prepared).abs().max() < 0.001

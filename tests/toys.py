@@ -1,0 +1,65 @@
+"""A small problem that a hand-set network solves: which colour channel is the brightest?"""
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+NAMES = ["red", "green", "blue"]
+
+
+def images(count=30, size=(20, 24), classes=3, seed=0):
+    """uint8 images and labels. The margin varies, so that noise breaks some samples before others."""
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.arange(count) % classes
+    pixels = 0.3 + 0.3 * torch.rand(count, 3, *size, generator=generator)
+    pixels[torch.arange(count), labels] += 0.04 * torch.rand(count, 1, 1, generator=generator) - 0.004
+    return (pixels * 255).round().byte(), labels
+
+
+class Brightest(nn.Module):
+    def __init__(self, classes=3):
+        super().__init__()
+        self.mix = nn.Conv2d(3, classes, 1, bias=False)
+        self.norm = nn.BatchNorm2d(classes)
+        self.drop = nn.Dropout(0.5)
+        self.mix.weight.data = 100 * torch.eye(3)[:classes, :, None, None]
+
+    def forward(self, x):
+        return self.drop(self.norm(self.mix(x - 0.45))).mean((2, 3))
+
+
+def build():
+    return Brightest()
+
+
+def write_folder(root, names=NAMES, count=12, suffix=".png", **options):
+    """Class folders; returns the relative paths and their labels."""
+    pixels, labels = images(count, classes=len(names), **options)
+    paths = [f"{names[label]}/{number:03}{suffix}" for number, label in enumerate(labels)]
+    for path, image in zip(paths, pixels, strict=True):
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.permute(1, 2, 0).numpy()).save(root / path)
+    return paths, labels.tolist()
+
+
+class Spy(nn.Module):
+    """Keeps what it is given, and answers with each channel's mean."""
+
+    def __init__(self):
+        super().__init__()
+        self._seen = []
+
+    def forward(self, x):
+        self._seen.append(x.detach().cpu().clone())
+        return 10 * x.flatten(2).mean(2).expand(-1, 3)
+
+    def inputs(self):
+        return torch.cat(self._seen)
+
+
+def lookup(scores):
+    """A model and data such that sample i gets row i of `scores`."""
+    table = torch.as_tensor(np.asarray(scores), dtype=torch.float32)
+    pixels = (torch.arange(len(table)) / len(table)).view(-1, 1, 1, 1).expand(-1, 1, 2, 2)
+    return (lambda x: table.to(x.device)[(x[:, 0, 0, 0] * len(table)).round().long().clamp(max=len(table) - 1)]), pixels
