@@ -32,6 +32,7 @@ $(VENV)/.base: pyproject.toml setup.py | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/pip install -e ".[dev]"
+	$(BIN)/pip install --no-deps torchattacks  # It pins a requests from 2020, which it does not need here.
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.dev

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from assay.data.options import Data
     from assay.errors import InputError
     from assay.facade import Engine
+    from assay.jobs.catalogue import register
     from assay.models.options import Model
     from assay.results.result import Result, load
 
@@ -22,8 +23,9 @@ _HOMES = {
     "Model": "models.options",
     "Result": "results.result",
     "load": "results.result",
+    "register": "jobs.catalogue",
 }
-__all__ = ["Data", "Engine", "InputError", "Model", "Result", "__version__", "load"]
+__all__ = ["Data", "Engine", "InputError", "Model", "Result", "__version__", "load", "register"]
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import torch
 
-    from assay.perturb.catalogue import Selection
+    from assay.jobs.plan import Selection
     from assay.results.result import Result
 
 
@@ -26,6 +26,7 @@ class Engine:
         loader: ``"pillow"``, ``"dali"``, or ``"auto"``: DALI on a GPU where it is installed.
         distributed: Must be False. An Engine works in its own process and waits for no other rank.
         progress: Whether to show a bar on stderr; by default only on a terminal.
+        frost_textures: A folder of photographs for `frost` to use instead of its procedural ones.
 
     Example:
         >>> engine = Engine(seed=1)
@@ -42,6 +43,7 @@ class Engine:
         distributed: bool = False,
         *,
         progress: bool | None = None,
+        frost_textures: str | Path | None = None,
     ) -> None:
         if distributed:
             raise InputError("This release cannot share a job between ranks. Leave distributed=False.")
@@ -52,6 +54,7 @@ class Engine:
             dtype=str(dtype).removeprefix("torch."),
             loader=loader,
             progress=progress,
+            frost_textures=None if frost_textures is None else Path(frost_textures).expanduser(),
         )
 
     @property
@@ -84,7 +87,7 @@ class Engine:
         self,
         model: Any,
         data: Any,
-        perturbations: "Selection" = "quick",
+        perturbations: "Selection | None" = None,
         out: str | Path | None = None,
         *,
         metric: str | None = None,
@@ -92,6 +95,9 @@ class Engine:
         score_weights: Mapping[str, float] | None = None,
         positive: str | int | None = None,
         threshold: float = 0.5,
+        targets: str | Sequence[int | str] | None = None,
+        attack_steps: int | None = None,
+        attack_queries: int | None = None,
         keep_scores: bool = False,
         pictures: bool = True,
         run_id: str | None = None,
@@ -101,24 +107,39 @@ class Engine:
         Args:
             model: A module or callable on float images in [0, 1], a spec such as ``"timm:NAME"``, or `assay.Model`.
             data: A folder, a table, ``(images, labels)``, a Dataset, a DataLoader, or `assay.Data`.
-            perturbations: A name or suite, a list of them, or ``{name: [strengths]}``.
+            perturbations: A name or suite, a list of them, or ``{name: [strengths]}``. By default ``"quick"``;
+                for an ImageNet-C tree, the corruptions in it.
             out: The run folder to write. The same call carries an unfinished one on.
             metric: The headline metric: ``accuracy`` (the default), ``precision``, ``recall``, ``f1`` or ``auc``.
             safe_fraction: The share of the clean value that counts as safe.
             score_weights: Each perturbation's weight in `robustness`; 1 where it is not named.
             positive: Of two named classes, the one that precision and recall are about.
             threshold: With two classes, the probability above which a sample is called positive.
+            targets: For targeted attacks: ``"random"`` (the default), ``"least_likely"``, or a class per sample.
+            attack_steps: Gradient steps per budget; by default 10 for `pgd` and 100 for `apgd`.
+            attack_queries: Queries per budget for `square`; by default 1,000.
             keep_scores: Keep every class's score under every condition, not only for clean data.
             pictures: Whether the report shows example images from the data.
             run_id: Vouches that a callable or a Dataset, which cannot be hashed, is the same as in `out`.
         """
+        from assay.attacks.arena import Effort
         from assay.jobs.sweep import sweep
         from assay.jobs.trial import Request
         from assay.tasks.base import TaskOptions
 
-        options = TaskOptions(metric=metric, positive=positive, threshold=threshold, keep_scores=keep_scores)
+        rule, given = (targets, None) if isinstance(targets, str) else (None, targets)
         request = Request(
-            job="sweep", model=model, data=data, options=options, pictures=pictures, run_id=run_id, out=out
+            job="sweep",
+            model=model,
+            data=data,
+            options=TaskOptions(
+                metric=metric, positive=positive, threshold=threshold, keep_scores=keep_scores, targets=rule
+            ),
+            effort=Effort(steps=attack_steps, queries=attack_queries),
+            attack_targets=given,
+            pictures=pictures,
+            run_id=run_id,
+            out=out,
         )
         return sweep(request, self._settings, perturbations, safe_fraction, score_weights)
 
@@ -149,7 +170,7 @@ class Engine:
         """
         from assay.jobs.perturb import perturb_images
 
-        return perturb_images(images, name, severity, strength, keys, self._settings.seed)
+        return perturb_images(images, name, severity, strength, keys, self._settings)
 
     def perturb_data(
         self,
@@ -168,7 +189,7 @@ class Engine:
         return write_perturbed(data, Path(out).expanduser(), perturbations, size, self._settings)
 
     def catalogue(self) -> "pd.DataFrame":
-        """Every perturbation, with its unit, range, severities and suites."""
-        from assay.jobs.catalogue import catalogue
+        """Every perturbation and attack, with its unit, range, severities and suites."""
+        from assay.jobs.catalogue import describe, known
 
-        return catalogue()
+        return describe(known(None))

@@ -14,7 +14,11 @@ from unittest import mock
 import torch
 
 from assay_kernels import backend, noise, occlusion, philox
+from assay_kernels.jpeg import jpeg
 from assay_kernels.normalise import normalise
+from assay_kernels.resample import Taps, resample
+from assay_kernels.shifted_sum import shifted_sum
+from assay_kernels.shuffle import shuffle
 
 
 def exercise() -> None:
@@ -24,8 +28,11 @@ def exercise() -> None:
         draw(keys, 1, 64)
     for dtype in (torch.uint8, torch.float32):
         pixels = torch.zeros((2, 3, 32, 32), dtype=dtype)
-        for kernel in (noise.gaussian_noise, noise.salt_and_pepper, occlusion.occlusion):
+        for kernel in (noise.gaussian_noise, noise.shot_noise, noise.salt_and_pepper, occlusion.occlusion):
             kernel(pixels, 0.1, keys, 1)
+        taps = Taps(torch.zeros((1, 2, 32), dtype=torch.int32), torch.zeros((1, 2, 32)))
+        resample(pixels, taps, taps)
+        shifted_sum(pixels, torch.zeros((2, 2, 4), dtype=torch.int32), torch.zeros(4))
 
 
 def fill_numba_cache() -> None:
@@ -33,6 +40,8 @@ def fill_numba_cache() -> None:
     exercise()
     for dtype in (torch.uint8, torch.float32):
         normalise(torch.zeros((2, 3, 32, 32), dtype=dtype), torch.ones(3), torch.ones(3), channels_last=True)
+        jpeg(torch.zeros((2, 3, 32, 32), dtype=dtype), 50)
+        shuffle(torch.zeros((2, 3, 32, 32), dtype=dtype), 2, 1, torch.arange(2), 1)
 
 
 def write_cubins(folder: Path, architecture: int) -> None:

@@ -59,3 +59,23 @@ def test_offsets_beyond_32_bits():
     assert torch.equal(
         noise.gaussian_noise(pixels, 0.1, keys, 1)[-1:], noise.gaussian_noise(pixels[-1:], 0.1, keys[-1:], 1)
     )
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("counts", [3, 12.5, 80])
+def test_shot_noise_is_scipys_poisson_quantile(body, dtype, counts):
+    pixels, top = random_pixels(SHAPES[1], dtype), 255 if dtype == "uint8" else 1
+    pixels[:, :, 0], pixels[:, :, 1] = 0, top
+    chances = (reference.words(KEYS, STREAM, pixels[0].size).reshape(pixels.shape) >> 8) / 2**24
+    expected = np.minimum(stats.poisson.ppf(chances, counts * (pixels / top)) / counts, 1) * top
+    got = noise.shot_noise(torch.tensor(pixels, device=body), counts, torch.tensor(KEYS, device=body), STREAM)
+    assert np.mean(np.abs(got.cpu().numpy() - expected) > 0.501 * top / 255) < 5e-4
+
+
+def test_speckle_and_impulse_noise_match_the_reference(body):
+    pixels = random_pixels(SHAPES[1], "float32")
+    arguments = torch.tensor(pixels, device=body), 0.3, torch.tensor(KEYS, device=body), STREAM
+    speckled = pixels * (1 + 0.3 * reference.normals(KEYS, STREAM, pixels[0].size).reshape(pixels.shape))
+    np.testing.assert_allclose(noise.speckle_noise(*arguments).cpu(), speckled.clip(0, 1), atol=2e-5)
+    hit = reference.salt_and_pepper(pixels.reshape(3, 1, -1), 0.3, KEYS, STREAM).reshape(pixels.shape)
+    np.testing.assert_array_equal(noise.impulse_noise(*arguments).cpu(), hit)

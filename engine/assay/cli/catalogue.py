@@ -1,10 +1,12 @@
 """``assay list``."""
 
 import assay
+from assay.cli import options
 
 
-def catalogue() -> None:
-    """List the perturbations and suites."""
+def catalogue(plugin: options.Plugins = None) -> None:
+    """List the perturbations, attacks and suites."""
+    options.run_plugins(plugin)
     table = assay.Engine().catalogue()
     for entry in table.itertuples():
         print(f"{entry.name:<20}{entry.unit:<32}{', '.join(f'{strength:.4g}' for strength in entry.severities)}")

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 import assay
 from assay.cli import parsing
+from assay.scripts import user_script
 
 if TYPE_CHECKING:
     from assay import Result
@@ -24,6 +25,13 @@ Positive = Annotated[str | None, Option(help="Of two named classes, the positive
 Threshold = Annotated[float, Option(help="With two classes, the probability above which a sample is positive.")]
 Pictures = Annotated[bool, Option(help="Show example images in the report.")]
 RunId = Annotated[str | None, Option(help="Lets a run resume although its model cannot be hashed.")]
+Plugins = Annotated[list[Path] | None, Option(help="A Python file that calls assay.register; repeatable.")]
+
+
+def run_plugins(files: list[Path] | None) -> None:
+    for file in files or ():
+        with redirect_stdout(sys.stderr), user_script(file):
+            pass
 
 
 def engine_options(
@@ -33,8 +41,11 @@ def engine_options(
     dtype: Annotated[str, Option(help="float32, bfloat16 or float16.")] = "float32",
     loader: Annotated[str, Option(help="auto, pillow or dali.")] = "auto",
     progress: Annotated[bool, Option(help="Show a progress bar on stderr.")] = True,
+    frost_textures: Annotated[Path | None, Option(help="A folder of photographs for frost to use.")] = None,
+    plugin: Plugins = None,
 ) -> "assay.Engine":
-    return assay.Engine(device, seed, batch_size, dtype, loader, progress=progress)
+    run_plugins(plugin)
+    return assay.Engine(device, seed, batch_size, dtype, loader, progress=progress, frost_textures=frost_textures)
 
 
 def model_options(
@@ -74,12 +85,13 @@ def data_options(
         list[str] | None, Option(help="A table's own column names, as label=diagnosis; repeatable.")
     ] = None,
     root: Annotated[Path | None, Option(help="Where a table's paths start. Default: its folder.")] = None,
+    clean: Annotated[Path | None, Option(help="For an ImageNet-C tree: the folder of clean images.")] = None,
     skip_unreadable: Annotated[
         bool, Option("--skip-unreadable", help="Leave out, and list, unreadable files.")
     ] = False,
 ) -> "assay.Data":
     columns = parsing.pairs(column, "--column") or None
-    return assay.Data(data, split=split, columns=columns, root=root, skip_unreadable=skip_unreadable)
+    return assay.Data(data, split=split, columns=columns, root=root, clean=clean, skip_unreadable=skip_unreadable)
 
 
 @dataclass(frozen=True)

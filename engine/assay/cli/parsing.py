@@ -36,13 +36,13 @@ def pairs(texts: Sequence[str] | None, option: str) -> dict[str, str]:
     return dict(text.split("=", 1) for text in texts or ())
 
 
-def selection(texts: Sequence[str] | None) -> list[str | dict[str, list[float] | None]]:
+def selection(texts: Sequence[str] | None) -> list[str | dict[str, list[float] | None]] | None:
     """Repeated ``NAME[,NAME...]`` or ``NAME=STRENGTH[,STRENGTH...]``."""
     chosen: list[str | dict[str, list[float] | None]] = []
-    for text in texts or ["quick"]:
+    for text in texts or ():
         name, equals, strengths = text.partition("=")
         chosen += [{name.strip(): numbers(strengths, name)}] if equals else [part.strip() for part in text.split(",")]
-    return chosen
+    return chosen or None
 
 
 def names(text: str | None) -> list[str] | None:

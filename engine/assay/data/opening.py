@@ -21,9 +21,9 @@ from assay.preprocessing import per_channel
 _TABLES = (".csv", ".tsv", ".txt", ".parquet")
 
 
-def _allow(options: Data, kind: str, *allowed: str) -> None:
+def allow(options: Data, kind: str, *allowed: str) -> None:
     """Refuse options that this kind of data would ignore."""
-    names = ("split", "columns", "root", "groups", "mean", "std")
+    names = ("split", "columns", "root", "groups", "mean", "std", "clean")
     if idle := [name for name in names if name not in allowed and getattr(options, name) is not None]:
         raise InputError(f"The option {listing(idle)} does not apply to {kind}.")
 
@@ -32,20 +32,20 @@ def _open_path(path: Path, options: Data) -> Source:
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if path.is_dir():
-        _allow(options, "a folder", "split")
+        allow(options, "a folder", "split")
         return open_folder(path, options.split)
     if path.suffix.lower() in SUFFIXES:
-        _allow(options, "one image")
+        allow(options, "one image")
         ids = np.array([path.name], object)
         return FileSource(name=short_name(path), root=path.parent, ids=ids, keys=file_keys(ids))
     if path.suffix.lower() not in _TABLES:
         raise InputError(f"{path} is not a folder, an image or a table ({', '.join(_TABLES)}).")
-    _allow(options, "a table", "split", "columns", "root")
+    allow(options, "a table", "split", "columns", "root")
     return open_table(path, options)
 
 
 def _open_memory(given: Any, options: Data) -> Source:
-    _allow(options, "tensors and Datasets", "groups", "mean", "std")
+    allow(options, "tensors and Datasets", "groups", "mean", "std")
     arrays = (torch.Tensor, np.ndarray)
     source: Source
     if isinstance(given, arrays):
@@ -69,9 +69,11 @@ def _open_memory(given: Any, options: Data) -> Source:
 
 def open_source(options: Data) -> Source:
     given = options.source
+    if isinstance(given, Source):
+        return given
     if isinstance(given, str | os.PathLike):
         return _open_path(Path(given).expanduser(), options)
     if isinstance(given, pd.DataFrame):
-        _allow(options, "a table", "split", "columns", "root")
+        allow(options, "a table", "split", "columns", "root")
         return open_table(given, options)
     return _open_memory(given, options)

@@ -37,6 +37,7 @@ class Source(ABC):
         keys: Each sample's int64 key for random draws.
         labels: Each sample's label as the user gave it; None if there are none, or if they come with the images.
         groups: Each sample's group, if any.
+        attack_targets: The class that a targeted attack should make of each sample, if the user chose them.
         normalised: How the user's floats were normalised, if they were.
         notes: What the user should know about how it was read.
     """
@@ -46,6 +47,7 @@ class Source(ABC):
     keys: np.ndarray
     labels: Sequence[Any] | None = None
     groups: np.ndarray | None = None
+    attack_targets: Sequence[Any] | None = None
     normalised: Normalisation | None = None
     notes: list[str] = field(default_factory=list)
 

@@ -21,6 +21,7 @@ _NAMES = {
     "label": ("label", "class", "target"),
     "group": ("group",),
     "split": ("split",),
+    "attack_target": (),
 }
 """Each column's role, and the headers that are taken for it without being named."""
 
@@ -154,5 +155,6 @@ def open_table(table: Path | pd.DataFrame, options: Data) -> FileSource:
         keys=file_keys(ids),
         labels=rows["label"].tolist() if "label" in rows else None,
         groups=rows["group"].to_numpy(object) if "group" in rows else None,
+        attack_targets=rows["attack_target"].tolist() if "attack_target" in rows else None,
         notes=notes,
     )

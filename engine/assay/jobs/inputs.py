@@ -59,7 +59,7 @@ class Feed:
         if (contents := source.content_digest()) is None:
             return None
         groups = None if source.groups is None else source.groups.tolist()
-        return digest([contents, source.keys, repr(source.labels), repr(groups), repr(source.normalised)])
+        return digest([contents, source.keys, repr((source.labels, groups, source.normalised))])
 
     def skipped(self) -> pd.DataFrame:
         indices = sorted(self.reading.skipped)

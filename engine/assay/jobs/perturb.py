@@ -15,8 +15,10 @@ from assay.data.opening import open_source
 from assay.data.source import Source
 from assay.errors import InputError, check_choice, listing
 from assay.hashing import key_of
+from assay.jobs.catalogue import known
 from assay.jobs.inputs import Feed, as_data
-from assay.perturb.catalogue import PERTURBATIONS, Selection, select
+from assay.jobs.plan import Selection, select
+from assay.perturb.base import Perturbation, Scale
 from assay.perturb.draws import Draws
 from assay.pixels import as_pixels, as_tensor
 from assay.preprocessing import Preprocessing, as_size
@@ -42,18 +44,24 @@ def _keys(keys: Any, count: int, device: torch.device) -> torch.Tensor:
     return send(keys.long(), device)
 
 
+def _without_model(scale: Scale) -> Perturbation:
+    if not isinstance(scale, Perturbation):
+        raise InputError(f"{scale.name} is an attack, which needs a model. Use it in a sweep.")
+    return scale
+
+
 def perturb_images(
-    images: Any, name: str, severity: int | None, strength: float | None, keys: Any, seed: int
+    images: Any, name: str, severity: int | None, strength: float | None, keys: Any, settings: Settings
 ) -> torch.Tensor:
-    check_choice("perturbation", name, PERTURBATIONS)
-    perturbation = PERTURBATIONS[name]
+    check_choice("perturbation", name, entries := known(settings.frost_textures))
+    perturbation = _without_model(entries[name])
     if (severity is None) == (strength is None):
         raise InputError(f"Give {name} either a severity (1 to {len(perturbation.severities)}) or a strength.")
     amount = perturbation.at(severity) if strength is None else perturbation.checked(strength)
     given = as_tensor(images)
     pixels = as_pixels(given.unsqueeze(0) if given.ndim == 3 else given)
-    with torch.autocast(pixels.device.type, enabled=False):
-        result = perturbation(pixels, amount, Draws.of(seed, name, _keys(keys, len(pixels), pixels.device)))
+    with torch.autocast("cuda" if pixels.is_cuda else "cpu", enabled=False):
+        result = perturbation(pixels, amount, Draws.of(settings.seed, name, _keys(keys, len(pixels), pixels.device)))
     result = result.mul(65535).round_() if given.dtype == torch.uint16 else result
     return result.to(given.dtype).reshape(given.shape)
 
@@ -83,21 +91,23 @@ def _write_png(path: Path, pixels: np.ndarray) -> None:
 def write_perturbed(
     data: Any, out: Path, perturbations: Selection, size: int | Sequence[int] | None, settings: Settings
 ) -> pd.DataFrame:
-    """Write ``out/NAME/SEVERITY/`` for each condition, with the images and their ``labels.csv``. Returns the conditions."""
-    plan, options = select(perturbations, PERTURBATIONS), as_data(data)
+    """Write ``out/NAME/SEVERITY/`` with the images and their ``labels.csv``, for each condition; return those."""
+    plan, options = select(perturbations, known(settings.frost_textures)), as_data(data)
     source = open_source(options)
     feed = Feed.of(source, options, Preprocessing(size=None if size is None else as_size(size, "size")), settings)
     conditions = [
-        (series, *level) for series in plan for level in zip(series.severities, series.strengths, strict=True)
+        (_without_model(series.scale), *level)
+        for series in plan
+        for level in zip(series.severities, series.strengths, strict=True)
     ]
-    folders = [f"{series.name}/{severity}" for series, severity, _ in conditions]
-    names, labels = _file_names(source), {}
+    folders = [f"{scale.name}/{severity}" for scale, severity, _ in conditions]
+    names, labels = _file_names(source), dict[int, Any]()
 
     def step(pool: Executor, root: Path, batch: Batch) -> Iterator[Record]:
         labels.update(zip(batch.indices.tolist(), batch.labels or [None] * len(batch), strict=True))
         keys = feed.keys(batch)
-        for folder, (series, _, strength) in zip(folders, conditions, strict=True):
-            pixels = series.scale(batch.pixels, strength, Draws.of(settings.seed, series.name, keys)).cpu().numpy()
+        for folder, (scale, _, strength) in zip(folders, conditions, strict=True):
+            pixels = scale(batch.pixels, strength, Draws.of(settings.seed, scale.name, keys)).cpu().numpy()
             list(pool.map(_write_png, [root / folder / names[index] for index in batch.indices], pixels))
             yield {}
 
@@ -119,7 +129,7 @@ def write_perturbed(
         listed["group"] = None if source.groups is None else source.groups[written]
         for folder in folders:
             write_csv(root / folder / "labels.csv", listed.dropna(axis=1))
-        rows = [(series.name, severity, strength, series.scale.unit) for series, severity, strength in conditions]
+        rows = [(scale.name, severity, strength, scale.unit) for scale, severity, strength in conditions]
         table = pd.DataFrame(rows, columns=["perturbation", "severity", "strength", "unit"])
         table = table.assign(folder=folders, images=len(written), seed=settings.seed)
         write_csv(root / "conditions.csv", table)

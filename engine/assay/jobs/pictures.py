@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 
 from assay.jobs.inputs import Feed
+from assay.jobs.plan import Series
 from assay.perturb.base import Perturbation
-from assay.perturb.catalogue import Series
 from assay.perturb.draws import Draws
 from assay.pixels import to_dtype, to_float
 from assay.results import wording
@@ -34,12 +34,12 @@ def thumbnail(pixels: torch.Tensor) -> Image.Image:
     return image
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class _Picture:
     sample: int
+    columns: dict[str, object]
     perturbation: Perturbation | None = None
     strength: float = 0.0
-    columns: dict[str, object]
 
 
 class Album:
@@ -70,23 +70,24 @@ class Album:
         # Strips follow samples that are right when clean, in an order that does not depend on the data's.
         candidates = np.argsort(source.keys[samples], kind="stable")[:256].tolist()
         candidates.sort(key=lambda row: not task.caption(records[0], row)[1])
-        strips, first = 2 if len(plan) <= 3 else 1, 1
-        for number, series in enumerate(plan):
-            for row in {candidates[(number * strips + at) % len(candidates)] for at in range(strips)}:
+        starts = np.cumsum([1, *(len(series.strengths) for series in plan)])
+        computed = [
+            (scale, series, start)
+            for series, start in zip(plan, starts, strict=False)
+            if isinstance(scale := series.scale, Perturbation)
+        ]
+        strips = 2 if len(computed) <= 3 else 1
+        for number, (scale, series, start) in enumerate(computed):
+            for row in sorted({candidates[(number * strips + at) % len(candidates)] for at in range(strips)}):
                 sample = int(samples[row])
-                self._pictures.append(
-                    _Picture(sample=sample, columns=words("strips", series.name, records[0], row, "clean", row))
-                )
-                for table, strength in zip(records[first:], series.strengths, strict=False):
-                    columns = words("strips", series.name, table, row, wording.strength(strength), row)
-                    self._pictures.append(
-                        _Picture(sample=sample, perturbation=series.scale, strength=strength, columns=columns)
-                    )
-            first += len(series.strengths)
+                self._pictures.append(_Picture(sample, words("strips", scale.name, records[0], row, "clean", row)))
+                for table, strength in zip(records[start:], series.strengths, strict=False):
+                    columns = words("strips", scale.name, table, row, wording.strength(strength), row)
+                    self._pictures.append(_Picture(sample, columns, scale, strength))
         for showcase in showcases:
             for row, remark in zip(showcase.rows, showcase.remarks, strict=True):
                 columns = words("worst", showcase.title, records[0], row, f"{remark}\n{source.ids[samples[row]]}")
-                self._pictures.append(_Picture(sample=int(samples[row]), columns=columns))
+                self._pictures.append(_Picture(int(samples[row]), columns))
 
     def draw(self) -> pd.DataFrame:
         rows = []

@@ -2,10 +2,9 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +13,19 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from assay.data.batch import Batch
+from assay.attacks.arena import Effort
 from assay.data.files import FileSource
+from assay.data.memory import per_sample
 from assay.data.opening import open_source
 from assay.errors import InputError, listing
 from assay.hashing import digest
 from assay.jobs.inputs import Feed, as_data
 from assay.jobs.pictures import Album
+from assay.jobs.plan import Series, conditions
+from assay.jobs.step import Step
 from assay.metrics.measures import Measures
-from assay.models.network import Forward
 from assay.models.opening import open_model
 from assay.models.options import Model
-from assay.perturb.catalogue import Series
-from assay.perturb.draws import Draws
 from assay.results.claim import ANONYMOUS, PARTS, SUMMARY, check_usable, claim
 from assay.results.environment import environment
 from assay.results.folder import write_result
@@ -37,7 +36,7 @@ from assay.runner.guest import as_guest
 from assay.runner.loop import Loop
 from assay.runner.progress import progress_bar
 from assay.runner.settings import Settings
-from assay.tasks.base import Findings, Record, Task, TaskOptions
+from assay.tasks.base import Findings, Task, TaskOptions
 from assay.tasks.registry import open_task
 
 METHOD = 1
@@ -46,13 +45,19 @@ METHOD = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """What the user asked for. `scoring` holds the job's own options, which are part of the run's identity."""
+    """What the user asked for. `scoring` holds the job's own options, which are part of the run's identity.
+
+    Without `has_clean`, the data only stands in for clean images, and nothing is reported of it.
+    """
 
     job: str
     model: Any
     data: Any
     plan: Sequence[Series] = ()
     options: TaskOptions
+    effort: Effort = field(default_factory=Effort)
+    attack_targets: Sequence[Any] | None = None
+    has_clean: bool = True
     scoring: dict[str, Any] = field(default_factory=dict)
     pictures: bool
     run_id: str | None
@@ -101,24 +106,22 @@ class _Trial:
         self._request, self._settings, self._started = request, settings, time.perf_counter()
         data = as_data(request.data)
         source = open_source(data)
+        if request.attack_targets is not None:
+            source.attack_targets = per_sample(request.attack_targets, len(source), "targets")
         model = request.model if isinstance(request.model, Model) else Model(request.model)
         from_files = isinstance(source, FileSource)
         self._network = open_model(model, settings.device, normalised=source.normalised, from_files=from_files)
         self._task = open_task(self._network, source, request.options)
         self._feed = Feed.of(source, data, self._network.preprocessing, settings)
         self._batch_size = self._feed.batch_size
-        rows = [
-            (series.name, severity, strength)
-            for series in request.plan
-            for severity, strength in zip(series.severities, series.strengths, strict=True)
-        ]
-        self._conditions = pd.DataFrame([("clean", 0, 0.0), *rows], columns=["perturbation", "severity", "strength"])
+        self._conditions = conditions(request.plan)
         self.identity = self._identity()
 
     def _identity(self) -> dict[str, Any]:
         request, network, feed = self._request, self._network, self._feed
         hashes = {"weights": network.content_digest(), "data": feed.digest()}
-        anonymous = ANONYMOUS + uuid.uuid4().hex if None in hashes.values() else None
+        versions = [series.scale.version for series in request.plan]
+        anonymous = ANONYMOUS + uuid.uuid4().hex if None in [*hashes.values(), *versions] else None
         return {
             "job": request.job,
             "method": METHOD,
@@ -129,7 +132,9 @@ class _Trial:
             "classes": network.classes and digest(names[0] for names in network.classes),
             "preprocessing": network.preprocessing.describe(),
             "decoder": feed.source.decoder(feed.reading),
-            "perturbations": [[series.name, list(series.strengths)] for series in request.plan],
+            "perturbations": [[series.name, list(series.strengths), series.scale.version] for series in request.plan],
+            "attack_effort": asdict(request.effort),
+            "attack_targets": feed.source.attack_targets and digest([repr(feed.source.attack_targets)]),
             "seed": self._settings.seed,
             "dtype": self._settings.dtype,
             "pictures": request.pictures,
@@ -137,19 +142,9 @@ class _Trial:
             **request.scoring,
         }
 
-    def _step(self, forward: Forward, batch: Batch) -> Iterator[Record]:
-        task, outputs = self._task, forward(batch.pixels)
-        targets = task.targets(batch, outputs)
-        yield task.record(outputs, targets, clean=True)
-        keys = self._feed.keys(batch)
-        for series in self._request.plan:
-            draws = Draws.of(self._settings.seed, series.name, keys)
-            for strength in series.strengths:
-                yield task.record(forward(series.scale(batch.pixels, strength, draws)), targets, clean=False)
-
     def collect(self, parts: Path | None) -> list[pa.Table]:
         """Each condition's records, running the samples that `parts` does not hold yet."""
-        settings, total = self._settings, len(self._feed.source)
+        request, settings, total = self._request, self._settings, len(self._feed.source)
         records = Records(len(self._conditions), parts)
         remaining = np.setdiff1d(np.arange(total), records.samples(), assume_unique=True)
 
@@ -163,7 +158,15 @@ class _Trial:
                 self._feed.batches(remaining) as batches,
                 progress_bar(self._request.job, total, total - len(remaining), settings.progress) as advance,
             ):
-                loop = Loop(partial(self._step, forward), len(self._conditions), self._batch_size, sink, advance)
+                step = Step(
+                    forward=forward,
+                    task=self._task,
+                    feed=self._feed,
+                    plan=request.plan,
+                    seed=settings.seed,
+                    effort=request.effort,
+                )
+                loop = Loop(step, len(self._conditions), self._batch_size, sink, advance)
                 loop.run(batches)
         except (
             InputError
@@ -186,7 +189,8 @@ class _Trial:
         # Units are numbered by name or key, so that the order of the samples changes no interval.
         _, units = np.unique((source.keys if source.groups is None else source.groups)[samples], return_inverse=True)
         bounds, method = task.intervals(records, units, settings.seed)
-        findings = task.findings(records[1:])
+        findings = task.findings(records[1:]) if request.has_clean else Findings(tables={})
+        shown = slice(0 if request.has_clean else 1, None)
         scored = score(
             Outcome(task=task, conditions=self._conditions, records=records, bounds=bounds, findings=findings)
         )
@@ -199,7 +203,7 @@ class _Trial:
         shared = {"id": source.ids[samples]} | ({} if source.groups is None else {"group": source.groups[samples]})
         names = self._conditions.to_dict("records") if request.plan else [{}]
         album = Album(self._feed, settings.seed)
-        if request.pictures:
+        if request.pictures and request.has_clean:
             album.choose(task, request.plan, records, findings.showcases)
         on_gpu = settings.device.type == "cuda"
         return Result(
@@ -212,7 +216,7 @@ class _Trial:
             settings=self._described(len(samples), units.max() + 1, method),
             identity=self.identity,
             environment=environment(torch.cuda.get_device_name(settings.device) if on_gpu else None),
-            sample_store=RecordedSamples(pa.table(shared), names, records),
+            sample_store=RecordedSamples(pa.table(shared), names[shown], records[shown]),
             draw_pictures=album.draw,
         )
 
@@ -231,7 +235,11 @@ class _Trial:
             **self._task.describe(),
             "intervals": interval_method,
             **request.scoring,
-            "perturbations": {series.name: list(series.strengths) for series in request.plan} or None,
+            **{f"attack_{name}": value for name, value in asdict(request.effort).items() if value},
+            "perturbations": {
+                series.name: [round(strength, 6) for strength in series.strengths] for series in request.plan
+            }
+            or None,
             "preprocessing": preprocessing,
             "loader": self.identity["decoder"],
             "seed": settings.seed,

@@ -26,9 +26,10 @@ def _is_stock(module: nn.Module) -> bool:
     )
 
 
-def _observe(module: nn.Module, probe: Callable[[], Any]) -> tuple[list[tuple[nn.Module, nn.Module]], Any]:
+def _observe(module: nn.Module, probe: Callable[[], Any]) -> tuple[list[tuple[Any, Any]], Any]:
     """Run the probe; return each convolution whose output went straight into a batch norm, and the probe's outputs."""
-    pairs, calls, latest = [], Counter[nn.Module](), {}
+    pairs, calls = [], Counter[nn.Module]()
+    latest: dict[str, Any] = {}
 
     def seen(part: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         calls[part] += 1

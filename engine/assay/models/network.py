@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from assay.errors import InputError
+from assay.fingerprint import fingerprint
 from assay.models.borrow import borrow
-from assay.models.fingerprint import module_digest
 from assay.models.folding import fold_batch_norms
 from assay.preprocessing import Preprocessing
 from assay_kernels.normalise import normalise
@@ -37,7 +37,7 @@ class Network:
     notes: Sequence[str] = ()
 
     def content_digest(self) -> str | None:
-        return module_digest(self.function) if isinstance(self.function, torch.nn.Module) else self.digest
+        return fingerprint(self.function) if isinstance(self.function, torch.nn.Module) else self.digest
 
     @contextmanager
     def running(self, device: torch.device, dtype: torch.dtype) -> Iterator[Forward]:
@@ -96,7 +96,7 @@ class _Forward:
             if self._has_run:
                 raise
             raise InputError(
-                f"The model failed on its first batch, of shape {tuple(images.shape)}: {type(error).__name__}: {error}\n"
+                f"The model failed on its first batch, of shape {tuple(images.shape)}: {error}\n"
                 "If it needs another shape, give --size and --channels (assay.Model(size=..., channels=...))."
             ) from error
         self._has_run = True

@@ -1,9 +1,7 @@
 """From whatever the user passed as `model` to a network."""
 
 import copy
-import importlib.util
 import os
-import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +10,6 @@ from typing import Any
 import torch
 
 from assay.errors import InputError, check_choice, listing, unknown
-from assay.hashing import key_of
 from assay.models.borrow import unwrap
 from assay.models.checkpoints import State, load_state, read_state
 from assay.models.hub import open_hub
@@ -22,31 +19,19 @@ from assay.models.options import Model
 from assay.models.zoo import first_channels, from_timm_module, open_timm, open_torchvision
 from assay.pixels import Normalisation
 from assay.preprocessing import Preprocessing, as_size, per_channel
+from assay.scripts import user_script
 
 _LIBRARIES = {"timm": open_timm, "torchvision": open_torchvision, "hf": open_hub}
 _SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx or FILE.py:FUNCTION"
 
 
 def _call_builder(spec: str) -> Any:
-    """Run ``file.py:function``. The file can import its neighbours, as a script can."""
+    """Run ``file.py:function``."""
     file, _, name = spec.rpartition(":")
-    path = Path(file).expanduser().resolve()
-    found = importlib.util.spec_from_file_location(f"assay_model_{key_of(str(path)):x}", path)
-    if not path.is_file() or found is None or found.loader is None:
-        raise InputError(f"{file} does not exist.")
-    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
-    sys.path.insert(0, str(path.parent))
-    try:
-        found.loader.exec_module(module)
+    with user_script(Path(file)) as module:
         if not hasattr(module, name):
             raise unknown(f"function in {file}:", name, (key for key in vars(module) if not key.startswith("_")))
         return getattr(module, name)()
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"{spec} failed: {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(str(path.parent))
 
 
 def _from_spec(spec: str, state: State | None, device: torch.device) -> Network:

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import torch
 
 from assay.errors import InputError
 from assay.perturb.draws import Draws
 
-Function = Callable[[torch.Tensor, float, Draws], torch.Tensor]
-SEVERITY = "severity"
-"""The unit of a perturbation with several parameters, which takes severities only."""
+Function = Callable[..., torch.Tensor]
+"""Takes pixels, their draws, and then the strength or a severity's parameters."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,13 +24,17 @@ class Scale:
         severities: The strengths of severities 1, 2 and so on.
         limits: The least and the greatest strength.
         identity: The strength that changes nothing, if there is one.
+        measured: False for one with several parameters, which takes severities only.
+        version: Tells apart different things of one name; None if nothing can.
     """
 
     name: str
-    unit: str = SEVERITY
+    unit: str = "severity"
     severities: tuple[float, ...] = (1, 2, 3, 4, 5)
     limits: tuple[float, float] = (0, 1)
     identity: float | None = 0
+    measured: bool = True
+    version: str | None = ""
 
     def at(self, severity: object) -> float:
         if severity not in range(1, len(self.severities) + 1):
@@ -38,16 +42,16 @@ class Scale:
         return self.severities[int(severity) - 1]  # type: ignore[call-overload]
 
     def checked(self, strength: object) -> float:
-        if self.unit == SEVERITY:
+        if not self.measured:
             return self.at(strength)
         low, high = self.limits
-        if not isinstance(strength, Real) or not math.isfinite(strength) or not low <= float(strength) <= high:
-            levels = isinstance(strength, Real) and high == 1 and 1 < float(strength) <= 255 and "[0, 1]" in self.unit
-            hint = f" For {strength:g} 8-bit levels, write {strength:g}/255." if levels else ""
-            raise InputError(
-                f"{self.name} takes a strength ({self.unit}) from {low:g} to {high:g}, not {strength!r}.{hint}"
-            )
-        return float(strength)
+        if isinstance(strength, Real) and math.isfinite(strength) and low <= float(strength) <= high:
+            return float(strength)
+        in_levels = "[0, 1]" in self.unit and isinstance(strength, Real) and 1 <= float(strength) <= 255 * high
+        hint = f" For {strength:g} 8-bit levels, write {strength:g}/255." if in_levels else ""
+        raise InputError(
+            f"{self.name} takes a strength ({self.unit}) from {low:g} to {high:g}, not {strength!r}.{hint}"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,4 +66,13 @@ class Perturbation(Scale):
             raise InputError(f"{self.name} works on images, not on volumes of shape {tuple(pixels.shape[1:])}.")
         if strength == self.identity or not len(pixels):
             return pixels.clone()
-        return self.function(pixels, strength, draws)
+        return self.function(pixels, draws, strength)
+
+
+def tabled(name: str, function: Function, *rows: tuple[Any, ...]) -> Perturbation:
+    """A perturbation with a row of parameters for each severity, called as ``function(pixels, draws, *row)``."""
+
+    def apply(pixels: torch.Tensor, draws: Draws, severity: float) -> torch.Tensor:
+        return function(pixels, draws, *rows[int(severity) - 1])
+
+    return Perturbation(name=name, limits=(1, len(rows)), identity=None, measured=False, function=apply)

@@ -9,7 +9,7 @@ from assay_kernels import noise, occlusion
 
 
 def _fused(kernel: Callable[[torch.Tensor, float, torch.Tensor, int], torch.Tensor]) -> Function:
-    return lambda pixels, strength, draws: kernel(pixels, strength, draws.keys, draws.stream)
+    return lambda pixels, draws, strength: kernel(pixels, strength, draws.keys, draws.stream)
 
 
 PERTURBATIONS = (
@@ -18,6 +18,30 @@ PERTURBATIONS = (
         unit="sigma on [0, 1] pixels",
         severities=(0.08, 0.12, 0.18, 0.26, 0.38),
         function=_fused(noise.gaussian_noise),
+        volumes=True,
+    ),
+    Perturbation(
+        name="shot_noise",
+        unit="counts at white",
+        severities=(60, 25, 12, 5, 3),
+        limits=(1, noise.MOST_COUNTS),
+        identity=None,
+        function=_fused(noise.shot_noise),
+        volumes=True,
+    ),
+    Perturbation(
+        name="impulse_noise",
+        unit="share of channel values",
+        severities=(0.03, 0.06, 0.09, 0.17, 0.27),
+        function=_fused(noise.impulse_noise),
+        volumes=True,
+    ),
+    Perturbation(
+        name="speckle_noise",
+        unit="relative sigma",
+        severities=(0.15, 0.2, 0.35, 0.45, 0.6),
+        limits=(0, 4),
+        function=_fused(noise.speckle_noise),
         volumes=True,
     ),
     Perturbation(

@@ -39,7 +39,7 @@ def check_usable(folder: Path) -> dict[str, Any] | None:
         if (folder / name).is_file() and isinstance(identity := read_json(folder / name).get("identity"), dict):
             return identity
     if others := sorted(path.name for path in folder.iterdir() if path.name not in _LITTER):
-        raise InputError(f"{folder} already holds other files ({listing(others, 3)}). Choose a new or empty folder.")
+        raise InputError(f"{folder} already holds other files ({listing(others, 3)}). Choose a new folder.")
     return None
 
 
@@ -47,7 +47,7 @@ def _check_same(folder: Path, held: Mapping[str, Any], wanted: Mapping[str, Any]
     differing = [name for name in {**wanted, **held} if held.get(name) != wanted.get(name)]
     if differing == ["run_id"] and str(wanted.get("run_id")).startswith(ANONYMOUS):
         raise InputError(
-            f"{folder} already holds a run, and this model or data cannot be hashed to tell whether it is the same one. "
+            f"{folder} already holds a run, and this model or data cannot be hashed to tell if it is the same. "
             "Choose another folder; to make such runs resumable, give them a run_id."
         )
     if differing:

@@ -28,7 +28,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a hidden folder to fill. Its contents move into `path`, which must be new or empty, if the block finishes."""
+    """Yield a hidden folder to fill. Its contents move into `path`, a new or empty one, if the block finishes."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already holds other files. Choose a new or empty folder.")
     created, partial = not path.exists(), path / PARTIAL

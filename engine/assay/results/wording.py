@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from assay.results.result import Result
 
 MISSING = "n/a"
-_CAPITALS = {"auc": "AUC", "f1": "F1", "mpc": "mPC", "rpc": "rPC"}
+_CAPITALS = {"auc": "AUC", "f1": "F1", "mpc": "mPC", "rpc": "rPC", "mce": "mCE", "relative_mce": "relative mCE"}
 
 
 def percent(value: Any) -> str:
@@ -23,7 +23,13 @@ def decimal(value: Any) -> str:
 
 
 def strength(value: float) -> str:
-    return f"{value:.4g}"
+    """Small whole or half numbers of 8-bit levels, as attack budgets are, read better as fractions."""
+    levels = round(255 * value, 4)
+    return (
+        f"{levels:g}/255"
+        if 0 < levels < 51 and (4 * levels).is_integer() and round(value, 4) != value
+        else f"{value:.4g}"
+    )
 
 
 def title(metric: str) -> str:
@@ -38,30 +44,36 @@ def verdict(result: "Result") -> list[str]:
     """A sweep in two or three sentences."""
     metrics, settings, scores = result.metrics, result.settings, result.tables["scores"]
     metric, clean = title(settings["metric"]), metrics["clean"]
-    start = f"{metric[0].upper()}{metric[1:]} is {percent(clean)} on {settings['samples']:,} clean images"
-    if settings["metric"] == "agreement":
-        sentences = [
-            f"On {settings['samples']:,} unlabelled images, {percent(metrics['mpc'])} of predictions survive perturbation."
-        ]
+    images, average = f"{settings['samples']:,}", percent(metrics["mpc"])
+    metric = metric[0].upper() + metric[1:]
+    if clean is None:
+        sentences = [f"{metric} averages {average} under perturbation, on {images} images."]
+    elif metrics["mpc"] is None:
+        sentences = [f"{metric} is {percent(clean)} on {images} clean images. It has no overall score: see the notes."]
+    elif settings["metric"] == "agreement":
+        sentences = [f"On {images} unlabelled images, {average} of predictions survive perturbation."]
     else:
-        sentences = [f"{start} and averages {percent(metrics['mpc'])} under perturbation."]
-    if clean and scores["mean"].notna().all():
-        perturbed = result.table.iloc[1:]
+        sentences = [
+            f"{metric} is {percent(clean)} on {images} clean images and averages {average} under perturbation."
+        ]
+    if clean and metrics["mpc"] is not None:
+        perturbed, worst = result.table.iloc[1:], scores.loc[scores["mean"].idxmin()]
         sentences.append(
             f"It stays at or above the safe threshold, {percent(settings['safe_fraction'] * clean)}, "
             f"in {perturbed['safe'].sum()} of {len(perturbed)} conditions."
         )
-        worst = scores.loc[scores["mean"].idxmin()]
         if worst["mean"] < clean:
-            lowest = (
-                perturbed[perturbed["perturbation"] == worst["perturbation"]]
-                .sort_values("value", kind="stable")
-                .iloc[0]
-            )
+            lowest = perturbed.loc[perturbed.loc[perturbed["perturbation"] == worst["perturbation"], "value"].idxmin()]
             sentences.append(
                 f"{worst['perturbation']} does the most harm, down to {percent(lowest['value'])} "
                 f"at {strength(lowest['strength'])} ({worst['unit']})."
             )
+    if known := [
+        f"{title(name)} is {percent(metrics[name])}"
+        for name in ("mce", "relative_mce")
+        if metrics.get(name) is not None
+    ]:
+        sentences.append(f"Against AlexNet, {' and '.join(known)}.")
     return sentences
 
 

@@ -3,13 +3,13 @@
 import ctypes
 import os
 import platform
-import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-import numpy as np
 import torch
+
+from assay.generators import own_generators, seed_generators
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -58,15 +58,10 @@ def as_guest(device: torch.device, seed: int) -> Iterator[None]:
     The global generators are seeded meanwhile, so that a model or Dataset that uses them does the same on each run.
     """
     with ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
-        undo.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda"))
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        torch.default_generator.manual_seed(seed % 2**63)
+        undo.enter_context(own_generators(device))
+        seed_generators(seed, device)
         if device.type == "cuda":
             undo.enter_context(torch.cuda.device(device))
-            torch.cuda.manual_seed(seed % 2**63)
         else:
             _keep_freed_memory(undo)
         _full_precision(undo)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from assay.errors import InputError, check_choice
@@ -21,6 +22,7 @@ class Settings:
     dtype: str
     loader: str
     progress: bool | None
+    frost_textures: Path | None
 
     def __post_init__(self) -> None:
         check_choice("device", self.wanted_device.partition(":")[0], ("auto", "cpu", "cuda"))

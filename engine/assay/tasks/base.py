@@ -10,8 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
+from assay.attacks.arena import Goal
 from assay.data.batch import Batch
 from assay.metrics.measures import Measures
+from assay.perturb.draws import Draws
 
 Record = dict[str, torch.Tensor]
 """One condition's outcome for a batch: a few small tensors with a row per sample, left on the device."""
@@ -25,7 +27,9 @@ class TaskOptions:
     positive: str | int | None = None
     threshold: float = 0.5
     keep_scores: bool = False
+    targets: str | None = None
     all_metrics: bool = False
+    attacked: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Findings:
 class Task(ABC):
     """While the model runs, `targets` and `record` are called for each batch, and `check` as records reach the host.
 
-    The other methods take whole conditions: Arrow tables with a ``sample`` column and a record's fields, in sample order.
+    The other methods take whole conditions: Arrow tables in sample order, with ``sample`` and a record's fields.
     """
 
     name: str
@@ -63,6 +67,10 @@ class Task(ABC):
     @abstractmethod
     def record(self, outputs: Any, targets: Any, *, clean: bool) -> Record:
         """Reduce outputs to what the metrics need, without reading the device."""
+
+    @abstractmethod
+    def goal(self, batch: Batch, outputs: Any, targets: Any, aim: Draws | None) -> Goal:
+        """What an attack on this batch climbs, and when it has won. A targeted attack brings draws to `aim` with."""
 
     @abstractmethod
     def check(self, clean: pa.Table) -> None:

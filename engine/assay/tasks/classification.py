@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from assay.attacks.arena import Goal
 from assay.data.batch import Batch, send
 from assay.data.source import Source
 from assay.errors import InputError, check_choice, listing, unknown
@@ -17,8 +18,10 @@ from assay.metrics.intervals import Statistic, bootstrap, wilson
 from assay.metrics.measures import Measures
 from assay.models.network import Network
 from assay.models.zoo import IMAGENET_CLASSES, imagenet_classes
+from assay.perturb.draws import Draws
 from assay.tasks.base import Findings, Record, Task, TaskOptions
 from assay.tasks.classification_findings import Outcomes, describe
+from assay.tasks.classification_goal import ClassGoal, choose_targets
 from assay.tasks.labels import Labels, are_wordnet_ids
 from assay.tasks.outputs import as_logits, as_scores, check_kind
 
@@ -42,6 +45,11 @@ class Classification(Task):
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         self.metric = options.metric or "accuracy"
         check_choice("metric", self.metric, METRICS)
+        check_choice("rule for targets", options.targets or "random", ("random", "least_likely"))
+        if self.metric == "auc" and options.attacked:
+            raise InputError(
+                "Attacks stop at a sample's first mistake, so AUC means nothing for them. Use another metric."
+            )
         if not 0 < options.threshold < 1:
             raise InputError(f"threshold must lie between 0 and 1, not {options.threshold}.")
         self._network, self._source, self._options = network, source, options
@@ -71,22 +79,21 @@ class Classification(Task):
             self._positive = self.labels.find("1") if self.labels.numeric else 1
         needed = options.all_metrics or self.metric in counting.RATES or options.threshold != 0.5
         if count == 2 and self._positive is None and needed:
-            raise InputError(
-                f"Is {' or '.join(map(repr, self.labels.names))} the positive class? Use --positive NAME (positive=...)."
-            )
+            either = " or ".join(map(repr, self.labels.names))
+            raise InputError(f"Is {either} the positive class? Use --positive NAME (positive=...).")
         if not self._labelled:
             if options.metric:
                 raise InputError(f"{options.metric} needs labels, and the data has none.")
             self.metric = "agreement"
 
-    def logits(self, outputs: Any, samples: int) -> tuple[torch.Tensor, torch.Tensor]:
+    def _logits(self, outputs: Any, samples: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The raw scores, and a logit per class."""
         scores = as_scores(outputs, samples)
         if self._width not in (None, scores.shape[1]):
             raise InputError(f"The model returned {self._width} scores per image, and later {scores.shape[1]}.")
         return scores, as_logits(scores, self._probabilities)
 
-    def decisive(self, logits: torch.Tensor) -> torch.Tensor:
+    def _decisive(self, logits: torch.Tensor) -> torch.Tensor:
         """Logits whose largest is the prediction, also under a threshold other than 0.5."""
         threshold = self._options.threshold
         if threshold == 0.5:
@@ -96,28 +103,43 @@ class Classification(Task):
         )
 
     def targets(self, batch: Batch, outputs: Any) -> torch.Tensor:
-        scores, logits = self.logits(outputs, len(batch))
+        scores, logits = self._logits(outputs, len(batch))
         if self._width is None:
             self._bind(scores.shape[1], batch.labels)
         if batch.labels is None:
-            return self.decisive(logits).argmax(dim=1)
-        return send(torch.tensor(self.labels.encode(batch.labels), device="cpu"), logits.device)
+            return self._decisive(logits).argmax(dim=1)
+        return self._encoded(batch.labels, logits.device)
+
+    def _score(self, outputs: Any, labels: torch.Tensor) -> tuple[torch.Tensor, Record]:
+        """The logits that decide, and the part of a record that every condition has."""
+        scores, logits = self._logits(outputs, len(labels))
+        decisive = self._decisive(logits)
+        chosen = decisive.argmax(dim=1)
+        prediction = torch.where((scores * 0).sum(dim=1) == 0, chosen, -1)
+        confidence = logits.softmax(dim=1).gather(1, chosen[:, None])[:, 0]
+        return decisive, {"prediction": prediction.int(), "correct": prediction == labels, "confidence": confidence}
 
     def record(self, outputs: Any, targets: torch.Tensor, *, clean: bool) -> Record:
-        scores, logits = self.logits(outputs, len(targets))
-        finite = (scores * 0).sum(dim=1) == 0
-        chosen = self.decisive(logits).argmax(dim=1)
-        prediction = torch.where(finite, chosen, -1)
-        record = {
-            "prediction": prediction.int(),
-            "correct": prediction == targets,
-            "confidence": logits.softmax(dim=1).gather(1, chosen[:, None])[:, 0],
-        }
+        _, record = self._score(outputs, targets)
         if clean and self._labelled:
             record["label"] = targets.int()
         if clean or self._keep_scores:
-            record["scores"] = scores.clone()  # The outputs may be a view of something large, or reused.
+            # A copy: the outputs may be a view of something large, or be reused.
+            record["scores"] = as_scores(outputs, len(targets)).clone()
         return record
+
+    def goal(self, batch: Batch, outputs: Any, targets: torch.Tensor, aim: Draws | None) -> Goal:
+        wanted, given, logits = None, self._source.attack_targets, self._score(outputs, targets)[0].clone()
+        if aim and given is None:
+            wanted = choose_targets(self._options.targets or "random", logits, targets, aim)
+        elif aim and given is not None:
+            wanted = self._encoded([given[index] for index in batch.indices], targets.device)
+            if len(same := batch.indices[(wanted == targets).cpu().numpy()]):
+                raise InputError(f"The attack's target is the label itself for {listing(self._source.ids[same])}.")
+        return ClassGoal(self._score, targets, logits, wanted)
+
+    def _encoded(self, labels: Sequence[Any], device: torch.device) -> torch.Tensor:
+        return send(torch.tensor(self.labels.encode(labels), device="cpu"), device)
 
     def check(self, clean: pa.Table) -> None:
         if len(failed := clean["sample"].to_numpy()[clean["prediction"].to_numpy() < 0]):
@@ -140,6 +162,7 @@ class Classification(Task):
         scores, failed = _scores(records), records["prediction"].to_numpy() < 0
         scores = np.where(failed[:, None], 0, scores) if failed.any() else scores
         classes = self._ranked_classes()
+        columns: Iterator[np.ndarray]
         if scores.shape[1] == 1:
             columns = (scores[:, 0] * (1 if label else -1) for label in classes)
         else:
@@ -179,6 +202,8 @@ class Classification(Task):
                 measures.add("auc", np.mean(list(areas.values())), "only one class is present")
         if not self._options.all_metrics:
             measures.add("non_finite", int(np.count_nonzero(predicted < 0)))
+        if "target_hit" in records.column_names:
+            measures.add("target_rate", records["target_hit"].to_numpy().mean())
         return measures
 
     def _statistic(self, records: pa.Table, units: np.ndarray) -> Statistic:

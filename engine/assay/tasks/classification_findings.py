@@ -47,7 +47,7 @@ def _tables(outcomes: Outcomes) -> dict[str, pd.DataFrame]:
         classes["change"] = classes["perturbed"] - classes["clean"]
     tables = {"classes": classes.iloc[seen].reset_index(drop=True)}
     if outcomes.labelled and len(seen) <= _MOST_CONFUSED:
-        names = pd.Series([outcomes.names[label] for label in seen])
+        names = pd.Series([outcomes.names[label] for label in seen.tolist()])
         names = names.where(~names.duplicated(keep=False), names + " (" + seen.astype(str) + ")")
         matrix = counting.confusion(truth, predicted, seen)
         tables["confusion"] = pd.DataFrame(matrix, index=pd.Index(names, name="truth"), columns=names.tolist())

@@ -39,8 +39,10 @@ class Labels:
             for name in names:
                 self._loose[_plain(name)].add(index)
         # Classes called "0", "1", "10", "2" are names in an order of their own, not positions.
-        self._numbered = {_whole(name): index for index, name in enumerate(self.names)}
-        if None in self._numbered:
+        self._numbered = {
+            number: index for index, name in enumerate(self.names) if (number := _whole(name)) is not None
+        }
+        if len(self._numbered) < count:
             self._numbered = {index: index for index in range(count)}
         self._known: dict[Any, int] = {}
 
@@ -52,7 +54,7 @@ class Labels:
         matches = self._exact.get(label) or self._loose.get(_plain(label)) or set()
         if len(matches) > 1:
             raise InputError(f"The label {label!r} names the model's classes {sorted(matches)}. Use numbers for it.")
-        return next(iter(matches)) if matches else self._numbered.get(number)
+        return next(iter(matches), None if number is None else self._numbered.get(number))
 
     def encode(self, labels: Sequence[Any]) -> list[int]:
         if any(isinstance(label, list | dict) for label in labels):
@@ -69,10 +71,13 @@ class Labels:
         numbers = [number for label in found if (number := _whole(label)) is not None]
         if len(numbers) == len(found):
             hint = " They may be 1-based: subtract 1." if (min(numbers) >= 1 and max(numbers) == self.count) else ""
-            return InputError(
-                f"The labels run from {min(numbers)} to {max(numbers)}, but the model's {self.count} classes are "
-                f"{listing(self.names, 3) if self.named and _whole(self.names[0]) is not None else f'0 to {self.count - 1}'}.{hint}"
+            own = (
+                listing(sorted(map(str, self._numbered)), 3)
+                if max(self._numbered) != self.count - 1
+                else f"0 to {self.count - 1}"
             )
+            span = f"{min(numbers)} to {max(numbers)}"
+            return InputError(f"The labels run from {span}, but the model's {self.count} classes are {own}.{hint}")
         words = [label for label in lost if isinstance(label, str) and _whole(label) is None]
         if not words:
             return InputError(f"Labels must be whole numbers or class names, not {listing(lost)}.")

@@ -23,11 +23,9 @@ def as_scores(outputs: Any, samples: int) -> torch.Tensor:
     if not isinstance(outputs, torch.Tensor):
         raise InputError(f"A classifier must return a tensor of class scores, not {type(outputs).__name__}.")
     shape = tuple(outputs.shape)
-    if (shape or (1,))[0] != samples or outputs.shape[2:].numel() != 1 or not outputs.numel():
-        if samples != 1 or outputs.ndim != 1:  # squeeze() drops the axis of a last batch of one.
-            raise InputError(
-                f"For {samples} images the model returned the shape {shape}; a classifier returns ({samples}, classes)."
-            )
+    squeezed = samples == 1 and outputs.ndim == 1  # squeeze() drops the axis of a last batch of one.
+    if not squeezed and ((shape or (1,))[0] != samples or outputs.shape[2:].numel() != 1 or not outputs.numel()):
+        raise InputError(f"For {samples} images the model returned the shape {shape}, not ({samples}, classes).")
     if not outputs.is_floating_point():
         raise InputError(f"The model returned {outputs.dtype}. Return scores for each class, not the chosen class.")
     return outputs.reshape(samples, -1).float()
@@ -47,8 +45,8 @@ def check_kind(scores: np.ndarray, stated: str | None, *, complete: bool) -> Non
     if stated == "probabilities":
         if not bounded or (scores.shape[1] > 1 and np.abs(sums - 1).max() > 0.02):
             raise InputError(
-                f"The outputs are not probabilities: they span [{scores.min():.3g}, {scores.max():.3g}], and rows sum to "
-                f"as much as {sums.max():.3g} or as little as {sums.min():.3g}. Use --outputs logits."
+                f"The outputs are not probabilities: they span [{scores.min():.3g}, {scores.max():.3g}], "
+                f"and the rows' sums [{sums.min():.3g}, {sums.max():.3g}]. Use --outputs logits."
             )
         return
     option = "--outputs probabilities (assay.Model(outputs='probabilities'))"

@@ -31,7 +31,7 @@ def _occlusion(
     deep: int,
 ) -> None:
     _, channels, depth, height, width = pixels.shape
-    words, draws = np.empty(20, np.uint32), np.empty(20, np.int64)
+    words, draws = np.empty(24, np.uint32), np.empty(20, np.int64)
     for sample in range(start, stop):
         source, target = pixels[sample].reshape(-1), out[sample].reshape(-1)
         for i in range(len(source)):

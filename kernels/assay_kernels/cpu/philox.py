@@ -1,5 +1,7 @@
 """Philox and Box-Muller, as short separate loops over one cache-sized block: the form that LLVM vectorises."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numba import float32, int32, uint32, uint64
@@ -11,6 +13,8 @@ BLOCK = 4096
 """Words made at a time."""
 
 _KINDS = ("bits", "uniform", "normal")
+_LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
+State = tuple[Any, Any, Any, Any]
 
 
 @jit
@@ -19,20 +23,35 @@ def blocks_in(count: int) -> int:
 
 
 @jit
-def fill_words(words: np.ndarray, first: int, count: int, key: int, stream: int) -> None:
-    """Write `count` words of a key's sequence, from word `first` (a multiple of 4), rounding `count` up to 4."""
+def _round(state: State, k0: int, k1: int) -> State:
     # The state stays in 64-bit lanes, whose upper halves hold rubbish until the end: that saves every shuffle.
-    low, half = uint64(0xFFFFFFFF), uint64(32)
+    c0, c1, c2, c3 = state
+    a, b = (c0 & _LOW) * uint64(0xD2511F53), (c2 & _LOW) * uint64(0xCD9E8D57)
+    return (b >> _HALF) ^ c1 ^ k0, b, (a >> _HALF) ^ c3 ^ k1, a
+
+
+@jit
+def fill_words(words: np.ndarray, first: int, count: int, key: int, stream: int) -> None:
+    """Write `count` words of a key's sequence, from word `first` (a multiple of 4), rounding `count` up to 8."""
     pairs = words.view(np.uint64)
-    for i in range((count + 3) // 4):
-        c0, c1, c2, c3 = uint64(first // 4 + i), uint64(0), uint64(key), uint64(key) >> half
-        k0, k1 = uint64(stream), uint64(stream) >> half
+    for i in range((count + 7) // 8):
+        # Two counters at a time: one alone would wait on its own multiplications.
+        even = uint64(first // 4 + 2 * i), uint64(0), uint64(key), uint64(key) >> _HALF
+        odd = even[0] + uint64(1), even[1], even[2], even[3]
+        k0, k1 = uint64(stream), uint64(stream) >> _HALF
         for _ in range(10):
-            a, b = (c0 & low) * uint64(0xD2511F53), (c2 & low) * uint64(0xCD9E8D57)
-            c0, c1, c2, c3 = (b >> half) ^ c1 ^ k0, b, (a >> half) ^ c3 ^ k1, a
+            even, odd = _round(even, k0, k1), _round(odd, k0, k1)
             k0, k1 = k0 + uint64(0x9E3779B9), k1 + uint64(0xBB67AE85)
-        pairs[2 * i] = (c0 & low) | (c1 << half)
-        pairs[2 * i + 1] = (c2 & low) | (c3 << half)
+        pairs[4 * i] = (even[0] & _LOW) | (even[1] << _HALF)
+        pairs[4 * i + 1] = (even[2] & _LOW) | (even[3] << _HALF)
+        pairs[4 * i + 2] = (odd[0] & _LOW) | (odd[1] << _HALF)
+        pairs[4 * i + 3] = (odd[2] & _LOW) | (odd[3] << _HALF)
+
+
+@jit
+def unit(word: int) -> float:
+    """A word's top 24 bits, as a float32 in [0, 1)."""
+    return float32(int32(word >> uint32(8))) * float32(2.0**-24)
 
 
 @jit
@@ -76,7 +95,7 @@ def _draw(start: int, stop: int, out: np.ndarray, keys: np.ndarray, stream: int,
         fill_words(words, block * BLOCK, len(target), keys[sample], stream)
         if kind == 1:
             for i in range(len(target)):
-                values[i] = float32(int32(words[i] >> uint32(8))) * float32(2.0**-24)
+                values[i] = unit(words[i])
         elif kind == 2:
             fill_normals(values, words, len(target))
         for i in range(len(target)):

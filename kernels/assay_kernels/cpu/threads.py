@@ -30,9 +30,20 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def spread(body: Callable[..., None], items: int, work: float, *arguments: Any) -> None:
     """Call ``body(start, stop, *arguments)`` on ranges that tile `items`. `work` estimates the whole in nanoseconds."""
-    parts = max(1, min(thread_count(), items, int(work / _LEAST_WORK)))
-    first, *others = pairwise(items * part // parts for part in range(parts + 1))
-    pending = [_pool(os.getpid()).submit(body, *span, *arguments) for span in others]
-    body(*first, *arguments)
-    for future in pending:
-        future.result()
+    threads = min(thread_count(), items, int(work / _LEAST_WORK))
+    if threads <= 1:
+        body(0, items, *arguments)
+        return
+    # Several ranges for each thread, taken as they come: torch's idle threads spin, and may hold a core for a while.
+    parts = min(items, 4 * threads, int(work / _LEAST_WORK))
+    spans = iter(list(pairwise(items * part // parts for part in range(parts + 1))))
+
+    def take_spans() -> None:
+        for span in spans:
+            body(*span, *arguments)
+
+    helpers = [_pool(os.getpid()).submit(take_spans) for _ in range(threads - 1)]
+    take_spans()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()

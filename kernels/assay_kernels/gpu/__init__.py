@@ -1,1 +1,1 @@
-"""Triton bodies."""
+"""GPU bodies: Triton kernels, or batched torch where that suffices."""

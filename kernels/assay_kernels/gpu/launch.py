@@ -18,6 +18,15 @@ def locate(count: tl.int64, BLOCK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     return (program // blocks).to(tl.int64), (program % blocks).to(tl.int64) * BLOCK
 
 
+@triton.jit
+def store_pixels(pointers: tl.tensor, values: tl.tensor, top: tl.tensor, mask: tl.tensor) -> None:
+    """Clamp to [0, top] and store, rounding if the target is 8-bit."""
+    values = tl.minimum(tl.maximum(values, 0.0), top)
+    if pointers.dtype.element_ty == tl.uint8:
+        values += 0.5
+    tl.store(pointers, values.to(pointers.dtype.element_ty), mask=mask)
+
+
 def start(kernel: Any, arguments: tuple[Any, ...], programs: int) -> None:
     """Run a kernel on the current stream of its first argument's device."""
     with torch.cuda.device_of(arguments[0]):

@@ -1,38 +1,68 @@
 """Triton bodies of `assay_kernels.noise`."""
 
+import math
+
 import torch
 import triton
 import triton.language as tl
 
-from assay_kernels.gpu.launch import launch, locate
-from assay_kernels.gpu.philox import normals, words
+from assay_kernels.gpu.launch import launch, locate, store_pixels
+from assay_kernels.gpu.philox import normals, unit, words
 
 
 @triton.jit(do_not_specialize=["stream"])
-def _gaussian_noise(
+def _normal_noise(
     out: tl.tensor,
     count: tl.int64,
     pixels: tl.tensor,
     keys: tl.tensor,
     stream: tl.int64,
     sigma: tl.float32,
+    gain: tl.float32,
     top: tl.float32,
     BLOCK: tl.constexpr,
 ) -> None:
     sample, first = locate(count, BLOCK)
     index = first + tl.arange(0, BLOCK)
     value = tl.load(pixels + sample * count + index, mask=index < count).to(tl.float32)
-    value += sigma * normals(first, tl.load(keys + sample), stream, BLOCK)
-    value = tl.minimum(tl.maximum(value, 0.0), top)
-    if out.dtype.element_ty == tl.uint8:
-        value += 0.5
-    tl.store(out + sample * count + index, value.to(out.dtype.element_ty), mask=index < count)
+    value += (sigma + gain * value) * normals(first, tl.load(keys + sample), stream, BLOCK)
+    store_pixels(out + sample * count + index, value, top, index < count)
 
 
-def gaussian_noise(
-    pixels: torch.Tensor, out: torch.Tensor, keys: torch.Tensor, stream: int, sigma: float, top: float
+def normal_noise(
+    pixels: torch.Tensor, out: torch.Tensor, keys: torch.Tensor, stream: int, sigma: float, gain: float, top: float
 ) -> None:
-    launch(_gaussian_noise, out, out.shape[1], pixels, keys, stream, sigma, top)
+    launch(_normal_noise, out, out.shape[1], pixels, keys, stream, sigma, gain, top)
+
+
+@triton.jit(do_not_specialize=["stream", "most"])
+def _shot_noise(
+    out: tl.tensor,
+    count: tl.int64,
+    pixels: tl.tensor,
+    keys: tl.tensor,
+    stream: tl.int64,
+    per_level: tl.float32,
+    most: tl.int32,
+    top: tl.float32,
+    BLOCK: tl.constexpr,
+) -> None:
+    sample, first = locate(count, BLOCK)
+    index = first + tl.arange(0, BLOCK)
+    rate = tl.load(pixels + sample * count + index, mask=index < count, other=0).to(tl.float32) * per_level
+    left = unit(words(first, tl.load(keys + sample), stream, BLOCK))
+    mass, drawn = tl.exp(-rate), tl.zeros_like(rate)
+    for before in range(most):
+        left -= mass
+        drawn += (left >= 0).to(tl.float32)
+        mass *= rate * (1.0 / (before + 1))
+    store_pixels(out + sample * count + index, drawn / per_level, top, index < count)
+
+
+def shot_noise(
+    pixels: torch.Tensor, out: torch.Tensor, keys: torch.Tensor, stream: int, counts: float, top: float
+) -> None:
+    launch(_shot_noise, out, out.shape[1], pixels, keys, stream, counts / top, math.ceil(counts), top)
 
 
 @triton.jit(do_not_specialize=["stream", "below", "channels"])

@@ -27,6 +27,11 @@ def words(first: tl.tensor, key: tl.tensor, stream: tl.tensor, BLOCK: tl.constex
 
 
 @triton.jit
+def unit(word: tl.tensor) -> tl.tensor:
+    return (word >> 8).to(tl.float32) * 2.0**-24
+
+
+@triton.jit
 def _box_muller(a: tl.tensor, b: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     radius = tl.sqrt(-2.0 * tl.log((a >> 1).to(tl.float32) * 2.0**-31 + 2.0**-32))
     angle = b.to(tl.int32, bitcast=True).to(tl.float32) * (3.141592653589793 * 2.0**-31)
@@ -50,7 +55,7 @@ def _draw(
     if KIND == "normal":
         values = normals(first, key, stream, BLOCK)
     elif KIND == "uniform":
-        values = (words(first, key, stream, BLOCK) >> 8).to(tl.float32) * 2.0**-24
+        values = unit(words(first, key, stream, BLOCK))
     else:
         values = words(first, key, stream, BLOCK).to(tl.int32, bitcast=True)
     index = first + tl.arange(0, BLOCK)

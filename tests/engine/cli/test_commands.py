@@ -17,8 +17,9 @@ CLASSES = "--classes", "red,green,blue"
 def test_the_command_mirrors_the_facade(cli, tmp_path):
     toys.write_folder(tmp_path / "data", count=30)
     code, out, err = cli(
-        "sweep", MODEL, tmp_path / "data", *CLASSES, "-p", "occlusion", "-p", "gaussian_noise=0.1,51/255", "--size", "16x20",
-        "--mean", "0.1", "--std", "0.9", "--seed", 4, "--score-weight", "occlusion=2", "--json", "--out", tmp_path / "run",
+        "sweep", MODEL, tmp_path / "data", *CLASSES, "-p", "occlusion", "-p", "gaussian_noise=0.1,51/255",
+        "--size", "16x20", "--mean", "0.1", "--std", "0.9", "--seed", 4, "--score-weight", "occlusion=2",
+        "--json", "--out", tmp_path / "run",
     )  # fmt: skip
     model = assay.Model(toys.Brightest(), classes=toys.NAMES, size=(16, 20), mean=0.1, std=0.9)
     chosen = ["occlusion", {"gaussian_noise": [0.1, 0.2]}]

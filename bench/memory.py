@@ -1,0 +1,36 @@
+"""The peak memory of a whole ``assay sweep`` command at one and ten times the images, and ``assay --help``'s time."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import timm
+import torch
+
+from bench.inputs import jpeg_folder
+from bench.timing import Row, command, race
+
+MODEL, IMAGES = "mobilenetv3_small_100", 200
+
+
+def peak_megabytes(*arguments: object) -> float:
+    """The peak resident memory of ``python ARGUMENTS``."""
+    # A child's peak starts at its parent's size, so a small process stands between.
+    between = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
+    between += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    return int(subprocess.check_output([sys.executable, "-c", between, sys.executable, *map(str, arguments)])) / 1024
+
+
+def run(device: torch.device) -> Iterator[Row]:
+    peaks = []
+    with TemporaryDirectory() as scratch:
+        torch.save(timm.create_model(MODEL).state_dict(), weights := Path(scratch) / "weights.pt")
+        for count in (IMAGES, 10 * IMAGES):
+            folder = jpeg_folder(Path(scratch) / str(count), count)
+            options = "--weights", weights, "--device", device, "--out", Path(scratch) / f"run-{count}"
+            peaks.append(peak_megabytes("-m", "assay", "sweep", f"timm:{MODEL}", folder, *options))
+            yield {"images": count, "peak memory, MB": f"{peaks[-1]:.0f}", "growth": f"{peaks[-1] / peaks[0] - 1:.0%}"}
+    yield {"command": "assay --help", "seconds": race({"help": partial(command, "--help")}, device)["help"]}

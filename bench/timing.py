@@ -1,0 +1,70 @@
+"""Timing contenders fairly: in one process, on the same cores, in turns."""
+
+import itertools
+import platform
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from assay.runner.guest import as_guest
+
+Row = dict[str, object]
+_LEAST_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds per call: the median round, and the range of the rounds as a share of it."""
+
+    median: float
+    spread: float
+
+    def rate(self, items: int) -> str:
+        return f"{items / self.median:,.0f} ±{self.spread / 2:.0%}"
+
+    def __str__(self) -> str:
+        return f"{self.median:.3g} ±{self.spread / 2:.0%}"
+
+
+def seconds(call: Callable[[], object], device: torch.device) -> float:
+    """Seconds per call, repeating short ones. Peers get Assay's own settings: no TF32, and a warm allocator."""
+    with as_guest(device, 0):
+        stamps = [time.perf_counter()]
+        while stamps[-1] - stamps[0] < _LEAST_SECONDS:
+            call()
+            if device.type == "cuda":
+                torch.cuda.synchronize(device)
+            stamps.append(time.perf_counter())
+    return statistics.median(end - start for start, end in itertools.pairwise(stamps))
+
+
+def race(
+    contenders: Mapping[str, Callable[[], object]], device: torch.device, rounds: int = 5, warm: bool = True
+) -> dict[str, Timing]:
+    """Warm each contender up, then time them in turns, so that a noisy neighbour slows them all alike."""
+    for call in contenders.values() if warm else ():
+        call()
+    times = zip(*([seconds(call, device) for call in contenders.values()] for _ in range(rounds)), strict=True)
+    medians = ((statistics.median(each), max(each) - min(each)) for each in times)
+    return {name: Timing(median, span / median) for name, (median, span) in zip(contenders, medians, strict=True)}
+
+
+def command(*arguments: object) -> str:
+    """Run ``assay`` in a process of its own, and return its stdout."""
+    line = [sys.executable, "-m", "assay", *map(str, arguments)]
+    return subprocess.run(line, check=True, capture_output=True, text=True).stdout
+
+
+def hardware(device: torch.device) -> str:
+    info = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
+    gpu = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
+    cpu = f"{names[0] if names else platform.machine()}, {torch.get_num_threads()} threads"
+    return f"{cpu}{gpu}; Python {platform.python_version()}, torch {torch.__version__}"

@@ -1,0 +1,146 @@
+"""Where attacks on one batch are carried out and judged. No attack grades itself."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from assay.errors import InputError
+from assay.models.network import Forward, out_of_memory
+from assay.perturb.draws import Draws
+
+Record = dict[str, torch.Tensor]
+
+
+class Verdict(NamedTuple):
+    """A task's judgement of outputs. Of a sample's attempts, the highest `rank` is kept, then the highest `loss`."""
+
+    loss: torch.Tensor
+    rank: torch.Tensor
+    done: torch.Tensor
+    record: Record
+
+
+class Goal(Protocol):
+    def __call__(self, outputs: Any, rows: torch.Tensor) -> Verdict:
+        """Judge the outputs for the batch's `rows`. The loss is differentiable, and higher is better for the attack."""
+
+    def alternatives(self) -> Sequence["Goal"]:
+        """The same goal with other losses, each of which leads to another way of winning."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """Gradient steps and gradient-free queries per budget; None leaves each attack its default."""
+
+    steps: int | None = None
+    queries: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not (isinstance(value, int) and value > 0):
+                raise InputError(f"attack_{name} must be a positive whole number, not {value!r}.")
+
+
+class Arena:
+    """An attack works on whole-batch tensors, while the model sees only the samples that still survive.
+
+    `start` is the verdict on the clean batch.
+
+    Attributes:
+        clean: The batch, as floats in [0, 1].
+        records: For each finished budget, the record of every sample's best attempt so far.
+    """
+
+    def __init__(
+        self, forward: Forward, goal: Goal, clean: torch.Tensor, start: Verdict, budgets: Sequence[float], draws: Draws
+    ) -> None:
+        self.clean, self.draws = clean, draws
+        self.records: list[Record] = []
+        self._forward, self._goal, self._budgets = forward, goal, budgets
+        self._low = self._high = clean
+        self._loss, self._rank, done, record = start
+        self._record = {name: column.clone() for name, column in record.items()}
+        self._rows = (~done).nonzero()[:, 0]
+        self._no_gradient, self._linear = torch.zeros_like(done), torch.zeros_like(done)
+        self._signs = torch.zeros_like(clean)
+
+    @property
+    def over(self) -> bool:
+        return not len(self._rows)
+
+    def budgets(self) -> Iterator[float]:
+        """Yield each budget, in rising order, for as long as any sample survives."""
+        for budget in self._budgets:
+            if budget and not self.over:
+                self._low, self._high = (self.clean - budget).clamp_(min=0), (self.clean + budget).clamp_(max=1)
+                yield budget
+                self._try_alternatives(budget)
+            stalled = torch.zeros_like(self._no_gradient).index_copy_(0, self._rows, self._no_gradient[self._rows])
+            self.records.append(
+                {name: column.clone() for name, column in self._record.items()} | {"no_gradient": stalled}
+            )
+
+    def _try_alternatives(self, budget: float) -> None:
+        """Where a step left a gradient's signs as they were, the model is linear and that climb has ended.
+
+        One step for each other loss then finds every other peak: for a linear model, the exact worst case.
+        """
+        for goal in self._goal.alternatives() if self._linear[self._rows].any() else ():
+            if not self.over and (signs := self._run(goal, self.clean, True)[1]) is not None:
+                self._run(goal, self.clean + budget * signs, False)
+
+    def project(self, images: torch.Tensor) -> torch.Tensor:
+        """The nearest images that are inside the current budget and [0, 1]."""
+        return images.clamp(self._low, self._high)
+
+    def _run(self, goal: Goal, images: torch.Tensor, differentiate: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
+        rows = self._rows
+        inputs = self.project(images)[rows].requires_grad_(differentiate)
+        with torch.set_grad_enabled(differentiate):
+            verdict = goal(self._forward(inputs), rows)
+            loss = verdict.loss.sum()
+        self._keep(rows, verdict)
+        self._rows = rows[~verdict.done]
+        losses = torch.full_like(self._loss, -torch.inf).index_copy_(0, rows, verdict.loss.detach())
+        if not differentiate or self.over:
+            return losses, None
+        (gradient,) = torch.autograd.grad(loss, inputs)
+        size = gradient.flatten(1).abs().amax(dim=1)
+        self._no_gradient[rows] = ~(size.isfinite() & (size > 0))
+        return losses, torch.zeros_like(images).index_copy_(0, rows, gradient.nan_to_num_(0).sign_())
+
+    def _keep(self, rows: torch.Tensor, verdict: Verdict) -> None:
+        loss, rank = verdict.loss.detach(), verdict.rank
+        better = (rank > self._rank[rows]) | ((rank == self._rank[rows]) & (loss > self._loss[rows]))
+        columns = [(self._record[name], column.detach()) for name, column in verdict.record.items()]
+        for kept, new in [(self._loss, loss), (self._rank, rank), *columns]:
+            kept[rows] = torch.where(better.view(-1, *[1] * (new.ndim - 1)), new, kept[rows])
+
+    def query(self, images: torch.Tensor) -> torch.Tensor:
+        """Try `images`, and return their losses."""
+        return self._run(self._goal, images, False)[0]
+
+    def climb(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Try `images`, and return their losses and the signs of their gradients."""
+        losses, signs = self._run(self._goal, images, True)
+        if signs is not None:
+            self._linear |= (signs == self._signs).flatten(1).all(dim=1) & ~self._no_gradient
+            self._signs = signs
+        return losses, self._signs
+
+
+def check_gradients(forward: Forward, goal: Goal, image: torch.Tensor, attack: str) -> None:
+    """Refuse a model that cannot be differentiated with respect to its input."""
+    try:
+        with torch.enable_grad():
+            inputs = image.clone().requires_grad_()
+            torch.autograd.grad(goal(forward(inputs), torch.arange(1, device=image.device)).loss.sum(), inputs)
+    except RuntimeError as error:
+        if out_of_memory(error):
+            raise
+        raise InputError(
+            f"{attack} needs gradients, and this model gives none for its input, as with ONNX files, NumPy code or "
+            "torch.no_grad(). Use the gradient-free attack, square."
+        ) from error

@@ -1,0 +1,33 @@
+"""The attacks, by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from assay.attacks.arena import Arena, Effort
+from assay.attacks.gradient import apgd, fgsm, pgd
+from assay.attacks.square import square
+from assay.perturb.base import Scale
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack(Scale):
+    """`search` goes through the arena's budgets, trying inputs in each."""
+
+    search: Callable[[Arena, Effort], None]
+    targeted: bool
+    needs_gradients: bool
+
+
+ATTACKS = {
+    name: Attack(
+        name=name,
+        unit="budget on [0, 1] pixels",
+        severities=tuple(levels / 255 for levels in (0.5, 1, 2, 4, 8)),
+        limits=(0, 0.5),
+        search=search,
+        targeted=targeted,
+        needs_gradients=search is not square,
+    )
+    for search in (fgsm, pgd, apgd, square)
+    for name, targeted in ((search.__name__, False), (f"{search.__name__}_targeted", True))
+}

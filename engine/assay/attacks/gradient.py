@@ -1,0 +1,82 @@
+"""FGSM, PGD and APGD."""
+
+import itertools
+import math
+
+import torch
+
+from assay.attacks.arena import Arena, Effort
+
+
+def where(condition: torch.Tensor, chosen: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """Choose between two batches, sample by sample."""
+    return torch.where(condition.view(-1, *[1] * (chosen.ndim - 1)), chosen, other)
+
+
+def fgsm(arena: Arena, effort: Effort) -> None:
+    """One step of the whole budget along the clean image's gradient, which serves every budget."""
+    signs = None
+    for budget in arena.budgets():
+        if signs is None:
+            _, signs = arena.climb(arena.clean)
+        if not arena.over:
+            arena.query(arena.clean + budget * signs)
+
+
+def _random_start(arena: Arena) -> torch.Tensor:
+    """A point of the unit ball. Later budgets start from the best direction that the one before them found."""
+    return arena.draws.uniform(*arena.clean.shape[1:]).mul_(2).sub_(1)
+
+
+def pgd(arena: Arena, effort: Effort) -> None:
+    """Signed gradient steps that shrink as 2 budget / k: the first crosses the ball, and the later ones refine."""
+    steps, direction = effort.steps or 10, _random_start(arena)
+    for budget in arena.budgets():
+        images = best = arena.project(arena.clean + budget * direction)
+        highest = torch.full((len(images),), -torch.inf, device=images.device)
+        for step in range(1, steps + 2):
+            loss, signs = arena.climb(images) if step <= steps else (arena.query(images), None)
+            best, highest = where(loss > highest, images, best), torch.fmax(loss, highest)
+            if signs is None or arena.over:
+                break
+            images = arena.project(images.add(signs, alpha=2 * budget / step))
+        direction = (best - arena.clean) / budget
+
+
+def _checkpoints(steps: int) -> dict[int, int]:
+    """The steps at which APGD reconsiders its step size, each with the number of steps since the last."""
+    gaps = (max(22 - 3 * number, 6) for number in range(16))
+    ends = sorted({0, *(math.ceil(percent * steps / 100) for percent in itertools.accumulate(gaps))})
+    return {end: end - start for start, end in itertools.pairwise(ends)}
+
+
+def apgd(arena: Arena, effort: Effort) -> None:
+    """Auto-PGD (Croce and Hein, 2020): momentum, and a step size per sample that halves when progress stalls."""
+    steps, direction = effort.steps or 100, _random_start(arena)
+    checkpoints = _checkpoints(steps)
+    for budget in arena.budgets():
+        images = previous = best = arena.project(arena.clean + budget * direction)
+        loss, signs = arena.climb(images)
+        highest, at_checkpoint, best_signs = loss, loss, signs
+        size = images.new_full((len(images), *[1] * (images.ndim - 1)), 2 * budget)
+        rises, halved = torch.zeros_like(loss), torch.ones_like(loss, dtype=torch.bool)
+        for step in range(1, steps + 1):
+            if arena.over:
+                break
+            ahead = arena.project(images + size * signs)
+            if step > 1:
+                ahead = arena.project(images + 0.75 * (ahead - images) + 0.25 * (images - previous))
+            previous, images, last = images, ahead, loss
+            loss, signs = arena.climb(images)
+            rises += loss > last
+            best, best_signs = where(loss > highest, images, best), where(loss > highest, signs, best_signs)
+            highest = torch.fmax(loss, highest)
+            if step in checkpoints:
+                halved = (rises < 0.75 * checkpoints[step]) | (~halved & (highest <= at_checkpoint))
+                size, images, signs = (
+                    where(halved, size / 2, size),
+                    where(halved, best, images),
+                    where(halved, best_signs, signs),
+                )
+                rises, at_checkpoint = torch.zeros_like(loss), highest
+        direction = (best - arena.clean) / budget

@@ -1,0 +1,26 @@
+"""Separable resampling by tables of taps: zooms, box filters and their sums."""
+
+from typing import NamedTuple
+
+import torch
+
+from assay_kernels.backend import bodies, white
+
+
+class Taps(NamedTuple):
+    """One axis: output position p of layer l reads `indices[l, k, p]` with `weights[l, k, p]`, for each k."""
+
+    indices: torch.Tensor
+    weights: torch.Tensor
+
+
+def resample(pixels: torch.Tensor, rows: Taps, columns: Taps) -> torch.Tensor:
+    """The sum over layers of (n, c, h, w) pixels resampled along both axes, clamped, in the pixels' dtype.
+
+    The taps are contiguous int32 and float32 on the pixels' device, and every index must lie inside the image.
+    """
+    shape = rows.indices.shape[2], columns.indices.shape[2]
+    source = pixels.contiguous().flatten(0, 1)
+    out = source.new_empty((len(source), *shape))
+    bodies("resample", pixels).resample(source, out, *rows, *columns, white(pixels))
+    return out.view(*pixels.shape[:2], *shape)
