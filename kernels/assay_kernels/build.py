@@ -32,7 +32,7 @@ def exercise() -> None:
             kernel(pixels, 0.1, keys, 1)
         taps = Taps(torch.zeros((1, 2, 32), dtype=torch.int32), torch.zeros((1, 2, 32)))
         resample(pixels, taps, taps)
-        shifted_sum(pixels, torch.zeros((2, 2, 4), dtype=torch.int32), torch.zeros(4))
+        shifted_sum(pixels, torch.zeros((2, 2, 4), dtype=torch.int32), torch.zeros(4), 1)
 
 
 def fill_numba_cache() -> None:

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from assay.perturb.base import Perturbation, tabled
 from assay.perturb.draws import Draws
-from assay.perturb.filters import gaussian, mirrored, streak, zoom_taps
+from assay.perturb.filters import gaussian, streak, zoom_taps
 from assay.perturb.floats import on_floats
 from assay_kernels.resample import resample
 from assay_kernels.shifted_sum import shifted_sum
@@ -32,9 +32,8 @@ def _disk(radius: int, sigma: float, device: torch.device) -> tuple[torch.Tensor
 
 
 def defocus_blur(pixels: torch.Tensor, draws: Draws, radius: int, sigma: float) -> torch.Tensor:
-    (shifts, weights), margin = _disk(radius, sigma, pixels.device), radius + 1
-    blurred = shifted_sum(mirrored(pixels, margin, margin, "reflect"), shifts.expand(len(pixels), -1, -1), weights)
-    return blurred[..., margin:-margin, margin:-margin].contiguous()
+    shifts, weights = _disk(radius, sigma, pixels.device)
+    return shifted_sum(pixels, shifts.expand(len(pixels), -1, -1), weights, radius + 1, "reflect")
 
 
 @on_floats

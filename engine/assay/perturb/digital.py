@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from assay.perturb.base import Perturbation
 from assay.perturb.draws import Draws
-from assay.perturb.filters import as_taps, gaussian, mirrored
+from assay.perturb.filters import as_taps, gaussian
 from assay.perturb.floats import on_floats
 from assay_kernels.jpeg import jpeg
 from assay_kernels.resample import Taps, resample
@@ -16,10 +16,7 @@ from assay_kernels.resample import Taps, resample
 
 def _smooth_field(draws: Draws, height: int, width: int) -> torch.Tensor:
     """(n, 2, h, w) uniform noise in [-1, 1], smoothed by a Gaussian of 1% of each side, cut at 3 sigma."""
-    sigmas = 0.01 * height, 0.01 * width
-    down, across = (int(3 * sigma + 0.5) for sigma in sigmas)
-    field = gaussian(mirrored(draws.uniform(2, height, width), down, across, "symmetric"), sigmas, cut=3)
-    return 2 * field[..., down : down + height, across : across + width] - 1
+    return 2 * gaussian(draws.uniform(2, height, width), (0.01 * height, 0.01 * width), 3, "symmetric") - 1
 
 
 @on_floats

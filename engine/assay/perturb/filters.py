@@ -3,37 +3,45 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Literal
 
 import numpy as np
 import torch
 
 from assay_kernels.resample import Taps
-from assay_kernels.shifted_sum import shifted_sum
-
-Mirror = Literal["symmetric", "reflect"]
-"""The first repeats the edge pixel; the second does not."""
+from assay_kernels.shifted_sum import Border, padded_axis, shifted_sum
 
 
-def gaussian(images: torch.Tensor, sigma: float | tuple[float, float], cut: float = 4) -> torch.Tensor:
-    """Blur floats in [0, 1] with a Gaussian cut at `cut` sigmas, repeating the edge. `sigma` may be one per axis."""
+def gaussian(
+    images: torch.Tensor, sigma: float | tuple[float, float], cut: float = 4, border: Border = "edge"
+) -> torch.Tensor:
+    """Blur floats in [0, 1] with a Gaussian cut at `cut` sigmas. `sigma` may be one per axis."""
     sigmas = sigma if isinstance(sigma, tuple) else (sigma, sigma)
     radii = int(cut * sigmas[0] + 0.5), int(cut * sigmas[1] + 0.5)
-    return (_with_kernel if images.is_cpu else _with_kornia)(images, sigmas, radii)
+    return (_with_kernel if images.is_cpu else _with_kornia)(images, sigmas, radii, border)
 
 
-def _with_kornia(images: torch.Tensor, sigmas: tuple[float, float], radii: tuple[int, int]) -> torch.Tensor:
+def _with_kornia(
+    images: torch.Tensor, sigmas: tuple[float, float], radii: tuple[int, int], border: Border
+) -> torch.Tensor:
     from kornia.filters import gaussian_blur2d
 
-    return gaussian_blur2d(images, (2 * radii[0] + 1, 2 * radii[1] + 1), sigmas, "replicate")
+    (rows, columns), (height, width) = radii, images.shape[2:]
+    blurred = gaussian_blur2d(
+        padded(images, rows, columns, border), (2 * rows + 1, 2 * columns + 1), sigmas, "constant"
+    )
+    return blurred[..., rows : rows + height, columns : columns + width]
 
 
-def _with_kernel(images: torch.Tensor, sigmas: tuple[float, float], radii: tuple[int, int]) -> torch.Tensor:
+def _with_kernel(
+    images: torch.Tensor, sigmas: tuple[float, float], radii: tuple[int, int], border: Border
+) -> torch.Tensor:
     """On a CPU, kornia takes several times as long."""
     for axis, (sigma, radius) in enumerate(zip(sigmas, radii, strict=True)):
         shifts = torch.zeros((len(images), 2, 2 * radius + 1), dtype=torch.int32, device="cpu")
         shifts[:, axis] = steps = torch.arange(-radius, radius + 1, device="cpu")
-        images = shifted_sum(images, shifts, torch.softmax(-0.5 * (steps.double() / sigma) ** 2, dim=0).float())
+        images = shifted_sum(
+            images, shifts, torch.softmax(-0.5 * (steps.double() / sigma) ** 2, dim=0).float(), radius, border
+        )
     return images
 
 
@@ -50,7 +58,7 @@ def streak(pixels: torch.Tensor, radius: int, sigma: float, degrees: torch.Tenso
     weights = torch.softmax(-(steps**2) / (2 * sigma**2), dim=0)
     angle = degrees.double().deg2rad()
     shifts = (torch.stack([angle.sin(), angle.cos()], dim=1).unsqueeze(2) * steps - 0.5).ceil().int()
-    return shifted_sum(pixels, shifts, weights)
+    return shifted_sum(pixels, shifts, weights, 2 * radius)
 
 
 def as_taps(index: np.ndarray, weight: np.ndarray, device: torch.device) -> Taps:
@@ -74,15 +82,10 @@ def zoom_taps(size: int, factors: Sequence[float], device: torch.device, gain: f
     return as_taps(np.stack([lower, lower + 1], 1).clip(0, size - 1), gain * np.stack([1 - share, share], 1), device)
 
 
-@lru_cache(256)
-def _margins(size: int, margin: int, device: torch.device, mode: Mirror) -> tuple[torch.Tensor, torch.Tensor]:
-    indices = torch.from_numpy(np.pad(np.arange(size), margin, mode)).to(device)
-    return indices[:margin], indices[margin + size :]
-
-
-def mirrored(images: torch.Tensor, rows: int, columns: int, mode: Mirror) -> torch.Tensor:
+def padded(images: torch.Tensor, rows: int, columns: int, border: Border) -> torch.Tensor:
     """Pad images of any size on all sides."""
     for axis, margin in ((3, columns), (2, rows)):
-        before, after = _margins(images.shape[axis], margin, images.device, mode)
+        shown = padded_axis(images.shape[axis], margin, border, images.device)
+        before, after = shown[:margin], shown[len(shown) - margin :]
         images = torch.cat([images.index_select(axis, before), images, images.index_select(axis, after)], dim=axis)
     return images

@@ -4,7 +4,7 @@ import torch
 
 from assay.perturb.base import tabled
 from assay.perturb.draws import Draws
-from assay.perturb.filters import filtered_normal, gaussian, mirrored
+from assay.perturb.filters import filtered_normal, gaussian, padded
 from assay.perturb.floats import on_floats, tint
 
 _WATER, _MUD = (175, 238, 238), (63, 42, 20)
@@ -13,13 +13,13 @@ _FARTHEST = 20
 
 def _neighbours(field: torch.Tensor) -> list[torch.Tensor]:
     """The field as seen from each place of a 3 x 3 window, row by row."""
-    padded, (height, width) = mirrored(field, 1, 1, "reflect"), field.shape[2:]
-    return [padded[..., y : y + height, x : x + width] for y in range(3) for x in range(3)]
+    wider, (height, width) = padded(field, 1, 1, "reflect"), field.shape[2:]
+    return [wider[..., y : y + height, x : x + width] for y in range(3) for x in range(3)]
 
 
 def _mean(field: torch.Tensor) -> torch.Tensor:
-    padded = mirrored(field, 1, 1, "reflect")
-    rows = (padded[..., :-2, :] + padded[..., 2:, :]).add_(padded[..., 1:-1, :])
+    wider = padded(field, 1, 1, "reflect")
+    rows = (wider[..., :-2, :] + wider[..., 2:, :]).add_(wider[..., 1:-1, :])
     return (rows[..., :-2] + rows[..., 2:]).add_(rows[..., 1:-1]).div_(9)
 
 

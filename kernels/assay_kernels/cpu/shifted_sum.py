@@ -17,25 +17,28 @@ def _shifted_sum(
     out: np.ndarray,
     shifts: np.ndarray,
     weights: np.ndarray,
-    channels: int,
+    rows: np.ndarray,
+    columns: np.ndarray,
     top: float,
 ) -> None:
     _, height, width = planes.shape
-    margin = np.abs(shifts[:, 1]).max()
+    reach, channels = (len(rows) - height) // 2, len(planes) // len(shifts)
     span = (width + 31) // 32 * 32  # Whole vectors: a scalar remainder would take as long as the rest of a row.
-    padded, total = np.zeros((height, span + 2 * margin), np.float32), np.empty(span, np.float32)
-    flat, starts = padded.reshape(-1), np.zeros(-(-len(weights) // 4) * 4, np.uint64)
+    padded, total = np.zeros((height, span + 2 * reach), np.float32), np.empty(span, np.float32)
+    flat, starts = padded.reshape(-1), np.zeros((len(weights) + 3) // 4 * 4, np.uint64)
     gains = np.zeros(len(starts), np.float32)
     gains[: len(weights)] = weights
     for plane in range(start, stop):
         for y in range(height):
-            padded[y, :margin], padded[y, margin + width :] = planes[plane, y, 0], planes[plane, y, width - 1]
+            for x in range(reach):
+                padded[y, x] = planes[plane, y, columns[x]]
+                padded[y, reach + width + x] = planes[plane, y, columns[reach + width + x]]
             for x in range(width):
-                padded[y, uint64(margin + x)] = planes[plane, y, x]
-        down, across = shifts[plane // channels]
+                padded[y, uint64(reach + x)] = planes[plane, y, x]
+        down, across = shifts[plane // channels, 0], shifts[plane // channels, 1]
         for y in range(height):
             for tap in range(len(weights)):
-                starts[tap] = min(max(y + down[tap], 0), height - 1) * padded.shape[1] + margin + across[tap]
+                starts[tap] = rows[uint64(y + reach + down[tap])] * padded.shape[1] + reach + across[tap]
             total[:] = 0
             for tap in range(0, len(starts), 4):  # Four taps at a time save three loads and stores of the total.
                 a, b, c, d = starts[tap], starts[tap + 1], starts[tap + 2], starts[tap + 3]
@@ -47,7 +50,13 @@ def _shifted_sum(
 
 
 def shifted_sum(
-    planes: torch.Tensor, out: torch.Tensor, shifts: torch.Tensor, weights: torch.Tensor, channels: int, top: float
+    planes: torch.Tensor,
+    out: torch.Tensor,
+    shifts: torch.Tensor,
+    weights: torch.Tensor,
+    rows: torch.Tensor,
+    columns: torch.Tensor,
+    top: float,
 ) -> None:
-    arrays = planes.numpy(), out.numpy(), shifts.numpy(), weights.numpy()
-    spread(_shifted_sum, len(planes), planes.numel() * (0.5 + len(weights) / 16), *arrays, channels, top)
+    arrays = (tensor.numpy() for tensor in (planes, out, shifts, weights, rows, columns))
+    spread(_shifted_sum, len(planes), planes.numel() * (0.5 + len(weights) / 16), *arrays, top)

@@ -68,10 +68,11 @@ def test_random_corruptions_do_the_same_damage(shared, corrupt, device, name):
 
 @pytest.mark.parametrize("route", [filters._with_kornia, filters._with_kernel])
 @pytest.mark.parametrize("size", [(1, 1), (30, 41)])
-def test_both_gaussian_routes_are_scipys(route, size):
+@pytest.mark.parametrize(("border", "mode"), [("edge", "nearest"), ("symmetric", "reflect")])
+def test_both_gaussian_routes_are_scipys(route, size, border, mode):
     images = toys.images(2, size)[0] / 255
-    expected = ndimage.gaussian_filter(images.numpy(), (0, 0, 1.5, 0.1), mode="nearest")
-    np.testing.assert_allclose(route(images, (1.5, 0.1), (6, 0)), expected, atol=1e-6)
+    expected = ndimage.gaussian_filter(images.numpy(), (0, 0, 1.5, 0.1), mode=mode)
+    np.testing.assert_allclose(route(images, (1.5, 0.1), (6, 0), border), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", PERTURBATIONS)
