@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from assay.results.result import Result
 
 
+def _names(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    return (given,) if isinstance(given, str) else tuple(given or ()) or None
+
+
 class Engine:
     """Runs Assay's jobs. Bad or ambiguous input raises `assay.InputError`.
 
@@ -68,6 +72,12 @@ class Engine:
         *,
         positive: str | int | None = None,
         threshold: float = 0.5,
+        metrics: str | Sequence[str] | None = None,
+        low: float = 0.3,
+        high: float = 0.5,
+        min_confidence: float = 0.25,
+        max_detections: int = 100,
+        ap_intervals: bool = False,
         pictures: bool = True,
         run_id: str | None = None,
         out: str | Path | None = None,
@@ -75,9 +85,18 @@ class Engine:
         """A model's metrics on clean data, with a row per class. The arguments are those of `sweep`."""
         from assay.jobs.evaluate import evaluate
         from assay.jobs.trial import Request
+        from assay.metrics.detection import Rules
         from assay.tasks.base import TaskOptions
 
-        options = TaskOptions(positive=positive, threshold=threshold, all_metrics=True)
+        rules = Rules(low=low, high=high, min_confidence=min_confidence, max_detections=max_detections)
+        options = TaskOptions(
+            positive=positive,
+            threshold=threshold,
+            metrics=_names(metrics),
+            rules=rules,
+            ap_intervals=ap_intervals,
+            all_metrics=True,
+        )
         request = Request(
             job="evaluate", model=model, data=data, options=options, pictures=pictures, run_id=run_id, out=out
         )
@@ -98,6 +117,13 @@ class Engine:
         targets: str | Sequence[int | str] | None = None,
         attack_steps: int | None = None,
         attack_queries: int | None = None,
+        metrics: str | Sequence[str] | None = None,
+        low: float = 0.3,
+        high: float = 0.5,
+        min_confidence: float = 0.25,
+        max_detections: int = 100,
+        ap_intervals: bool = False,
+        perturb_at: str = "image",
         keep_scores: bool = False,
         pictures: bool = True,
         run_id: str | None = None,
@@ -110,7 +136,8 @@ class Engine:
             perturbations: A name or suite, a list of them, or ``{name: [strengths]}``. By default ``"quick"``;
                 for an ImageNet-C tree, the corruptions in it.
             out: The run folder to write. The same call carries an unfinished one on.
-            metric: The headline metric: ``accuracy`` (the default), ``precision``, ``recall``, ``f1`` or ``auc``.
+            metric: The headline metric: ``accuracy`` (the default), ``precision``, ``recall``, ``f1`` or ``auc``;
+                for a detector ``ap`` (the default) or another of its metrics for which higher is better.
             safe_fraction: The share of the clean value that counts as safe.
             score_weights: Each perturbation's weight in `robustness`; 1 where it is not named.
             positive: Of two named classes, the one that precision and recall are about.
@@ -118,6 +145,9 @@ class Engine:
             targets: For targeted attacks: ``"random"`` (the default), ``"least_likely"``, or a class per sample.
             attack_steps: Gradient steps per budget; by default 10 for `pgd` and 100 for `apgd`.
             attack_queries: Queries per budget for `square`; by default 1,000.
+            metrics: With `low`, `high`, `min_confidence` and `max_detections`: for a detector, as in `detections`.
+            ap_intervals: Bootstrap intervals for AP too, which takes 1,000 evaluations of each condition.
+            perturb_at: ``"model"`` perturbs a detector's images after its resize, not at their own size.
             keep_scores: Keep every class's score under every condition, not only for clean data.
             pictures: Whether the report shows example images from the data.
             run_id: Vouches that a callable or a Dataset, which cannot be hashed, is the same as in `out`.
@@ -125,6 +155,7 @@ class Engine:
         from assay.attacks.arena import Effort
         from assay.jobs.sweep import sweep
         from assay.jobs.trial import Request
+        from assay.metrics.detection import Rules
         from assay.tasks.base import TaskOptions
 
         rule, given = (targets, None) if isinstance(targets, str) else (None, targets)
@@ -133,7 +164,15 @@ class Engine:
             model=model,
             data=data,
             options=TaskOptions(
-                metric=metric, positive=positive, threshold=threshold, keep_scores=keep_scores, targets=rule
+                metric=metric,
+                positive=positive,
+                threshold=threshold,
+                keep_scores=keep_scores,
+                targets=rule,
+                metrics=_names(metrics),
+                rules=Rules(low=low, high=high, min_confidence=min_confidence, max_detections=max_detections),
+                ap_intervals=ap_intervals,
+                perturb_at=perturb_at,
             ),
             effort=Effort(steps=attack_steps, queries=attack_queries),
             attack_targets=given,
@@ -142,6 +181,80 @@ class Engine:
             out=out,
         )
         return sweep(request, self._settings, perturbations, safe_fraction, score_weights)
+
+    def detections(
+        self,
+        truth: Any,
+        predictions: Any,
+        *,
+        metrics: str | Sequence[str] | None = None,
+        low: float = 0.3,
+        high: float = 0.5,
+        min_confidence: float = 0.25,
+        max_detections: int = 100,
+        images: str | Path | None = None,
+        image_size: int | Sequence[int] | None = None,
+        truth_format: str | None = None,
+        prediction_format: str | None = None,
+        confidence: str | None = None,
+        truth_classes: Sequence[str] | str | Path | None = None,
+        prediction_classes: Sequence[str] | str | Path | None = None,
+        keep_difficult: bool = False,
+        export: str | Path | None = None,
+        pictures: bool = True,
+        out: str | Path | None = None,
+    ) -> "Result":
+        """Score saved boxes against the truth, with a row per class. No model is run, and torch is not loaded.
+
+        Args:
+            truth: A folder of txt or Pascal VOC XML files, COCO JSON, or a dict for each image with ``boxes``
+                (pixel xyxy), ``labels`` and optionally ``iscrowd`` and ``area``: in a list, or keyed by image.
+            predictions: Any of the same forms, with confidences (``scores``).
+            metrics: Names or groups: ``matching``, ``classes``, ``roc``, ``overlap``, ``errors``, ``coco``,
+                ``miss_curve``. By default all.
+            low: The least IoU at which boxes that are left over are matched, by IoS.
+            high: The IoU above which boxes are matched first.
+            min_confidence: The matcher passes over predictions below it; AP uses all.
+            max_detections: The most that AP keeps for each image and class.
+            images: The images' folder, for their sizes and for the report.
+            image_size: The side, or (height, width), of every image.
+            truth_format: ``yolo``, ``xyxyn``, ``xyxy``, ``xywh`` or ``cxcywh``, where the values leave it open.
+            prediction_format: Likewise.
+            confidence: Its place in a line of text: ``"last"`` or ``"second"``.
+            truth_classes: The names of numbered classes: a list, a file with one on each line, or a ``data.yaml``.
+            prediction_classes: Likewise.
+            keep_difficult: Count truths that are marked difficult, instead of treating them as crowds.
+            export: A new folder for the matched pairs, as two txt files per image whose lines correspond.
+
+        Example:
+            >>> truth = [{"boxes": [[0, 0, 10, 10], [20, 0, 30, 10]], "labels": [0, 0]}]
+            >>> found = [{"boxes": [[0, 0, 10, 9]], "labels": [0], "scores": [0.9]}]
+            >>> Engine().detections(truth, found, metrics=["miss_rate", "iou"]).metrics
+            {'miss_rate': 0.5, 'iou': 0.9}
+        """
+        from assay.data.annotations.base import Hints
+        from assay.jobs.detections import Scoring, detections
+        from assay.metrics.detection import Rules
+
+        hints = (
+            Hints(role="truth", format=truth_format, classes=truth_classes, keep_difficult=keep_difficult),
+            Hints(role="prediction", format=prediction_format, classes=prediction_classes, confidence=confidence),
+        )
+        rules = Rules(low=low, high=high, min_confidence=min_confidence, max_detections=max_detections)
+        return detections(
+            Scoring(
+                truth=truth,
+                predictions=predictions,
+                hints=hints,
+                metrics=metrics,
+                rules=rules,
+                images=images,
+                image_size=image_size,
+                export=export,
+                pictures=pictures,
+                out=out,
+            )
+        )
 
     def perturb(
         self,

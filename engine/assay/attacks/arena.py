@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import torch
+from torch.nn import functional
 
 from assay.errors import InputError
 from assay.models.network import Forward, out_of_memory
@@ -43,6 +44,11 @@ class Effort:
                 raise InputError(f"attack_{name} must be a positive whole number, not {value!r}.")
 
 
+def where(condition: torch.Tensor, chosen: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """Choose between two batches, sample by sample."""
+    return torch.where(condition.view(-1, *[1] * (chosen.ndim - 1)), chosen, other)
+
+
 class Arena:
     """An attack works on whole-batch tensors, while the model sees only the samples that still survive.
 
@@ -61,7 +67,7 @@ class Arena:
         self._forward, self._goal, self._budgets = forward, goal, budgets
         self._low = self._high = clean
         self._loss, self._rank, done, record = start
-        self._record = {name: column.clone() for name, column in record.items()}
+        self._record = dict(record)
         self._rows = (~done).nonzero()[:, 0]
         self._no_gradient, self._linear = torch.zeros_like(done), torch.zeros_like(done)
         self._signs = torch.zeros_like(clean)
@@ -78,9 +84,7 @@ class Arena:
                 yield budget
                 self._try_alternatives(budget)
             stalled = torch.zeros_like(self._no_gradient).index_copy_(0, self._rows, self._no_gradient[self._rows])
-            self.records.append(
-                {name: column.clone() for name, column in self._record.items()} | {"no_gradient": stalled}
-            )
+            self.records.append(self._record | {"no_gradient": stalled})
 
     def _try_alternatives(self, budget: float) -> None:
         """Where a step left a gradient's signs as they were, the model is linear and that climb has ended.
@@ -106,7 +110,9 @@ class Arena:
         losses = torch.full_like(self._loss, -torch.inf).index_copy_(0, rows, verdict.loss.detach())
         if not differentiate or self.over:
             return losses, None
-        (gradient,) = torch.autograd.grad(loss, inputs)
+        (gradient,) = (
+            torch.autograd.grad(loss, inputs, materialize_grads=True) if loss.requires_grad else (0 * inputs.detach(),)
+        )
         size = gradient.flatten(1).abs().amax(dim=1)
         self._no_gradient[rows] = ~(size.isfinite() & (size > 0))
         return losses, torch.zeros_like(images).index_copy_(0, rows, gradient.nan_to_num_(0).sign_())
@@ -114,9 +120,16 @@ class Arena:
     def _keep(self, rows: torch.Tensor, verdict: Verdict) -> None:
         loss, rank = verdict.loss.detach(), verdict.rank
         better = (rank > self._rank[rows]) | ((rank == self._rank[rows]) & (loss > self._loss[rows]))
-        columns = [(self._record[name], column.detach()) for name, column in verdict.record.items()]
-        for kept, new in [(self._loss, loss), (self._rank, rank), *columns]:
-            kept[rows] = torch.where(better.view(-1, *[1] * (new.ndim - 1)), new, kept[rows])
+        for kept, new in ((self._loss, loss), (self._rank, rank)):
+            kept[rows] = torch.where(better, new, kept[rows])
+        for name, column in verdict.record.items():
+            kept, new = self._record[name], column.detach()
+            if new.ndim == 3:  # Tables, each padded to its own length.
+                length = max(kept.shape[1], new.shape[1])
+                kept, new = (
+                    functional.pad(table, (0, 0, 0, length - table.shape[1]), value=torch.nan) for table in (kept, new)
+                )
+            self._record[name] = kept.index_copy(0, rows, where(better, new, kept[rows]))
 
     def query(self, images: torch.Tensor) -> torch.Tensor:
         """Try `images`, and return their losses."""
@@ -131,12 +144,12 @@ class Arena:
         return losses, self._signs
 
 
-def check_gradients(forward: Forward, goal: Goal, image: torch.Tensor, attack: str) -> None:
+def check_gradients(forward: Forward, goal: Goal, images: torch.Tensor, rows: torch.Tensor, attack: str) -> None:
     """Refuse a model that cannot be differentiated with respect to its input."""
     try:
         with torch.enable_grad():
-            inputs = image.clone().requires_grad_()
-            torch.autograd.grad(goal(forward(inputs), torch.arange(1, device=image.device)).loss.sum(), inputs)
+            inputs = images[rows].requires_grad_()
+            torch.autograd.grad(goal(forward(inputs), rows).loss.sum(), inputs)
     except RuntimeError as error:
         if out_of_memory(error):
             raise

@@ -5,12 +5,7 @@ import math
 
 import torch
 
-from assay.attacks.arena import Arena, Effort
-
-
-def where(condition: torch.Tensor, chosen: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    """Choose between two batches, sample by sample."""
-    return torch.where(condition.view(-1, *[1] * (chosen.ndim - 1)), chosen, other)
+from assay.attacks.arena import Arena, Effort, where
 
 
 def fgsm(arena: Arena, effort: Effort) -> None:

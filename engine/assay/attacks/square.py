@@ -5,8 +5,7 @@ import math
 
 import torch
 
-from assay.attacks.arena import Arena, Effort
-from assay.attacks.gradient import where
+from assay.attacks.arena import Arena, Effort, where
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 """The queries, of 10,000, at which the window's area halves."""

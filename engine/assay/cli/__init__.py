@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from assay.cli import catalogue, demo, evaluate, perturb, sweep
+from assay.cli import catalogue, demo, detections, evaluate, perturb, sweep
 from assay.errors import InputError
 from assay.version import __version__
 
@@ -17,6 +17,7 @@ for name, command in {
     "demo": demo.demo,
     "sweep": sweep.sweep,
     "evaluate": evaluate.evaluate,
+    "detections": detections.detections,
     "perturb": perturb.perturb,
     "list": catalogue.catalogue,
 }.items():

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -24,6 +24,7 @@ Perturbations = Annotated[
 Positive = Annotated[str | None, Option(help="Of two named classes, the positive one.")]
 Threshold = Annotated[float, Option(help="With two classes, the probability above which a sample is positive.")]
 Pictures = Annotated[bool, Option(help="Show example images in the report.")]
+ApIntervals = Annotated[bool, Option("--ap-intervals", help="Bootstrap intervals for AP too.")]
 RunId = Annotated[str | None, Option(help="Lets a run resume although its model cannot be hashed.")]
 Plugins = Annotated[list[Path] | None, Option(help="A Python file that calls assay.register; repeatable.")]
 
@@ -61,6 +62,8 @@ def model_options(
     mean: Annotated[str | None, Option(help="Normalisation of [0, 1] pixels, such as 0.485,0.456,0.406.")] = None,
     std: Annotated[str | None, Option(help="Goes with --mean.")] = None,
     outputs: Annotated[str | None, Option(help="logits (the default) or probabilities.")] = None,
+    task: Annotated[str | None, Option(help="classification or detection. Default: what model or data shows.")] = None,
+    nms_iou: Annotated[float | None, Option(help="For a YOLO export. Default: 0.7.")] = None,
 ) -> "assay.Model":
     return assay.Model(
         model,
@@ -73,25 +76,55 @@ def model_options(
         mean=parsing.numbers(mean, "--mean"),
         std=parsing.numbers(std, "--std"),
         outputs=outputs,
+        task=task,
+        nms_iou=nms_iou,
     )
 
 
 def data_options(
-    data: Annotated[
-        Path, Argument(help="A folder with a subfolder per class, or a table with path and label columns.")
-    ],
+    data: Annotated[Path, Argument(help="Class folders, a table of paths and labels, or a YOLO, VOC or COCO set.")],
     split: Annotated[str | None, Option(help="The split to use, or 'all'.")] = None,
     column: Annotated[
         list[str] | None, Option(help="A table's own column names, as label=diagnosis; repeatable.")
     ] = None,
     root: Annotated[Path | None, Option(help="Where a table's paths start. Default: its folder.")] = None,
+    annotations: Annotated[Path | None, Option(help="For a folder of images: its label files or COCO JSON.")] = None,
+    truth_format: Annotated[str | None, Option(help="The layout of boxes in txt files, if it is in doubt.")] = None,
     clean: Annotated[Path | None, Option(help="For an ImageNet-C tree: the folder of clean images.")] = None,
     skip_unreadable: Annotated[
         bool, Option("--skip-unreadable", help="Leave out, and list, unreadable files.")
     ] = False,
 ) -> "assay.Data":
     columns = parsing.pairs(column, "--column") or None
-    return assay.Data(data, split=split, columns=columns, root=root, clean=clean, skip_unreadable=skip_unreadable)
+    return assay.Data(
+        data,
+        split=split,
+        columns=columns,
+        root=root,
+        annotations=annotations,
+        format=truth_format,
+        clean=clean,
+        skip_unreadable=skip_unreadable,
+    )
+
+
+def matching_options(
+    metrics: Annotated[
+        list[str] | None, Option("--metrics", "-m", help="For boxes: metrics or groups. Default: all.")
+    ] = None,
+    low: Annotated[float, Option(help="The least IoU at which leftover boxes are matched, by IoS.")] = 0.3,
+    high: Annotated[float, Option(help="The IoU above which boxes are matched first.")] = 0.5,
+    min_confidence: Annotated[float, Option(help="The matcher passes over boxes below it; AP uses all.")] = 0.25,
+    max_detections: Annotated[int, Option(help="The most that AP keeps for each image and class.")] = 100,
+) -> dict[str, Any]:
+    names = [name.strip() for text in metrics or () for name in text.split(",")] or None
+    return {
+        "metrics": names,
+        "low": low,
+        "high": high,
+        "min_confidence": min_confidence,
+        "max_detections": max_detections,
+    }
 
 
 @dataclass(frozen=True)

@@ -55,3 +55,8 @@ def names(text: str | None) -> list[str] | None:
         return [line.strip() for line in Path(text).read_text(encoding="utf-8-sig").splitlines() if line.strip()]
     except (OSError, UnicodeError) as error:
         raise InputError(f"--classes takes a,b,c or a UTF-8 file with a name on each line: {error}") from error
+
+
+def names_or_file(text: str | None) -> list[str] | Path | None:
+    """``a,b,c``, or the path of a file that lists them."""
+    return Path(text) if text is not None and "," not in text else names(text)

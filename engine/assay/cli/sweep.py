@@ -1,6 +1,6 @@
 """``assay sweep``."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -10,15 +10,20 @@ from assay.cli.groups import with_groups
 
 
 @with_groups(
-    model=options.model_options, data=options.data_options, output=options.Output, engine=options.engine_options
+    model=options.model_options,
+    data=options.data_options,
+    output=options.Output,
+    matching=options.matching_options,
+    engine=options.engine_options,
 )
 def sweep(
     model: "assay.Model",
     data: "assay.Data",
     output: options.Output,
     engine: "assay.Engine",
+    matching: dict[str, Any],
     perturbations: options.Perturbations = None,
-    metric: Annotated[str | None, Option(help="The headline metric. Default: accuracy.")] = None,
+    metric: Annotated[str | None, Option(help="The headline metric. Default: accuracy, or AP.")] = None,
     safe_fraction: Annotated[float, Option(help="The share of the clean value that counts as safe.")] = 0.8,
     score_weight: Annotated[list[str] | None, Option(help="A perturbation's weight, as NAME=2; repeatable.")] = None,
     positive: options.Positive = None,
@@ -26,7 +31,9 @@ def sweep(
     targets: Annotated[str | None, Option(help="For targeted attacks: random or least_likely.")] = None,
     attack_steps: Annotated[int | None, Option(help="Steps per budget. Default: 10 for pgd, 100 for apgd.")] = None,
     attack_queries: Annotated[int | None, Option(help="Queries per budget for square. Default: 1000.")] = None,
+    perturb_at: Annotated[str, Option(help="For a detector: image, or model for after its resize.")] = "image",
     keep_scores: Annotated[bool, Option("--keep-scores", help="Keep all class scores for every condition.")] = False,
+    ap_intervals: options.ApIntervals = False,
     pictures: options.Pictures = True,
     run_id: options.RunId = None,
 ) -> None:
@@ -49,5 +56,8 @@ def sweep(
             keep_scores=keep_scores,
             pictures=pictures,
             run_id=run_id,
+            ap_intervals=ap_intervals,
+            perturb_at=perturb_at,
+            **matching,
         )
     )

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import ExifTags
 
-from assay.data.images import MAX_PIXELS, Unreadable, opened
+from assay.data.headers import MAX_PIXELS, Unreadable, opened
 from assay.data.source import Reading
 from assay.errors import import_extra
 

@@ -1,6 +1,5 @@
 """Image files as a source, and the threaded Pillow loader."""
 
-import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,18 +11,14 @@ import numpy as np
 import torch
 
 from assay.data.batch import Batch
-from assay.data.images import Unreadable, opened, read_image
+from assay.data.headers import Unreadable, opened
+from assay.data.images import read_image
 from assay.data.source import Chunks, Reading, Source
 from assay.errors import InputError
 from assay.hashing import digest, file_digest, key_of
 
 _SEARCH_SECONDS = 3
 """How long to look for more unreadable files after the first, so that one error can name them all."""
-
-
-def short_name(path: Path) -> str:
-    """The last two parts of a path: enough to know the data by, in a report that leaves this machine."""
-    return "/".join(Path(os.path.normpath(path.absolute())).parts[1:][-2:])
 
 
 def file_keys(ids: np.ndarray) -> np.ndarray:

@@ -1,46 +1,24 @@
 """Folders of images: one subfolder per class, or unlabelled."""
 
-import os
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
-from assay.data.files import FileSource, file_keys, short_name
-from assay.data.images import SUFFIXES
+from assay.data.files import FileSource, file_keys
+from assay.data.listing import IMAGE_SUFFIXES, list_files, short_name, suffix
 from assay.errors import InputError, listing, unknown
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _HARMLESS = {"", ".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".db", ".ini", ".parquet"}
 
 
-def list_files(root: Path) -> list[str]:
-    """Every file under `root` as a sorted relative path, without hidden files and the litter of archivers."""
-
-    def fail(error: OSError) -> None:
-        raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
-
-    found: list[str] = []
-    for folder, subfolders, names in os.walk(root, onerror=fail, followlinks=True):
-        here = Path(folder)
-        if here.is_symlink() and any(here.samefile(above) for above in here.parents if above.is_relative_to(root)):
-            raise InputError(f"{here} links to a folder above itself. Remove the link.")
-        subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != "__MACOSX"]
-        prefix = "".join(f"{part}/" for part in here.relative_to(root).parts)
-        found += [prefix + name for name in names if not name.startswith(".")]
-    return sorted(found)
-
-
-def suffix(name: str) -> str:
-    return os.path.splitext(name)[1].lower()  # noqa: PTH122 - a Path for each of a million files is slow
-
-
 def open_folder(root: Path, split: str | None) -> FileSource:
     """The images under `root`. Each takes the name of its top folder as its label, if it has one."""
     files = list_files(root)
-    ids = [name for name in files if suffix(name) in SUFFIXES]
+    ids = [name for name in files if suffix(name) in IMAGE_SUFFIXES]
     if not ids:
-        raise InputError(f"{root} holds no images. Assay reads {', '.join(sorted(SUFFIXES))}.")
+        raise InputError(f"{root} holds no images. Assay reads {', '.join(sorted(IMAGE_SUFFIXES))}.")
     tops = sorted({name.partition("/")[0] for name in ids if "/" in name})
     splits = [top for top in tops if top.lower() in _SPLITS]
     if split is None and splits and (len(splits) == len(tops) or all(_nested(ids, top) for top in splits)):
@@ -59,7 +37,7 @@ def open_folder(root: Path, split: str | None) -> FileSource:
         raise InputError(
             f"{root} has no class folders. Name its table of labels ({listing(tables)}) or {root / 'images'}."
         )
-    others = Counter(suffix(name) for name in files if suffix(name) not in SUFFIXES | _HARMLESS)
+    others = Counter(suffix(name) for name in files if suffix(name) not in IMAGE_SUFFIXES | _HARMLESS)
     notes = [f"{count:,} {kind} file(s) in the folder were not read as images." for kind, count in others.items()]
     names = np.array(ids, object)
     labels = None if loose else [parts[0] for parts in folders]

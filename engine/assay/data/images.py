@@ -1,45 +1,18 @@
 """Decoding, resizing and cropping single images with Pillow, and resizing tensors to match."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
+from assay.data.headers import MAX_PIXELS, Unreadable, opened
 from assay.errors import InputError
 from assay.pixels import to_dtype, to_float
 from assay.preprocessing import Preprocessing
 
-FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
-SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .gif .ppm .pgm .pbm".split())  # noqa: SIM905
-MAX_PIXELS = 80_000_000
 GREY_MODES = ("1", "L", "LA")
 _LUMA = (0.299, 0.587, 0.114)
-
-
-class Unreadable(Exception):
-    """A file that gives no image. The message is the reason, without the path."""
-
-
-@contextmanager
-def opened(file: str | Path | IO[bytes]) -> Iterator[Image.Image]:
-    """Open an image file. Failures to read it, here or in the block, become `Unreadable`."""
-    try:
-        with Image.open(file, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Unreadable(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels")
-            if image.format != "MPO" and getattr(image, "is_animated", False):
-                raise Unreadable("it holds several frames")
-            if len(image.getbands()) > 1 and any(";16" in str(tile.args) for tile in image.tile):
-                raise Unreadable("16-bit colour would lose depth; pass it as a tensor")
-            yield image
-    except UnidentifiedImageError as error:
-        raise Unreadable("not an image in a supported format") from error
-    except (OSError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise Unreadable(getattr(error, "strerror", None) or str(error)) from error
 
 
 def read_image(path: str | Path, preprocessing: Preprocessing) -> torch.Tensor:

@@ -11,7 +11,8 @@ from PIL import Image
 from torch.utils import data as torch_data
 
 from assay.data.batch import Batch
-from assay.data.images import Unreadable, fit, from_pillow
+from assay.data.headers import Unreadable
+from assay.data.images import fit, from_pillow
 from assay.data.source import Chunks, Reading, Source
 from assay.errors import InputError, listing
 from assay.hashing import digest

@@ -1,6 +1,7 @@
 """From whatever the user passed as `data` to a source."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from assay.data.files import FileSource, file_keys, short_name
+from assay.data.detection_sets import open_detection_set
+from assay.data.files import FileSource, file_keys
 from assay.data.folders import open_folder
-from assay.data.images import SUFFIXES
+from assay.data.listing import IMAGE_SUFFIXES, short_name
 from assay.data.memory import open_arrays, open_dataset, per_sample
 from assay.data.options import Data
 from assay.data.source import Source
@@ -23,7 +25,7 @@ _TABLES = (".csv", ".tsv", ".txt", ".parquet")
 
 def allow(options: Data, kind: str, *allowed: str) -> None:
     """Refuse options that this kind of data would ignore."""
-    names = ("split", "columns", "root", "groups", "mean", "std", "clean")
+    names = ("split", "columns", "root", "groups", "mean", "std", "clean", "annotations", "format")
     if idle := [name for name in names if name not in allowed and getattr(options, name) is not None]:
         raise InputError(f"The option {listing(idle)} does not apply to {kind}.")
 
@@ -31,10 +33,13 @@ def allow(options: Data, kind: str, *allowed: str) -> None:
 def _open_path(path: Path, options: Data) -> Source:
     if not path.exists():
         raise InputError(f"{path} does not exist.")
+    if source := open_detection_set(path, options):
+        allow(options, "a data set with boxes", "split", "root", "annotations", "format")
+        return source
     if path.is_dir():
         allow(options, "a folder", "split")
         return open_folder(path, options.split)
-    if path.suffix.lower() in SUFFIXES:
+    if path.suffix.lower() in IMAGE_SUFFIXES:
         allow(options, "one image")
         ids = np.array([path.name], object)
         return FileSource(name=short_name(path), root=path.parent, ids=ids, keys=file_keys(ids))
@@ -53,7 +58,8 @@ def _open_memory(given: Any, options: Data) -> Source:
     elif isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[0], arrays) and np.ndim(given[1]) < 3:
         source = open_arrays(*given)
     elif isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], list):
-        source = open_dataset(list(zip(given[0], per_sample(given[1], len(given[0]), "labels"), strict=True)))
+        labels = per_sample(given[1], len(given[0]), "labels")
+        source = replace(open_dataset(list(zip(given[0], labels, strict=True))), labels=labels)
     elif hasattr(given, "__getitem__") or isinstance(given, torch.utils.data.DataLoader):
         source = open_dataset(given)
     else:

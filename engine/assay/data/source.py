@@ -1,13 +1,14 @@
 """What every data source provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
+from assay.data.annotations.base import Annotations
 from assay.data.batch import Batch
 from assay.pixels import Normalisation
 from assay.preprocessing import Preprocessing
@@ -39,6 +40,7 @@ class Source(ABC):
         groups: Each sample's group, if any.
         attack_targets: The class that a targeted attack should make of each sample, if the user chose them.
         normalised: How the user's floats were normalised, if they were.
+        annotations: The label files that the boxes in `labels` came from.
         notes: What the user should know about how it was read.
     """
 
@@ -49,10 +51,15 @@ class Source(ABC):
     groups: np.ndarray | None = None
     attack_targets: Sequence[Any] | None = None
     normalised: Normalisation | None = None
+    annotations: Annotations | None = None
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def has_boxes(self) -> bool:
+        return bool(self.labels) and isinstance((self.labels or [])[0], Mapping)
 
     @abstractmethod
     def read(self, chunks: Chunks, reading: Reading) -> Iterator[Batch]:

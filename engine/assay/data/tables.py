@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from assay.data.files import FileSource, file_keys, short_name
+from assay.data.files import FileSource, file_keys
+from assay.data.listing import short_name
 from assay.data.options import Data
 from assay.errors import InputError, check_choice, listing, unknown
 

@@ -12,7 +12,8 @@ import pandas as pd
 
 from assay.attacks.catalogue import ATTACKS
 from assay.data.folders import open_folder
-from assay.data.images import Unreadable, read_image
+from assay.data.headers import Unreadable
+from assay.data.images import read_image
 from assay.errors import InputError
 from assay.fingerprint import fingerprint
 from assay.metrics.corruption_error import ALEXNET

@@ -1,5 +1,7 @@
 """A model's metrics on clean data."""
 
+import numpy as np
+
 from assay.jobs.trial import Outcome, Request, Scored, run_trial
 from assay.results.result import Result
 from assay.runner.settings import Settings
@@ -11,7 +13,7 @@ def evaluate(request: Request, settings: Settings) -> Result:
 
 def _score(outcome: Outcome) -> Scored:
     metric, measures = outcome.task.metric, outcome.task.measure(outcome.records[0])
-    if metric in measures.values:
+    if not np.isnan([measures.values.get(metric, np.nan), *outcome.bounds[0]]).any():
         for side, bound in zip(("low", "high"), outcome.bounds[0], strict=True):
-            measures.add(f"{metric}_{side}", bound, "there is too little to resample")
+            measures.add(f"{metric}_{side}", bound)
     return Scored(measures=measures, table=outcome.findings.tables["classes"])

@@ -13,8 +13,9 @@ from assay.data.batch import Batch, send
 from assay.data.loading import choose_loader, load
 from assay.data.options import Data
 from assay.data.source import Reading, Source
+from assay.fingerprint import fingerprint
 from assay.hashing import digest
-from assay.preprocessing import Preprocessing
+from assay.preprocessing import Preprocessing, Size
 from assay.runner.loop import default_batch_size
 from assay.runner.settings import Settings
 
@@ -32,14 +33,22 @@ class Feed:
     batch_size: int
 
     @classmethod
-    def of(cls, source: Source, options: Data, preprocessing: Preprocessing, settings: Settings) -> "Feed":
+    def of(
+        cls,
+        source: Source,
+        options: Data,
+        preprocessing: Preprocessing,
+        settings: Settings,
+        model_size: Size | None = None,
+    ) -> "Feed":
+        """`model_size` is what a detector will resize to, which decides how many images fit a batch."""
         reading = Reading(
             preprocessing=preprocessing,
             device=settings.device,
             loader=choose_loader(settings.loader, settings.device),
             skip_unreadable=options.skip_unreadable,
         )
-        pixels = np.prod(preprocessing.size) if preprocessing.size else source.typical_pixels()
+        pixels = np.prod(size) if (size := preprocessing.size or model_size) else source.typical_pixels()
         return cls(source, reading, int(settings.batch_size or default_batch_size(int(pixels), settings.device)))
 
     def batches(self, indices: np.ndarray) -> closing[Generator[Batch, None, None]]:
@@ -58,8 +67,10 @@ class Feed:
         source = self.source
         if (contents := source.content_digest()) is None:
             return None
+        labels = str(fingerprint(source.labels)) if source.has_boxes else repr(source.labels)
+        names = source.annotations and source.annotations.classes
         groups = None if source.groups is None else source.groups.tolist()
-        return digest([contents, source.keys, repr((source.labels, groups, source.normalised))])
+        return digest([contents, source.keys, labels, repr((groups, source.normalised, names))])
 
     def skipped(self) -> pd.DataFrame:
         indices = sorted(self.reading.skipped)

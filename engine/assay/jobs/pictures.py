@@ -1,8 +1,8 @@
 """The report's example images. Draws are counter-based, so the few that are shown can be made again afterwards."""
 
-import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,29 +15,23 @@ from assay.jobs.plan import Series
 from assay.perturb.base import Perturbation
 from assay.perturb.draws import Draws
 from assay.pixels import to_dtype, to_float
-from assay.results import wording
+from assay.results import drawing, wording
 from assay.runner.guest import as_guest
-from assay.tasks.base import Showcase, Task
-
-_SIDES = 160, 320
-"""Smaller images are enlarged to the first of these; larger ones are reduced to the second."""
+from assay.tasks.base import Task
+from assay.tasks.findings import Showcase
 
 
-def thumbnail(pixels: torch.Tensor) -> Image.Image:
-    """One image, or the middle slice of a volume, at a size fit for a page."""
+def _as_image(pixels: torch.Tensor) -> Image.Image:
+    """One image, or the middle slice of a volume, as RGB."""
     pixels = pixels[:, pixels.shape[1] // 2] if pixels.ndim == 4 else pixels
     levels = to_dtype(to_float(pixels if len(pixels) == 3 else pixels[:1].expand(3, -1, -1)).clone(), torch.uint8)
-    image = Image.fromarray(levels.permute(1, 2, 0).numpy())
-    if (factor := -(-_SIDES[0] // max(image.size))) > 1:
-        image = image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST)
-    image.thumbnail((_SIDES[1], _SIDES[1]))
-    return image
+    return Image.fromarray(levels.permute(1, 2, 0).numpy())
 
 
 @dataclass(frozen=True)
 class _Picture:
     sample: int
-    columns: dict[str, object]
+    columns: dict[str, Any]
     perturbation: Perturbation | None = None
     strength: float = 0.0
 
@@ -45,8 +39,8 @@ class _Picture:
 class Album:
     """Chooses pictures while the records are at hand, and draws them when they are wanted. It holds no model."""
 
-    def __init__(self, feed: Feed, seed: int) -> None:
-        self._feed, self._seed = feed, seed
+    def __init__(self, feed: Feed, seed: int, prepare: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self._feed, self._seed, self._prepare = feed, seed, prepare
         self._pictures: list[_Picture] = []
 
     def choose(
@@ -54,9 +48,7 @@ class Album:
     ) -> None:
         samples, source = records[0]["sample"].to_numpy(), self._feed.source
 
-        def words(
-            section: str, heading: str, table: pa.Table, row: int, remark: str, strip: int = 0
-        ) -> dict[str, object]:
+        def words(section: str, heading: str, table: pa.Table, row: int, remark: str, strip: int = 0) -> dict[str, Any]:
             caption, right = task.caption(table, row)
             return {
                 "section": section,
@@ -65,11 +57,12 @@ class Album:
                 "caption": caption,
                 "right": right,
                 "remark": remark,
+                "marks": task.marks(table, row),
             }
 
         # Strips follow samples that are right when clean, in an order that does not depend on the data's.
         candidates = np.argsort(source.keys[samples], kind="stable")[:256].tolist()
-        candidates.sort(key=lambda row: not task.caption(records[0], row)[1])
+        candidates.sort(key=lambda row: (not task.caption(records[0], row)[1], task.marks(records[0], row) == []))
         starts = np.cumsum([1, *(len(series.strengths) for series in plan)])
         computed = [
             (scale, series, start)
@@ -96,10 +89,10 @@ class Album:
             for picture in self._pictures:
                 if (batch := batches.get(picture.sample)) is None:
                     continue
-                pixels = batch.pixels
+                pixels, columns = self._prepare(batch.pixels), dict(picture.columns)
                 if picture.perturbation:
                     draws = Draws.of(self._seed, picture.perturbation.name, self._feed.keys(batch))
                     pixels = picture.perturbation(pixels, picture.strength, draws)
-                thumbnail(pixels[0]).save(encoded := io.BytesIO(), "JPEG", quality=85)
-                rows.append(picture.columns | {"jpeg": encoded.getvalue()})
+                jpeg = drawing.picture(_as_image(pixels[0]), columns.pop("marks"))
+                rows.append(columns | {"jpeg": jpeg})
         return pd.DataFrame(rows)

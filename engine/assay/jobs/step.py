@@ -1,7 +1,7 @@
 """What a trial does with one batch: clean, then each series of the plan."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -21,6 +21,8 @@ from assay.tasks.base import Record, Task
 @dataclass(kw_only=True)
 class Step:
     forward: Forward
+    prepare: Callable[[torch.Tensor], torch.Tensor]
+    """What is done to the pixels before they are perturbed."""
     task: Task
     feed: Feed
     plan: Sequence[Series]
@@ -29,8 +31,10 @@ class Step:
     _checked: bool = False
 
     def __call__(self, batch: Batch) -> Iterator[Record]:
-        task, outputs = self.task, self.forward(batch.pixels)
+        task, pixels = self.task, self.prepare(batch.pixels)
+        outputs = self.forward(pixels)
         targets = task.targets(batch, outputs)
+        batch = replace(batch, pixels=pixels)
         yield task.record(outputs, targets, clean=True)
         keys = self.feed.keys(batch)
         # Every attack starts from the clean outputs, which a model may reuse for its next call.
@@ -42,11 +46,10 @@ class Step:
             if isinstance(scale := series.scale, Attack)
         }
         starts = {name: goal(outputs, torch.arange(len(batch), device=keys.device)) for name, goal in goals.items()}
-        for series in () if self._checked else self.plan:
-            if isinstance(series.scale, Attack) and series.scale.needs_gradients:
-                check_gradients(self.forward, goals[series.name], to_float(batch.pixels[:1]), series.name)
-                break
-        self._checked = True
+        needing = [series.name for series in self.plan if getattr(series.scale, "needs_gradients", False)]
+        if needing and not self._checked and len(open_rows := (~starts[needing[0]].done).nonzero()):
+            check_gradients(self.forward, goals[needing[0]], to_float(batch.pixels), open_rows[0], needing[0])
+            self._checked = True
         for series in self.plan:
             scale, draws = series.scale, Draws.of(self.seed, series.name, keys)
             if isinstance(scale, Attack):

@@ -74,7 +74,9 @@ class _Scorer:
         safe = robustness.is_safe(values[0], values, self.safe_fraction) | np.isnan(values[0])
         table = outcome.conditions.join(metrics[["value", "low", "high"]]).assign(change=values - values[0], safe=safe)
         others = metrics.drop(columns=["value", "low", "high"])
-        return table.join(others.loc[:, others.iloc[1:].notna().any()])
+        others = others.loc[:, others.iloc[1:].notna().any()]
+        moving = others.drop(columns=["non_finite", "no_gradient", "target_rate", "truths"], errors="ignore")
+        return table.join(others).join((moving - moving.iloc[0]).add_suffix("_change"))
 
     def _curves(self, table: pd.DataFrame, void: Mapping[str, str]) -> pd.DataFrame:
         """A row of scores for each perturbation; none for those that are `void`."""

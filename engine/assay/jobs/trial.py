@@ -36,7 +36,8 @@ from assay.runner.guest import as_guest
 from assay.runner.loop import Loop
 from assay.runner.progress import progress_bar
 from assay.runner.settings import Settings
-from assay.tasks.base import Findings, Task, TaskOptions
+from assay.tasks.base import Task, TaskOptions
+from assay.tasks.findings import Findings
 from assay.tasks.registry import open_task
 
 METHOD = 1
@@ -101,6 +102,10 @@ def run_trial(request: Request, settings: Settings, score: Callable[[Outcome], S
     return result
 
 
+def _unchanged(pixels: torch.Tensor) -> torch.Tensor:
+    return pixels
+
+
 class _Trial:
     def __init__(self, request: Request, settings: Settings) -> None:
         self._request, self._settings, self._started = request, settings, time.perf_counter()
@@ -110,9 +115,14 @@ class _Trial:
             source.attack_targets = per_sample(request.attack_targets, len(source), "targets")
         model = request.model if isinstance(request.model, Model) else Model(request.model)
         from_files = isinstance(source, FileSource)
-        self._network = open_model(model, settings.device, normalised=source.normalised, from_files=from_files)
+        self._network = open_model(
+            model, settings.device, normalised=source.normalised, from_files=from_files, has_boxes=source.has_boxes
+        )
         self._task = open_task(self._network, source, request.options)
-        self._feed = Feed.of(source, data, self._network.preprocessing, settings)
+        detector = self._network.detector
+        self._prepare = detector.resize if detector and request.options.perturb_at == "model" else _unchanged
+        model_size = detector.resized_size(480, 640) if detector and detector.size else None
+        self._feed = Feed.of(source, data, self._network.preprocessing, settings, model_size)
         self._batch_size = self._feed.batch_size
         self._conditions = conditions(request.plan)
         self.identity = self._identity()
@@ -130,7 +140,7 @@ class _Trial:
             "task": network.task,
             "outputs": network.outputs,
             "classes": network.classes and digest(names[0] for names in network.classes),
-            "preprocessing": network.preprocessing.describe(),
+            "preprocessing": network.describe(),
             "decoder": feed.source.decoder(feed.reading),
             "perturbations": [[series.name, list(series.strengths), series.scale.version] for series in request.plan],
             "attack_effort": asdict(request.effort),
@@ -160,6 +170,7 @@ class _Trial:
             ):
                 step = Step(
                     forward=forward,
+                    prepare=self._prepare,
                     task=self._task,
                     feed=self._feed,
                     plan=request.plan,
@@ -202,7 +213,7 @@ class _Trial:
             notes.insert(0, f"{len(skipped):,} unreadable file(s) were left out: {listing(skipped['id'])}.")
         shared = {"id": source.ids[samples]} | ({} if source.groups is None else {"group": source.groups[samples]})
         names = self._conditions.to_dict("records") if request.plan else [{}]
-        album = Album(self._feed, settings.seed)
+        album = Album(self._feed, settings.seed, self._prepare)
         if request.pictures and request.has_clean:
             album.choose(task, request.plan, records, findings.showcases)
         on_gpu = settings.device.type == "cuda"
@@ -222,7 +233,7 @@ class _Trial:
 
     def _described(self, samples: int, units: int, interval_method: str) -> dict[str, Any]:
         request, network, source, settings = self._request, self._network, self._feed.source, self._settings
-        preprocessing = network.preprocessing.describe()
+        preprocessing = network.describe()
         if network.preprocessing.size and not isinstance(source, FileSource):
             preprocessing["geometry"] += " (tensors of that size are left as they are)"
         return {
@@ -241,6 +252,7 @@ class _Trial:
             }
             or None,
             "preprocessing": preprocessing,
+            "perturb_at": request.options.perturb_at if network.detector and request.plan else None,
             "loader": self.identity["decoder"],
             "seed": settings.seed,
             "dtype": settings.dtype,

@@ -1,16 +1,22 @@
 """Metrics from true and predicted classes. A prediction of -1 is wrong, and belongs to no class."""
 
+from typing import Any
+
 import numpy as np
-from scipy import sparse
 
 from assay.metrics.intervals import Statistic
 
 RATES = ("precision", "recall", "f1")
 
 
-def ratio(top: np.ndarray | float, bottom: np.ndarray | float) -> np.ndarray:
+def ratio(top: Any, bottom: Any) -> np.ndarray:
     """top / bottom, NaN where `bottom` is 0."""
     return np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, np.nan), where=np.not_equal(bottom, 0))
+
+
+def defined_mean(values: np.ndarray) -> np.ndarray:
+    """The mean along the first axis of the values that are not NaN."""
+    return ratio(np.nansum(values, axis=0), np.count_nonzero(~np.isnan(values), axis=0))
 
 
 def class_counts(truth: np.ndarray, predicted: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -46,6 +52,20 @@ def confusion(truth: np.ndarray, predicted: np.ndarray, classes: np.ndarray) -> 
     return np.bincount(cells, minlength=len(classes) ** 2).reshape(len(classes), len(classes))
 
 
+def agreement(truth: np.ndarray, predicted: np.ndarray, classes: int) -> dict[str, float]:
+    """Accuracy; macro precision, recall, F1 and Jaccard; Cohen's kappa; and the Hamming distance."""
+    hits, members, calls = class_counts(truth, predicted, classes)
+    accuracy, chance = ratio(hits.sum(), len(truth)), ratio(members @ calls, len(truth) ** 2)
+    values = {
+        "accuracy": accuracy,
+        **{name: overall_rate(name, hits, members, calls, None) for name in RATES},
+        "kappa": ratio(accuracy - chance, 1 - chance),
+        "hamming": 1 - accuracy,
+        "jaccard": defined_mean(ratio(hits, members + calls - hits)),
+    }
+    return {name: float(value) for name, value in values.items()}
+
+
 def resampled_mean(values: np.ndarray, units: np.ndarray) -> Statistic:
     """The mean over samples, where `units` gives each sample's resampling unit."""
     sums = np.stack([np.bincount(units, values), np.bincount(units)], axis=1)
@@ -55,6 +75,8 @@ def resampled_mean(values: np.ndarray, units: np.ndarray) -> Statistic:
 def resampled_rate(
     name: str, truth: np.ndarray, predicted: np.ndarray, classes: int, positive: int | None, units: np.ndarray
 ) -> Statistic:
+    from scipy import sparse
+
     def tally(labels: np.ndarray, counted: np.ndarray) -> sparse.csr_array:
         return sparse.csr_array((np.ones(counted.sum()), (units[counted], labels[counted])), (units.max() + 1, classes))
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import sparse
 
-from assay.metrics.classification import ratio
+from assay.metrics.classification import defined_mean, ratio
 from assay.metrics.intervals import Statistic
 
 _CELLS = 2**20
@@ -35,8 +34,20 @@ def auc(positive: np.ndarray, scores: np.ndarray) -> float:
     return float(ratio(beaten / 2, len(negatives) * len(positives)))
 
 
+def roc(positive: np.ndarray, scores: np.ndarray, most: int) -> dict[str, np.ndarray]:
+    """Up to `most` points of the ROC curve after (0, 0), evenly spread over the distinct scores."""
+    levels = np.unique(scores)[::-1]
+    levels = np.append(np.inf, levels[np.unique(np.linspace(0, len(levels) - 1, most).round().astype(int))])
+    false, true = (
+        1 - np.searchsorted(own, levels) / len(own) for own in (np.sort(scores[~positive]), np.sort(scores[positive]))
+    )
+    return {"confidence": levels, "false_positive_rate": false, "true_positive_rate": true}
+
+
 def resampled_auc(cases: Sequence[tuple[np.ndarray, np.ndarray]], units: np.ndarray) -> Statistic:
     """The mean AUC over (positive, scores) cases, leaving out those that a draw leaves without both kinds."""
+    from scipy import sparse
+
     prepared = []
     for positive, scores in cases:
         order = np.flatnonzero(positive)[np.argsort(scores[positive])]
@@ -52,6 +63,6 @@ def resampled_auc(cases: Sequence[tuple[np.ndarray, np.ndarray]], units: np.ndar
         for row, (positive_units, in_gaps) in zip(values, prepared, strict=True):
             positives, below = weights[:, positive_units], np.cumsum(weights @ in_gaps, axis=1)
             row[:] = ratio((positives * below[:, :-1]).sum(axis=1), positives.sum(axis=1) * below[:, -1])
-        return ratio(np.nansum(values, axis=0), np.count_nonzero(~np.isnan(values), axis=0))
+        return defined_mean(values)
 
     return statistic

@@ -4,6 +4,7 @@ from typing import Any
 
 from assay.errors import InputError, import_extra, listing
 from assay.models.checkpoints import State, load_state
+from assay.models.detectors import Detector
 from assay.models.network import Network
 from assay.models.zoo import IMAGENET_CLASSES, fetching, imagenet_classes
 from assay.preprocessing import Preprocessing, Size
@@ -36,18 +37,43 @@ def _classes(labels: dict[int, str]) -> list[tuple[str, ...]]:
     return [(name,) for name in names]
 
 
+def _detector(processor: Any, config: dict[str, Any], name: str) -> Detector:
+    def decode(outputs: Any, size: Size) -> Any:
+        found = processor.post_process_object_detection(
+            outputs, threshold=-1.0, target_sizes=[size] * len(outputs.logits)
+        )
+        # Only NaN scores fail that threshold; pass the failure on.
+        failure = {"boxes": [[0.0] * 4], "scores": [float("nan")], "labels": [0]}
+        return [each if len(each["scores"]) else failure for each in found]
+
+    size, decoding = config.get("size") or {}, f"{type(processor).__name__}'s post-processing, with no threshold"
+    if size.get("height"):
+        return Detector(size=(size["height"], size["width"]), decode=decode, decoding=decoding)
+    if not size.get("shortest_edge") or config.get("pad_size") or "Yolos" in decoding:
+        raise InputError(f"Assay cannot follow the image processor of hf:{name}. Load it yourself and use assay.Model.")
+    return Detector(
+        size=(size["shortest_edge"], size.get("longest_edge") or 2**31), fit="shorter", decode=decode, decoding=decoding
+    )
+
+
 def open_hub(name: str, state: State | None) -> Network:
     transformers = import_extra("transformers", "hub")
     with fetching(f"hf:{name}"):
-        module, report = transformers.AutoModelForImageClassification.from_pretrained(
+        kinds = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).architectures or ()
+        detects = any(kind.endswith("ForObjectDetection") for kind in kinds)
+        loader = transformers.AutoModelForObjectDetection if detects else transformers.AutoModelForImageClassification
+        module, report = loader.from_pretrained(
             name, output_loading_info=True, trust_remote_code=False, dtype="float32"
         )
-        config = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
+        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    config = processor.to_dict()
     if state is not None:
         load_state(module, state)
     elif missing := sorted(report["missing_keys"]):
-        raise InputError(f"hf:{name} is not a trained classifier: it has no weights for {listing(missing, 4)}.")
-    size, resize = _geometry(config, name)
+        raise InputError(
+            f"hf:{name} is not a trained classifier or detector: it has no weights for {listing(missing, 4)}."
+        )
+    size, resize = (None, None) if detects else _geometry(config, name)
     # The processor computes (levels * factor - mean) / std; on [0, 1] pixels the factor folds into both.
     gain = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
     mean, std = (config["image_mean"], config["image_std"]) if config.get("do_normalize") else ([0.0], [1.0])
@@ -59,5 +85,8 @@ def open_hub(name: str, state: State | None) -> Network:
         mean=tuple(value / gain for value in mean),
         std=tuple(value / gain for value in std),
     )
-    classes = _classes(module.config.id2label) if module.config.num_labels > 1 else None
-    return Network(name=f"hf:{name}", function=module, preprocessing=preprocessing, classes=classes)
+    classes = _classes(module.config.id2label) if detects or module.config.num_labels > 1 else None
+    task, detector = ("detection", _detector(processor, config, name)) if detects else ("classification", None)
+    return Network(
+        name=f"hf:{name}", function=module, preprocessing=preprocessing, classes=classes, task=task, detector=detector
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ import torch
 from assay.errors import InputError
 from assay.fingerprint import fingerprint
 from assay.models.borrow import borrow
+from assay.models.detectors import Detector
 from assay.models.folding import fold_batch_norms
 from assay.preprocessing import Preprocessing
 from assay_kernels.normalise import normalise
@@ -22,6 +24,8 @@ class Network:
     """A callable on normalised images, and what is known about it.
 
     Attributes:
+        task: None until the model or the data shows it.
+        detector: For a detector, its resize and the reading of its outputs.
         classes: For each output, its name and then its other names.
         outputs: What the user said that the outputs are, if anything.
         digest: A hash of the model, where `function` is not a module that can be hashed.
@@ -30,11 +34,16 @@ class Network:
     name: str
     function: Forward
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
-    task: str = "classification"
+    task: str | None = None
+    detector: Detector | None = None
     outputs: str | None = None
     classes: Sequence[Sequence[str]] | None = None
     digest: str | None = None
     notes: Sequence[str] = ()
+
+    def describe(self) -> dict[str, Any]:
+        """What is done to an image."""
+        return self.preprocessing.describe() | (self.detector.describe() if self.detector else {})
 
     def content_digest(self) -> str | None:
         return fingerprint(self.function) if isinstance(self.function, torch.nn.Module) else self.digest
@@ -43,7 +52,8 @@ class Network:
     def running(self, device: torch.device, dtype: torch.dtype) -> Iterator[Forward]:
         """Yield a function from pixels to the model's outputs. On leaving, the model is as it was."""
         with borrow(self.function, device) as set_layout, ExitStack() as folded:
-            yield _Forward(self, device, dtype, set_layout, folded)
+            forward = _Forward(self, device, dtype, set_layout, folded)
+            yield partial(self.detector, forward) if self.detector else forward
 
 
 def out_of_memory(error: BaseException) -> bool:

@@ -1,5 +1,7 @@
 """ONNX files, run by ONNX Runtime."""
 
+import ast
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +10,10 @@ import torch
 from assay.errors import InputError, import_extra
 from assay.hashing import digest, file_digest
 from assay.models.network import Network
+from assay.models.options import Model
+from assay.models.yolo import yolo_detector
 from assay.models.zoo import fetching
-from assay.preprocessing import Preprocessing
+from assay.preprocessing import Preprocessing, as_size
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
 
@@ -50,15 +54,38 @@ class OnnxFunction:
         return torch.from_numpy(np.concatenate(outputs)[: len(array)]).to(images.device)
 
 
-def open_onnx(path: Path, device: torch.device) -> Network:
+def _as_yolo(network: Network, function: OnnxFunction, options: Model) -> Network:
+    """Ultralytics writes the task, the class names and the size into the file."""
+    stated = function.session.get_modelmeta().custom_metadata_map
+    if stated.get("task", "detect") != "detect":
+        raise InputError(f"{network.name} is a YOLO {stated['task']} model; Assay reads detection heads.")
+    try:
+        names, own_size = (ast.literal_eval(stated.get(key, "None")) for key in ("names", "imgsz"))
+    except (ValueError, SyntaxError) as error:
+        raise InputError(f"The names or imgsz in {network.name} cannot be read: {error}") from error
+    classes = [(str(names[label]),) for label in range(len(names))] if names else None
+    size = as_size(options.size or function.size or own_size or 640, "size")
+    detector = yolo_detector(size, len(options.classes or classes or ()) or None, options.nms_iou)
+    return replace(
+        network,
+        task="detection",
+        detector=detector,
+        classes=classes,
+        preprocessing=Preprocessing(channels=function.channels),
+    )
+
+
+def open_onnx(path: Path, device: torch.device, options: Model) -> Network:
     function = OnnxFunction(path, device)
     # Large exports keep their weights in a second file beside the graph.
     files = sorted(file for file in path.parent.iterdir() if file.name.startswith(path.name) and file.is_file())
     on_cpu = device.type == "cuda" and "CUDAExecutionProvider" not in function.session.get_providers()
-    return Network(
+    network = Network(
         name=path.name,
         function=function,
         preprocessing=Preprocessing(size=function.size, channels=function.channels),
         digest=digest(map(file_digest, files)),
         notes=["The ONNX model ran on the CPU. Install onnxruntime-gpu to run it on the GPU."] * on_cpu,
     )
+    shape = function.session.get_outputs()[0].shape
+    return _as_yolo(network, function, options) if len(shape) == 3 and shape[2] != 1 else network

@@ -3,7 +3,9 @@
 import copy
 import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +14,16 @@ import torch
 from assay.errors import InputError, check_choice, listing, unknown
 from assay.models.borrow import unwrap
 from assay.models.checkpoints import State, load_state, read_state
+from assay.models.detectors import Detector
 from assay.models.hub import open_hub
 from assay.models.network import Network
 from assay.models.onnx import open_onnx
 from assay.models.options import Model
-from assay.models.zoo import first_channels, from_timm_module, open_timm, open_torchvision
+from assay.models.zoo import first_channels, from_timm_module, from_torchvision_detector, open_timm, open_torchvision
 from assay.pixels import Normalisation
 from assay.preprocessing import Preprocessing, as_size, per_channel
 from assay.scripts import user_script
 
-_LIBRARIES = {"timm": open_timm, "torchvision": open_torchvision, "hf": open_hub}
 _SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx or FILE.py:FUNCTION"
 
 
@@ -34,18 +36,23 @@ def _call_builder(spec: str) -> Any:
         return getattr(module, name)()
 
 
-def _from_spec(spec: str, state: State | None, device: torch.device) -> Network:
+def _from_spec(spec: str, state: State | None, device: torch.device, options: Model) -> Network:
     library, colon, name = spec.partition(":")
-    if colon and library in _LIBRARIES:
-        return _LIBRARIES[library](name, state)
+    libraries: dict[str, Callable[[str, State | None], Network]] = {
+        "timm": open_timm,
+        "torchvision": partial(open_torchvision, classes=options.classes),
+        "hf": open_hub,
+    }
+    if colon and library in libraries:
+        return libraries[library](name, state)
     if spec.lower().endswith(".onnx"):
         if not (path := Path(spec).expanduser()).is_file():
             raise InputError(f"{spec} does not exist.")
         if state is not None:
             raise InputError("An ONNX file holds its own weights; drop the weights option.")
-        return open_onnx(path, device)
+        return open_onnx(path, device, options)
     if colon and library.isalpha():
-        raise unknown("model library", library, _LIBRARIES)
+        raise unknown("model library", library, libraries)
     raise InputError(f"{spec!r} is not a model. Use {_SPECS}; pass a checkpoint with --weights.")
 
 
@@ -61,6 +68,8 @@ def _from_function(given: Any, state: State | None) -> Network:
     name = getattr(function, "__name__", type(function).__name__)
     if getattr(function, "pretrained_cfg", None):
         return from_timm_module(function, function.pretrained_cfg.get("architecture", name))
+    if hasattr(getattr(function, "transform", None), "fixed_size"):
+        return from_torchvision_detector(function, name)
     return Network(name=name, function=function)
 
 
@@ -108,27 +117,58 @@ def _override(network: Network, options: Model, normalised: Normalisation | None
     )
     classes = network.classes
     if options.classes is not None:
-        if repeated := [name for name, count in Counter(map(str, options.classes)).items() if count > 1]:
+        repeated = [name for name, count in Counter(map(str, options.classes)).items() if count > 1]
+        if repeated and not network.detector:  # Detectors fill the gaps in COCO's ids with "N/A".
             raise InputError(f"classes names {listing(repeated)} more than once.")
         classes = [(str(name),) for name in options.classes]
     if options.outputs is not None:
         check_choice("kind of outputs", options.outputs, ("logits", "probabilities"))
     notes = list(network.notes)
     library = type(network.function).__module__.partition(".")[0]
-    if library in ("torchvision", "transformers") and (mean, std) == (Preprocessing.mean, Preprocessing.std):
+    if (
+        not network.detector
+        and library in ("torchvision", "transformers")
+        and (mean, std) == (Preprocessing.mean, Preprocessing.std)
+    ):
         notes.append(f"The model got pixels in [0, 1]. Most {library} weights need assay.Model(mean=..., std=...).")
     return replace(
         network,
         preprocessing=preprocessing,
         classes=classes,
-        task=options.task or network.task,
         outputs=options.outputs,
         notes=notes,
     )
 
 
-def open_model(options: Model, device: torch.device, *, normalised: Normalisation | None, from_files: bool) -> Network:
-    """`normalised` is what the data says of itself. Files, unlike tensors, leave the number of channels open."""
+def _with_task(network: Network, options: Model, has_boxes: bool) -> tuple[Network, Model]:
+    """Settle the task. A detector's size is for after the perturbation, so it is taken from the options here."""
+    if options.task is not None:
+        check_choice("task", options.task, ("classification", "detection"))
+        if network.task not in (None, options.task):
+            raise InputError(f"{network.name} is a {network.task} model, not one for {options.task}.")
+    if options.nms_iou is not None and not (network.detector and network.detector.fit == "letterbox"):
+        raise InputError("nms_iou applies only to YOLO exports.")
+    task = (
+        options.task
+        or network.task
+        or ("detection" if has_boxes and not network.preprocessing.size else "classification")
+    )
+    if task == "classification":
+        return replace(network, task=task), options
+    detector = network.detector or Detector()
+    if idle := [name for name in ("resize", "interpolation", "outputs") if getattr(options, name) is not None]:
+        raise InputError(f"The option {listing(idle)} does not apply to a detector.")
+    if options.size is not None and detector.fit != "letterbox":
+        if detector.by_itself:
+            raise InputError(f"{network.name} resizes its input itself; set min_size and max_size when you build it.")
+        detector = replace(detector, size=as_size(options.size, "size"), fit="stretch")
+    return replace(network, task=task, detector=detector), replace(options, size=None)
+
+
+def open_model(
+    options: Model, device: torch.device, *, normalised: Normalisation | None, from_files: bool, has_boxes: bool
+) -> Network:
+    """The last three are about the data: how it was normalised, and what it shows of the channels and the task."""
     given, name = options.module, None
     given = os.fspath(given) if isinstance(given, os.PathLike) else given
     if isinstance(given, str) and given.rpartition(":")[0].endswith(".py"):
@@ -138,6 +178,6 @@ def open_model(options: Model, device: torch.device, *, normalised: Normalisatio
         options = replace(given, **stated)
         given = options.module
     state = None if options.weights is None else read_state(options.weights)
-    network = _from_spec(given, state, device) if isinstance(given, str) else _from_function(given, state)
+    network = _from_spec(given, state, device, options) if isinstance(given, str) else _from_function(given, state)
     name = (name or network.name) + (f" ({Path(options.weights).name})" if options.weights else "")
-    return _override(replace(network, name=name), options, normalised, from_files)
+    return _override(*_with_task(replace(network, name=name), options, has_boxes), normalised, from_files)

@@ -18,9 +18,10 @@ class Model:
         resize: Resize the shorter side to this and crop the centre to `size`, instead of resizing to `size`.
         interpolation: ``"bilinear"`` (the default), ``"bicubic"``, ``"nearest"`` or ``"lanczos"``.
         channels: The number of input channels.
-        task: ``"classification"``.
+        task: ``"classification"`` or ``"detection"``, where neither the model nor the data shows it.
         outputs: ``"logits"`` (the default) or ``"probabilities"``.
         classes: The class names, in the order of the outputs. With one output: negative, then positive.
+        nms_iou: For a YOLO export, the IoU above which a box suppresses another; 0.7 by default.
         weights: A state dict to load, as safetensors or as a torch file that `weights_only` accepts.
     """
 
@@ -35,4 +36,5 @@ class Model:
     task: str | None = None
     outputs: str | None = None
     classes: Sequence[str] | None = None
+    nms_iou: float | None = None
     weights: str | Path | None = None

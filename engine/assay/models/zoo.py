@@ -1,14 +1,16 @@
 """timm and torchvision models, with the preprocessing that they were published with."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from assay.errors import InputError, unknown
 from assay.models.checkpoints import State, load_state, without_wrapper
+from assay.models.detectors import Detector
 from assay.models.network import Network
 from assay.preprocessing import Preprocessing, as_size
 
@@ -91,21 +93,49 @@ def open_timm(name: str, state: State | None) -> Network:
     return from_timm_module(module, f"timm:{name}")
 
 
-def open_torchvision(name: str, state: State | None) -> Network:
+def from_torchvision_detector(module: Any, name: str) -> Network:
+    """These resize and normalise by themselves."""
+    own = module.transform
+    size = (own.fixed_size[1], own.fixed_size[0]) if own.fixed_size else (own.min_size[-1], own.max_size)
+    detector = Detector(size=size, fit="stretch" if own.fixed_size else "shorter", by_itself=True)
+    return Network(
+        name=name,
+        function=module,
+        task="detection",
+        detector=detector,
+        preprocessing=Preprocessing(channels=len(own.image_mean)),
+    )
+
+
+def _detector_with_state(architecture: str, state: State, classes: int) -> torch.nn.Module:
+    from torchvision import models
+
+    module = models.get_model(architecture, weights=None, weights_backbone=None, num_classes=classes)
+    load_state(module, state)
+    return module
+
+
+def open_torchvision(name: str, state: State | None, classes: Sequence[str] | None) -> Network:
     """`name` is an architecture, optionally with its weights: ``resnet50.IMAGENET1K_V1``."""
     from torchvision import models
 
     architecture, _, tag = name.partition(".")
-    if architecture not in models.list_models(models):
-        raise unknown("torchvision model", architecture, models.list_models(models))
+    detectors = models.list_models(models.detection)
+    if architecture not in (known := models.list_models(models) + detectors):
+        raise unknown("torchvision model", architecture, known)
     choices = models.get_model_weights(architecture).__members__
     if (weights := choices.get(tag.upper() or "DEFAULT")) is None:
         raise unknown("weights", tag, choices)
     with fetching(f"torchvision:{name}"):
         if state is None:
             module = models.get_model(architecture, weights=weights)
+        elif architecture in detectors:
+            module = _detector_with_state(architecture, state, len(classes or weights.meta["categories"]))
         else:
             module = _with_state(lambda **shape: models.get_model(architecture, **shape), state)
+    if architecture in detectors:
+        names = [(category,) for category in weights.meta["categories"]]
+        return replace(from_torchvision_detector(module, f"torchvision:{name}"), classes=names)
     transform = weights.transforms()
     preprocessing = Preprocessing(
         size=as_size(transform.crop_size, "size"),
@@ -116,5 +146,5 @@ def open_torchvision(name: str, state: State | None) -> Network:
         std=tuple(transform.std),
     )
     outputs = len([*module.parameters()][-1])
-    classes = imagenet_classes() if outputs == IMAGENET_CLASSES else None
-    return Network(name=f"torchvision:{name}", function=module, preprocessing=preprocessing, classes=classes)
+    known_classes = imagenet_classes() if outputs == IMAGENET_CLASSES else None
+    return Network(name=f"torchvision:{name}", function=module, preprocessing=preprocessing, classes=known_classes)

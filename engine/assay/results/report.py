@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from assay.overlay import COLOURS
 from assay.results import wording
 
 if TYPE_CHECKING:
@@ -36,12 +37,13 @@ def _templates() -> jinja2.Environment:
     templates.filters |= {name: getattr(wording, name) for name in ("percent", "decimal", "strength")}
     templates.filters |= {"named": wording.title, "heat": _heat, "base64": lambda data: base64.b64encode(data).decode()}
     templates.tests["missing"] = pd.isna
-    templates.globals |= {"wording": wording, "zip": zip}
+    templates.globals |= {"wording": wording, "zip": zip, "colours": COLOURS, "log10": np.log10}
     return templates
 
 
 def render(result: "Result") -> str:
-    return _templates().get_template(f"{result.job}.html").render(result=result)
+    boxes = result.settings["task"] == "detection" and result.job != "sweep"
+    return _templates().get_template("detections.html" if boxes else f"{result.job}.html").render(result=result)
 
 
 def framed(result: "Result") -> str:

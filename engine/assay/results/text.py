@@ -1,7 +1,6 @@
 """A result as plain text."""
 
 import textwrap
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -28,24 +27,30 @@ def _sweep(result: "Result") -> list[str]:
     cells = perturbed.assign(
         cell=perturbed["value"].map(wording.percent) + perturbed["safe"].map({True: " ", False: "*"})
     )
+    bounds = "" if pd.isna(clean["low"]) else f" ({wording.interval(clean['low'], clean['high'])})"
     scores = result.tables["scores"].set_index("perturbation")
     grid = cells.pivot(index="perturbation", columns="severity", values="cell").loc[scores.index].fillna("")
     grid = grid.rename(columns="{} ".format).join(scores[["flatness", "extreme", "score"]].map(wording.decimal))
     return [
         textwrap.fill(" ".join(wording.verdict(result)), _WIDTH),
         _aligned(grid.reset_index()) + "\nColumns 1, 2... are rising strengths; * is below the safe threshold.",
-        f"clean {wording.percent(metrics['clean'])} ({wording.interval(clean['low'], clean['high'])})   "
+        f"clean {wording.percent(metrics['clean'])}{bounds}   "
         f"mPC {wording.percent(metrics['mpc'])}   rPC {wording.percent(metrics['rpc'])}   "
         f"robustness {wording.decimal(metrics['robustness'])} of 2",
     ]
 
 
-def _plain(result: "Result") -> list[str]:
+def _detections(result: "Result") -> list[str]:
+    shown = [name for name in ("name", "truths", "misses", "false_alarms", "iou", "ap", "ap50") if name in result.table]
+    table = result.table.sort_values("truths", ascending=False, kind="stable")[shown]
+    return [textwrap.fill(wording.detection_verdict(result), _WIDTH), *_plain(result, table)]
+
+
+def _plain(result: "Result", table: pd.DataFrame) -> list[str]:
     values = [
         (name, f"{value:,}" if isinstance(value, int) else wording.decimal(value))
         for name, value in result.metrics.items()
     ]
-    table = result.table.drop(columns="class", errors="ignore")
     shown = table.head(_CLASSES_SHOWN).apply(
         lambda column: column.map(wording.decimal) if column.dtype == float else column
     )
@@ -53,7 +58,14 @@ def _plain(result: "Result") -> list[str]:
     return [_aligned(shown) + more, _aligned(pd.DataFrame(values, columns=["metric", "value"]))]
 
 
-_BODIES: dict[str, Callable[["Result"], list[str]]] = {"sweep": _sweep}
+def _body(result: "Result") -> list[str]:
+    if result.job == "sweep":
+        return _sweep(result)
+    return (
+        _detections(result)
+        if result.settings["task"] == "detection"
+        else _plain(result, result.table.drop(columns="class"))
+    )
 
 
 def render(result: "Result") -> str:
@@ -61,6 +73,6 @@ def render(result: "Result") -> str:
         textwrap.fill(note, _WIDTH, initial_indent="Note: ", subsequent_indent="      ")
         for note in wording.notes(result)
     ]
-    blocks = [result.settings["title"], *_BODIES.get(result.job, _plain)(result), "\n".join(notes)]
+    blocks = [result.settings["title"], *_body(result), "\n".join(notes)]
     # File and class names are the user's text: they must not steer the terminal.
     return "".join(char if char.isprintable() or char == "\n" else "?" for char in "\n\n".join(filter(None, blocks)))

@@ -11,7 +11,11 @@ if TYPE_CHECKING:
     from assay.results.result import Result
 
 MISSING = "n/a"
-_CAPITALS = {"auc": "AUC", "f1": "F1", "mpc": "mPC", "rpc": "rPC", "mce": "mCE", "relative_mce": "relative mCE"}
+_CAPITALS = {
+    name.lower(): name
+    for name in ("AP", "AP50", "AP75", "AR100", "IoU", "GIoU", "DIoU", "CIoU", "EIoU", "MSE", "RMSE", "MAE", "MAPE")
+}
+_CAPITALS |= {"auc": "AUC", "f1": "F1", "mpc": "mPC", "rpc": "rPC", "mce": "mCE", "relative_mce": "relative mCE"}
 
 
 def percent(value: Any) -> str:
@@ -75,6 +79,24 @@ def verdict(result: "Result") -> list[str]:
     ]:
         sentences.append(f"Against AlexNet, {' and '.join(known)}.")
     return sentences
+
+
+def detection_verdict(result: "Result") -> str:
+    """A detector on clean data, in a sentence or two, from whichever metrics were chosen."""
+    metrics, sentences = {name: value for name, value in result.metrics.items() if value is not None}, []
+    rates = {
+        "miss_rate": "{} of the objects were missed",
+        "false_alarm_rate": "{} of the predictions were false alarms",
+    }
+    if clauses := [text.format(percent(metrics[name])) for name, text in rates.items() if name in metrics]:
+        sentences.append(f"On {result.settings['samples']:,} images, {' and '.join(clauses)}.")
+    if values := [f"{title(name)} is {decimal(metrics[name])}" for name in ("ap", "ap50", "iou") if name in metrics]:
+        sentences.append(
+            f"{', '.join(values)}.".replace("IoU", "the matched boxes' mean IoU").replace(
+                "the", "The", values[0].startswith("IoU")
+            )
+        )
+    return " ".join(sentences)
 
 
 def notes(result: "Result") -> list[str]:

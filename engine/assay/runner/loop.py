@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from assay.boxes import offsets_of
 from assay.data.batch import Batch
 from assay.errors import InputError
 from assay.models.network import out_of_memory
@@ -32,10 +33,18 @@ def default_batch_size(pixels_per_image: int, device: torch.device) -> int:
 
 
 def _column(pieces: Sequence[torch.Tensor]) -> Any:
+    if pieces[0].ndim == 3:
+        tables = [piece.cpu().numpy() for piece in pieces]
+        real = [~np.isnan(table[..., 0]) for table in tables]
+        values = np.concatenate([table[rows] for table, rows in zip(tables, real, strict=True)])
+        offsets = offsets_of(np.concatenate([rows.sum(axis=1) for rows in real]))
+        return pa.LargeListArray.from_arrays(
+            offsets, pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        )
     values = torch.cat(list(pieces)).cpu().numpy()
     if values.ndim == 1:
         return pa.array(values)
-    return pa.LargeListArray.from_arrays(np.arange(len(values) + 1) * values[0].size, values.ravel())
+    return pa.LargeListArray.from_arrays(np.arange(len(values) + 1) * values.shape[1], values.ravel())
 
 
 class Loop:

@@ -2,21 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import torch
 
 from assay.attacks.arena import Goal
 from assay.data.batch import Batch
+from assay.errors import InputError, check_choice, listing
+from assay.metrics.detection import Rules
 from assay.metrics.measures import Measures
+from assay.overlay import Mark
 from assay.perturb.draws import Draws
+from assay.tasks.findings import Findings
 
 Record = dict[str, torch.Tensor]
-"""One condition's outcome for a batch: a few small tensors with a row per sample, left on the device."""
+"""One condition's outcome for a batch: a few small tensors with a row per sample, left on the device.
+
+A tensor of (samples, k, columns) is a table for each sample, padded with rows of NaN.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,26 +34,21 @@ class TaskOptions:
     threshold: float = 0.5
     keep_scores: bool = False
     targets: str | None = None
+    metrics: tuple[str, ...] | None = None
+    rules: Rules = field(default_factory=Rules)
+    ap_intervals: bool = False
+    perturb_at: str = "image"
     all_metrics: bool = False
     attacked: bool = False
 
+    def __post_init__(self) -> None:
+        check_choice("value of perturb_at", self.perturb_at, ("image", "model"))
 
-@dataclass(frozen=True)
-class Showcase:
-    """Samples worth looking at, as rows of the clean records."""
-
-    title: str
-    rows: Sequence[int]
-    remarks: Sequence[str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Findings:
-    """What the records show beyond the metrics. `tables` includes ``"classes"``, with a row per class."""
-
-    tables: dict[str, pd.DataFrame]
-    showcases: Sequence[Showcase] = ()
-    notes: Sequence[str] = ()
+    def refuse(self, kind: str, *names: str) -> None:
+        """Refuse options that this kind of model would ignore."""
+        if idle := [name for name in names if getattr(self, name) != getattr(TaskOptions(), name)]:
+            shown = listing(idle).replace("rules", "low, high, min_confidence or max_detections")
+            raise InputError(f"The option {shown} does not apply to {kind}.")
 
 
 class Task(ABC):
@@ -56,7 +57,6 @@ class Task(ABC):
     The other methods take whole conditions: Arrow tables in sample order, with ``sample`` and a record's fields.
     """
 
-    name: str
     metric: str
     """The headline metric."""
 
@@ -99,3 +99,7 @@ class Task(ABC):
     @abstractmethod
     def caption(self, records: pa.Table, row: int) -> tuple[str, bool]:
         """What the model made of one sample, and whether that was right."""
+
+    def marks(self, records: pa.Table, row: int) -> list[Mark] | None:
+        """Boxes to draw over one sample."""
+        return None

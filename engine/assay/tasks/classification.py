@@ -19,9 +19,10 @@ from assay.metrics.measures import Measures
 from assay.models.network import Network
 from assay.models.zoo import IMAGENET_CLASSES, imagenet_classes
 from assay.perturb.draws import Draws
-from assay.tasks.base import Findings, Record, Task, TaskOptions
+from assay.tasks.base import Record, Task, TaskOptions
 from assay.tasks.classification_findings import Outcomes, describe
 from assay.tasks.classification_goal import ClassGoal, choose_targets
+from assay.tasks.findings import Findings
 from assay.tasks.labels import Labels, are_wordnet_ids
 from assay.tasks.outputs import as_logits, as_scores, check_kind
 
@@ -39,10 +40,12 @@ class Classification(Task):
     Clean ones add the raw ``scores`` and the ``label``. Unlabelled data is scored against the clean predictions.
     """
 
-    name = "classification"
     labels: Labels
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
+        options.refuse("a classifier", "metrics", "rules", "ap_intervals", "perturb_at")
+        if source.has_boxes:
+            raise InputError(f"{source.name} is labelled with boxes, but {network.name} is a classifier.")
         self.metric = options.metric or "accuracy"
         check_choice("metric", self.metric, METRICS)
         check_choice("rule for targets", options.targets or "random", ("random", "least_likely"))

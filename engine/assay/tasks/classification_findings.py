@@ -8,11 +8,9 @@ import pandas as pd
 
 from assay.metrics import classification as counting
 from assay.metrics.intervals import wilson
-from assay.tasks.base import Findings, Showcase
+from assay.tasks.findings import MOST_CONFUSED, Findings, Showcase, confusion_table
 
 _SHOWN = 6
-_MOST_CONFUSED = 2000
-"""The most classes for which the square confusion matrix is kept."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +44,8 @@ def _tables(outcomes: Outcomes) -> dict[str, pd.DataFrame]:
         classes["perturbed"] = counting.ratio(kept, members * outcomes.conditions)
         classes["change"] = classes["perturbed"] - classes["clean"]
     tables = {"classes": classes.iloc[seen].reset_index(drop=True)}
-    if outcomes.labelled and len(seen) <= _MOST_CONFUSED:
-        names = pd.Series([outcomes.names[label] for label in seen.tolist()])
-        names = names.where(~names.duplicated(keep=False), names + " (" + seen.astype(str) + ")")
-        matrix = counting.confusion(truth, predicted, seen)
-        tables["confusion"] = pd.DataFrame(matrix, index=pd.Index(names, name="truth"), columns=names.tolist())
+    if outcomes.labelled and len(seen) <= MOST_CONFUSED:
+        tables["confusion"] = confusion_table(truth, predicted, seen, outcomes.names)
     return tables
 
 
@@ -100,9 +95,9 @@ def _notes(outcomes: Outcomes) -> list[str]:
             f"{one_sided} class(es) are never predicted or have no samples. "
             "As in scikit-learn, the macro precision and recall count their undefined terms as 0."
         )
-    if np.count_nonzero(members + calls) > _MOST_CONFUSED:
+    if np.count_nonzero(members + calls) > MOST_CONFUSED:
         notes.append(
-            f"With over {_MOST_CONFUSED:,} classes there is no confusion matrix; the samples table has the pairs."
+            f"With over {MOST_CONFUSED:,} classes there is no confusion matrix; the samples table has the pairs."
         )
     return notes
 

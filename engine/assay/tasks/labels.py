@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from assay.errors import InputError, listing, unknown
+from assay.names import plain_name
 
 _WHOLE = re.compile(r"[+-]?\d+([.,]0*)?")
 _WORDNET = re.compile(r"n\d{8}")
@@ -15,10 +16,6 @@ def _whole(label: Any) -> int | None:
     """The integer that a label spells, such as 3, 3.0, "03" or True."""
     text = {"true": "1", "false": "0"}.get(str(label).lower(), str(label))
     return int(re.split("[.,]", text)[0]) if _WHOLE.fullmatch(text) else None
-
-
-def _plain(name: Any) -> str:
-    return " ".join(str(name).replace("_", " ").casefold().split())
 
 
 class Labels:
@@ -37,7 +34,7 @@ class Labels:
         for index, names in enumerate(classes or ()):
             self._exact[names[0]].add(index)
             for name in names:
-                self._loose[_plain(name)].add(index)
+                self._loose[plain_name(name)].add(index)
         # Classes called "0", "1", "10", "2" are names in an order of their own, not positions.
         self._numbered = {
             number: index for index, name in enumerate(self.names) if (number := _whole(name)) is not None
@@ -51,13 +48,15 @@ class Labels:
         number = _whole(label)
         if not isinstance(label, str):
             return number if number is not None and 0 <= number < self.count else None
-        matches = self._exact.get(label) or self._loose.get(_plain(label)) or set()
+        matches = self._exact.get(label) or self._loose.get(plain_name(label)) or set()
         if len(matches) > 1:
             raise InputError(f"The label {label!r} names the model's classes {sorted(matches)}. Use numbers for it.")
         return next(iter(matches), None if number is None else self._numbered.get(number))
 
     def encode(self, labels: Sequence[Any]) -> list[int]:
-        if any(isinstance(label, list | dict) for label in labels):
+        if any(isinstance(label, dict) for label in labels):
+            raise InputError("The labels are dicts. If they hold boxes, use assay.Model(model, task='detection').")
+        if any(isinstance(label, list) for label in labels):
             raise InputError("Each sample needs one label, not a vector. For one-hot labels, pass their argmax.")
         found = {label: self.find(label) for label in set(labels) - self._known.keys()}
         if None in found.values():

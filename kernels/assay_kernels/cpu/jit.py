@@ -23,3 +23,8 @@ def _compile(function: Callable[..., Any], fastmath: set[str]) -> Any:
 def jit(function: Callable[..., Any]) -> Any:
     """Compile for finite pixels: multiply-adds may fuse, and min and max need not look for NaN."""
     return _compile(function, {"contract", "nnan", "nsz"})
+
+
+def exact_jit(function: Callable[..., Any]) -> Any:
+    """Compile for finite values, rounding every operation as IEEE 754 does."""
+    return _compile(function, {"nnan", "nsz"})

@@ -31,6 +31,8 @@ def _pool(process: int) -> ThreadPoolExecutor:
 def spread(body: Callable[..., None], items: int, work: float, *arguments: Any) -> None:
     """Call ``body(start, stop, *arguments)`` on ranges that tile `items`. `work` estimates the whole in nanoseconds."""
     threads = min(thread_count(), items, int(work / _LEAST_WORK))
+    if not items:
+        return
     if threads <= 1:
         body(0, items, *arguments)
         return

@@ -5,7 +5,7 @@ from PIL import Image
 from torchvision import transforms
 
 from assay import Data, Engine, InputError, Model
-from assay.data import files, images
+from assay.data import files, headers
 from tests import toys
 
 
@@ -77,7 +77,7 @@ def test_unreadable_files_are_all_named_or_skipped_and_listed(tmp_path, loader):
 
 
 def test_an_image_past_the_limit_is_refused_from_its_header(tmp_path, loader, monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(headers, "MAX_PIXELS", 1000)
     Image.new("RGB", (40, 40)).save(tmp_path / "large.png")
     with pytest.raises(InputError, match="over the limit"):
         levels(tmp_path, loader)

@@ -1,0 +1,103 @@
+"""The boxes of many images, in flat arrays."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+MAX_BOXES_PER_IMAGE = 100_000
+"""Matching takes time in the square of an image's boxes."""
+
+
+def offsets_of(counts: Any) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)]).astype(np.int64)
+
+
+def to_xyxy(values: np.ndarray, layout: str) -> np.ndarray:
+    """(n, 4) corners from ``xyxy``, ``xywh`` or ``cxcywh``."""
+    first, second = values[:, :2], values[:, 2:]
+    if layout == "xyxy":
+        return np.ascontiguousarray(values)
+    return np.hstack([first, first + second] if layout == "xywh" else [first - second / 2, first + second / 2])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Boxes:
+    """Image i has the rows ``offsets[i]:offsets[i + 1]``.
+
+    Attributes:
+        xyxy: (n, 4) float64 corners.
+        labels: int64.
+        scores: Confidences, if there are any.
+        crowd: Which truths are crowds or difficult, if any are.
+        box_areas: Width times height, where a file gave those: corners would round it differently.
+        areas: COCO's own areas, of the masks, where a file gave them.
+    """
+
+    offsets: np.ndarray
+    xyxy: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray | None = None
+    crowd: np.ndarray | None = None
+    box_areas: np.ndarray | None = None
+    areas: np.ndarray | None = None
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def images(self) -> np.ndarray:
+        """Each row's image."""
+        return np.repeat(np.arange(len(self.offsets) - 1), self.counts)
+
+    @property
+    def is_crowd(self) -> np.ndarray:
+        return np.zeros(len(self.labels), bool) if self.crowd is None else self.crowd
+
+    def sizes(self) -> np.ndarray:
+        """Each box's area."""
+        if self.box_areas is not None:
+            return self.box_areas
+        return (self.xyxy[:, 2] - self.xyxy[:, 0]) * (self.xyxy[:, 3] - self.xyxy[:, 1])
+
+    def rows(self, rows: np.ndarray, offsets: np.ndarray) -> "Boxes":
+        columns = {
+            name: None if column is None else column.take(rows, 0)
+            for name, column in vars(self).items()
+            if name != "offsets"
+        }
+        return Boxes(offsets=offsets, **columns)  # type: ignore[arg-type]
+
+    def grouped(self, images: np.ndarray, count: int) -> "Boxes":
+        """The same rows, each put in the image that `images` gives it, keeping their order within an image."""
+        offsets = offsets_of(np.bincount(images, minlength=count))
+        if (images[1:] >= images[:-1]).all():
+            return replace(self, offsets=offsets)
+        return self.rows(np.argsort(images, kind="stable"), offsets)
+
+    def of_images(self, images: np.ndarray) -> "Boxes":
+        """The boxes of `images`, which may repeat."""
+        counts = self.counts[images]
+        offsets = offsets_of(counts)
+        return self.rows(np.repeat(self.offsets[images] - offsets[:-1], counts) + np.arange(offsets[-1]), offsets)
+
+    def scaled(self, sizes: np.ndarray) -> "Boxes":
+        """From shares of each image's (width, height) to pixels."""
+        xyxy = self.xyxy * np.repeat(np.tile(sizes, 2), self.counts, axis=0)
+        return replace(self, xyxy=xyxy, box_areas=None, areas=None)
+
+    def first_invalid(self) -> tuple[int, str] | None:
+        """The first row that is no box, and what is wrong with it."""
+        x1, y1, x2, y2 = self.xyxy.T
+        finite = np.isfinite(self.xyxy.sum() + (0 if self.scores is None else self.scores.sum()))
+        if not finite:
+            good = np.isfinite(self.xyxy).all(axis=1) & (True if self.scores is None else np.isfinite(self.scores))
+            return int(good.argmin()), "a value is NaN or infinite"
+        if (backwards := (x2 < x1) | (y2 < y1)).any():
+            return int(backwards.argmax()), "the box has a negative width or height"
+        if len(self.labels) and self.counts.max() > MAX_BOXES_PER_IMAGE:
+            return int(
+                self.offsets[self.counts.argmax()]
+            ), f"its image is over the limit of {MAX_BOXES_PER_IMAGE:,} boxes"
+        return None

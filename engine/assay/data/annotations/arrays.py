@@ -1,0 +1,95 @@
+"""Boxes in memory: torchvision's dict for each image, in a list or keyed by image."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from assay.boxes import Boxes, offsets_of, to_xyxy
+from assay.data.annotations.base import Annotations, Hints, checked, numbered_names
+from assay.errors import InputError
+
+
+def _array(values: Any) -> np.ndarray:
+    if type(values) is np.ndarray:
+        return values
+    if hasattr(values, "detach"):  # A tensor. NumPy has no bfloat16.
+        values = values.detach().cpu()
+        return (values.float() if values.is_floating_point() and values.element_size() < 4 else values).numpy()
+    return np.asarray(values)
+
+
+def _column(items: Sequence[Mapping[str, Any]], key: str, counts: list[int], name: str) -> np.ndarray | None:
+    """One value per box from each image's `key`; None if no image with boxes has that key."""
+    used = [(at, item.get(key)) for at, item in enumerate(items) if counts[at]]
+    if used and all(values is None for _, values in used):
+        return None
+    arrays = [_array(values) for _, values in used]
+    for (at, _), array in zip(used, arrays, strict=True):
+        if array.shape != (counts[at],):
+            raise InputError(f"{name}, image {at}: {counts[at]} boxes need {counts[at]} {key!r}, not {array.shape}.")
+    return np.concatenate(arrays) if arrays else np.empty(0)
+
+
+def gather(items: Sequence[Mapping[str, Any]], hints: Hints, name: str) -> tuple[Boxes, dict[int, str] | None]:
+    """The boxes of all images; and if the labels are names, the name for each number given to them."""
+    for at, item in enumerate(items):
+        if not isinstance(item, Mapping) or "boxes" not in item:
+            raise InputError(
+                f"{name}, image {at}: expected a dict with 'boxes' and 'labels', not {type(item).__name__}."
+            )
+    each = [_array(item["boxes"]) for item in items]
+    for at, own in enumerate(each):
+        if own.size and (own.shape[1:] != (4,) or own.dtype.kind not in "fiu"):
+            raise InputError(f"{name}, image {at}: 'boxes' must be (n, 4) numbers, not {own.shape} of {own.dtype}.")
+    counts = [boxes.size // 4 for boxes in each]
+    values = np.concatenate([np.empty((0, 4)), *(boxes for boxes in each if boxes.size)], dtype=np.float64)
+    if (labels := _column(items, "labels", counts, name)) is None:
+        raise InputError(f"{name} has boxes but no 'labels'.")
+    classes = None
+    if labels.dtype.kind in "UO":
+        labels, classes = numbered_names(list(map(str, labels)))
+    elif labels.dtype.kind == "f" and (labels != np.floor(labels)).any():
+        raise InputError(f"The labels in {name} must be whole numbers or names.")
+    keys = ("scores",) if hints.role == "prediction" else ("iscrowd", "difficult", "area")
+    extra = {
+        key: column.astype(np.float64, copy=False)
+        for key in keys
+        if (column := _column(items, key, counts, name)) is not None
+    }
+    flags = [extra[key] != 0 for key in ("iscrowd", "difficult")[: 2 - hints.keep_difficult] if key in extra]
+    layout = {"yolo": "cxcywh", "xyxyn": "xyxy", None: "xyxy"}.get(hints.format, hints.format or "")
+    boxes = Boxes(
+        offsets=offsets_of(counts),
+        xyxy=to_xyxy(values, layout),
+        labels=labels.astype(np.int64, copy=False),
+        scores=extra.get("scores"),
+        crowd=np.any(flags, axis=0) if flags else None,
+        box_areas=None if layout == "xyxy" else values[:, 2] * values[:, 3],
+        areas=extra.get("area"),
+    )
+    return checked(boxes, lambda row: f"{name}, image {boxes.images[row]} ({hints.format or 'xyxy'} boxes)"), classes
+
+
+def read_arrays(given: Any, hints: Hints) -> Annotations:
+    name = f"the {hints.role} arrays"
+    if isinstance(given, Mapping) and "boxes" in given:
+        given = [given]
+    if not isinstance(given, Mapping | Sequence):
+        raise InputError(
+            f"The {hints.role} must be a path, or a dict of boxes for each image; not {type(given).__name__}."
+        )
+    items = list(given.values() if isinstance(given, Mapping) else given)
+    boxes, classes = gather(items, hints, name)
+    keys = list(given) if isinstance(given, Mapping) else [item.get("image_id") for item in items]
+    named = bool(keys) and all(key is not None for key in keys)
+    return Annotations(
+        name=name,
+        kind="arrays",
+        boxes=boxes,
+        images=[key if isinstance(key, str) else str(_array(key).item()) for key in keys] if named else None,
+        classes=classes,
+        numbered=classes is None,
+        normalised=hints.format in ("yolo", "xyxyn"),
+        read_as=f"arrays, {hints.format or 'xyxy'}",
+    )

@@ -1,0 +1,194 @@
+"""Puts truth and predictions on the same images, in the same units and with the same classes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from assay.boxes import Boxes
+from assay.data.annotations.base import Annotations
+from assay.data.annotations.classes import ClassSide, unite
+from assay.data.listing import IMAGE_SUFFIXES, list_files, stem, suffix
+from assay.errors import InputError, listing
+
+_GIVE_SIZES = "Give the images' folder with --images (images=), or their one size with --image-size (image_size=)."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Paired:
+    """Boxes of the same `images`, labelled by their place in `names`.
+
+    `sizes` has each image's width and height in the boxes' units, NaN where unknown. `order_assumed` says that the
+    predictions' class numbers were taken to be the truth's, with nothing of their own to show it.
+    """
+
+    images: Sequence[str]
+    names: list[str]
+    truth: Boxes
+    predictions: Boxes
+    in_pixels: bool
+    sizes: np.ndarray
+    files: Sequence[Path | None]
+    order_assumed: bool
+    notes: list[str]
+
+
+def _keys(names: Sequence[str], level: int) -> list[str]:
+    """Ever looser forms of image names: as they are; without folders, image suffixes or case; as numbers."""
+    if level == 0:
+        return list(names)
+    bare = [name.replace("\\", "/").rpartition("/")[2].casefold() for name in names]
+    bare = [stem(name) if suffix(name) in IMAGE_SUFFIXES else name for name in bare]
+    return bare if level == 1 else [str(int(name)) if name.isdecimal() else name for name in bare]
+
+
+def locate(names: Sequence[str], among: Sequence[Sequence[str]]) -> np.ndarray:
+    """The place of each name in a list of images, or -1. `among` has that list's spellings, the most trusted first."""
+    best = np.full(len(names), -1)
+    for level in range(3):
+        keys = _keys(names, level)
+        for spelling in among:
+            places = {key: at for at, key in enumerate(_keys(spelling, level))}
+            if len(places) == len(spelling) and len(set(keys)) == len(keys):
+                found = np.array([places.get(key, -1) for key in keys], np.int64)
+                best = max(best, found, key=lambda option: np.count_nonzero(option >= 0))
+                if (best >= 0).all():
+                    return best
+    return best
+
+
+def image_files(folder: Path) -> list[str]:
+    if not folder.is_dir() or not (files := [file for file in list_files(folder) if suffix(file) in IMAGE_SUFFIXES]):
+        raise InputError(f"{folder} is not a folder of images.")
+    if twice := [name for name, count in Counter(map(stem, files)).items() if count > 1]:
+        raise InputError(
+            f"In {folder}, several images share the name {listing(twice)}, so their labels cannot be told apart."
+        )
+    return files
+
+
+def read_sizes(paths: Sequence[Path]) -> np.ndarray:
+    """(n, 2) widths and heights, from the files' headers."""
+    from assay.data.headers import Unreadable, upright_size
+
+    def size(path: Path) -> tuple[int, int]:
+        try:
+            return upright_size(path)
+        except Unreadable as error:
+            raise InputError(f"{path} cannot be read: {error}.") from error
+
+    return np.array(list(map(size, paths)), np.float64).reshape(-1, 2)
+
+
+def _place_predictions(truth: Annotations, predictions: Annotations) -> tuple[list[str], np.ndarray, list[str]]:
+    """All the images, the place among them of each of the predictions' images, and notes."""
+    counts = len(truth.boxes.counts), len(predictions.boxes.counts)
+    if truth.images is None or predictions.images is None:
+        if truth.kind != predictions.kind and counts[1] and counts != (1, 1):
+            raise InputError(
+                "To be paired with files, arrays need names: pass {image name: dict}, or put 'image_id' in each dict."
+            )
+        if counts[0] != counts[1] and (counts[1] or truth.kind == predictions.kind):
+            raise InputError(
+                f"The truth has {counts[0]:,} images and the predictions {counts[1]:,}. Give a dict for each image, if empty."
+            )
+        return list(truth.images or map(str, range(counts[0]))), np.arange(counts[1]), []
+    spellings = [names for names in (truth.images, truth.image_ids) if names]
+    by_id = predictions.kind == "results" or (predictions.kind == "coco" and not truth.files)
+    places = locate(
+        predictions.image_ids if by_id and truth.image_ids and predictions.image_ids else predictions.images,
+        spellings[::-1] if by_id else spellings,
+    )
+    strangers = [predictions.images[at] for at in np.flatnonzero(places < 0).tolist()]
+    if strangers and (truth.kind in ("coco", "arrays") or len(strangers) == len(places) > 1):
+        raise InputError(
+            f"{predictions.name} has {len(strangers):,} image(s) that {truth.name} does not: {listing(strangers, 3)}. "
+            f"The truth's are named like {listing(truth.images, 3)}."
+        )
+    places[places < 0] = counts[0] + np.arange(len(strangers))
+    notes = [
+        f"{len(strangers):,} image(s) have predictions but no truth file, and count as background: {listing(strangers, 3)}."
+    ]
+    return [*truth.images, *strangers], places, notes * bool(strangers)
+
+
+def class_side(read: Annotations, boxes: Boxes, option: str) -> ClassSide:
+    return ClassSide(
+        name=read.name,
+        labels=boxes.labels,
+        classes=read.classes,
+        numbered=read.numbered,
+        from_zero=read.kind == "txt",
+        option=option,
+    )
+
+
+def pair(
+    truth: Annotations, predictions: Annotations, folder: Path | None, image_size: tuple[int, int] | None
+) -> Paired:
+    """`folder` holds the images, and `image_size` is (height, width)."""
+    if truth.kind == "results":
+        raise InputError(
+            f"{truth.name} lists no images, as detections do. The truth comes first, then the predictions."
+        )
+    images, places, notes = _place_predictions(truth, predictions)
+    files: list[Path | None] = [None] * len(images)
+    if folder:
+        held = image_files(folder)
+        found = locate(images, [list(map(stem, held))])
+        files = [None if at < 0 else folder / held[at] for at in found.tolist()]
+        if (found < 0).all():
+            raise InputError(f"{folder} has none of the labelled images, such as {listing(images, 3)}.")
+        # Without a list of images, one with no label file at all is background; unless the labels are a small subset.
+        if truth.kind == "txt" and 2 * len(images) >= len(held):
+            background = [held[at] for at in np.setdiff1d(np.arange(len(held)), found).tolist()]
+            images, files = images + list(map(stem, background)), files + [folder / file for file in background]
+    if not images:
+        raise InputError(f"{truth.name} has no images.")
+    truths = truth.boxes.grouped(truth.boxes.images, len(images))
+    in_place = len(places) == len(images) and (places == np.arange(len(images))).all()
+    predicted = (
+        predictions.boxes
+        if in_place
+        else predictions.boxes.grouped(np.repeat(places, predictions.boxes.counts), len(images))
+    )
+
+    sizes = np.full((len(images), 2), image_size[::-1] if image_size else np.nan, np.float64)
+    for read, at in () if image_size else ((predictions, places), (truth, np.arange(len(truth.boxes.counts)))):
+        if read.sizes is not None:
+            sizes[at] = np.where(np.isnan(read.sizes), sizes[at], read.sizes)
+    sides = [(truths, truth.normalised), (predicted, predictions.normalised)]
+    needed = np.any([(boxes.counts > 0) & normalised for boxes, normalised in sides], axis=0)
+    readable = [
+        (at, path) for at in np.flatnonzero(needed & np.isnan(sizes).any(axis=1)).tolist() if (path := files[at])
+    ]
+    sizes[[at for at, _ in readable]] = read_sizes([path for _, path in readable])
+    unknown = needed & np.isnan(sizes).any(axis=1)
+    in_pixels = not unknown.any()
+    if in_pixels:
+        truths, predicted = (boxes.scaled(sizes) if normalised else boxes for boxes, normalised in sides)
+    elif folder or any(len(boxes.labels) and not normalised for boxes, normalised in sides):
+        missing = [images[at] for at in np.flatnonzero(unknown).tolist()]
+        raise InputError(
+            f"Normalised boxes need their images' sizes, and {len(missing):,} are not known: {listing(missing, 3)}. {_GIVE_SIZES}"
+        )
+
+    classes = unite(
+        class_side(truth, truths, "--truth-classes (truth_classes=)"),
+        class_side(predictions, predicted, "--prediction-classes (prediction_classes=)"),
+    )
+    return Paired(
+        images=images,
+        names=classes.names,
+        truth=replace(truths, labels=classes.truth),
+        predictions=replace(predicted, labels=classes.predictions),
+        in_pixels=in_pixels,
+        sizes=sizes if in_pixels else np.ones_like(sizes),
+        files=files,
+        order_assumed=predictions.kind == "txt"
+        and predictions.numbered
+        and predictions.classes in (None, truth.classes),
+        notes=notes + classes.notes,
+    )

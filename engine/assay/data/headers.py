@@ -1,0 +1,41 @@
+"""Opening image files, and what their headers say. Nothing here loads torch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+MAX_PIXELS = 80_000_000
+
+
+class Unreadable(Exception):
+    """A file that gives no image. The message is the reason, without the path."""
+
+
+@contextmanager
+def opened(file: str | Path | IO[bytes]) -> Iterator[Image.Image]:
+    """Open an image file. Failures to read it, here or in the block, become `Unreadable`."""
+    try:
+        with Image.open(file, formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Unreadable(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels")
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                raise Unreadable("it holds several frames")
+            if len(image.getbands()) > 1 and any(";16" in str(tile.args) for tile in image.tile):
+                raise Unreadable("16-bit colour would lose depth; pass it as a tensor")
+            yield image
+    except UnidentifiedImageError as error:
+        raise Unreadable("not an image in a supported format") from error
+    except (OSError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise Unreadable(getattr(error, "strerror", None) or str(error)) from error
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """Width and height, once the EXIF orientation is applied."""
+    with opened(path) as image:
+        # Asking a PNG with no EXIF before its pixels would decode it.
+        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.height, image.width) if turned else image.size

@@ -1,0 +1,39 @@
+"""File names and folder listings."""
+
+import os
+from pathlib import Path
+
+from assay.errors import InputError
+
+IMAGE_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .gif .ppm .pgm .pbm".split())  # noqa: SIM905
+
+
+def suffix(name: str) -> str:
+    return os.path.splitext(name)[1].lower()  # noqa: PTH122 - a Path for each of a million files is slow
+
+
+def stem(name: str) -> str:
+    """A relative path without its suffix."""
+    return os.path.splitext(name)[0]  # noqa: PTH122
+
+
+def short_name(path: Path) -> str:
+    """The last two parts of a path: enough to know the data by, in a report that leaves this machine."""
+    return "/".join(Path(os.path.normpath(path.absolute())).parts[1:][-2:])
+
+
+def list_files(root: Path) -> list[str]:
+    """Every file under `root` as a sorted relative path, without hidden files and the litter of archivers."""
+
+    def fail(error: OSError) -> None:
+        raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
+
+    found: list[str] = []
+    for folder, subfolders, names in os.walk(root, onerror=fail, followlinks=True):
+        here = Path(folder)
+        if here.is_symlink() and any(here.samefile(above) for above in here.parents if above.is_relative_to(root)):
+            raise InputError(f"{here} links to a folder above itself. Remove the link.")
+        subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != "__MACOSX"]
+        prefix = "".join(f"{part}/" for part in here.relative_to(root).parts)
+        found += [prefix + name for name in names if not name.startswith(".")]
+    return sorted(found)

@@ -1,0 +1,187 @@
+"""A detector's saved boxes against the truth. No model, and no torch."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from assay.data.annotations.base import Hints
+from assay.data.annotations.opening import open_annotations
+from assay.data.annotations.pairing import Paired, pair, read_sizes
+from assay.errors import InputError
+from assay.hashing import digest
+from assay.metrics.detection import GROUPS, Comparison, Rules, chosen_metrics
+from assay.overlay import Mark
+from assay.preprocessing import as_size
+from assay.results.claim import check_usable
+from assay.results.environment import environment
+from assay.results.files import new_folder
+from assay.results.result import Result
+from assay.results.samples import RecordedSamples
+from assay.tasks.detection_findings import Breakdown
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring:
+    """What the user asked for; see `Engine.detections`."""
+
+    truth: Any
+    predictions: Any
+    hints: tuple[Hints, Hints]
+    metrics: str | Sequence[str] | None
+    rules: Rules
+    images: str | Path | None
+    image_size: int | Sequence[int] | None
+    export: str | Path | None
+    pictures: bool
+    out: str | Path | None
+
+
+def _images_beside(truth: Any) -> Path | None:
+    """In YOLO's layout, the folder that has ``images`` where the labels' path has ``labels``."""
+    if not isinstance(truth, str | os.PathLike):
+        return None
+    path = Path(truth).expanduser().absolute()
+    parts = list((path / "labels" if (path / "labels").is_dir() else path).parts)
+    for at in (-1, -2):
+        if parts[at:][0] == "labels":
+            parts[at] = "images"
+            return folder if (folder := Path(*parts)).is_dir() else None
+    return None
+
+
+def _boxes_device(predictions: Any) -> Any:
+    """The GPU that the first image's boxes are on, if they are."""
+    items = list(predictions.values()) if isinstance(predictions, dict) else predictions
+    boxes = items[0].get("boxes") if isinstance(items, list | tuple) and items and isinstance(items[0], dict) else None
+    return boxes.device if boxes is not None and getattr(boxes, "is_cuda", False) else None
+
+
+def _export(folder: Path, pairs: pd.DataFrame, images: Sequence[str]) -> None:
+    """Two files for each image, whose lines correspond: class, xyxy box, and for a prediction its confidence."""
+    with new_folder(folder) as root:
+        for side, subfolder in (("truth", "truth"), ("prediction", "predictions")):
+            numbers = [
+                name for name in pairs if name.startswith(f"{side}_") or (side, name) == ("prediction", "confidence")
+            ]
+            lines: dict[str, list[str]] = {image: [] for image in images}
+            for image, name, values in zip(pairs["id"], pairs[side], pairs[numbers].to_numpy().tolist(), strict=True):
+                lines[image].append(" ".join([*name.split(), *map(repr, values)]) + "\n")
+            for image, own in lines.items():
+                path = root / subfolder / (image.lstrip("/").replace("..", "__") + ".txt")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("x", encoding="utf-8") as file:
+                    file.writelines(own)
+
+
+def _draw(shown: list[tuple[Path | None, np.ndarray, list[Mark], dict[str, object]]]) -> pd.DataFrame:
+    from PIL import Image, ImageOps
+
+    from assay.data.headers import Unreadable, opened
+    from assay.results.drawing import picture
+
+    rows = []
+    for file, size, marks, columns in shown:
+        image = Image.new("RGB", tuple(np.maximum(1, 520 * size / size.max()).astype(int).tolist()), "#2b3540")
+        if file:
+            with suppress(Unreadable), opened(file) as photograph:
+                upright = ImageOps.exif_transpose(photograph)
+                image = (upright.point(lambda level: level / 257) if upright.mode.startswith("I") else upright).convert(
+                    "RGB"
+                )
+        rows.append(columns | {"jpeg": picture(image, marks)})
+    return pd.DataFrame(rows)
+
+
+def _worst(
+    paired: Paired, breakdown: Breakdown, title: str, row: int
+) -> tuple[Path | None, np.ndarray, list[Mark], dict[str, object]]:
+    size, file = paired.sizes[row], paired.files[row]
+    if np.isnan(size).any():
+        with suppress(InputError):
+            size = read_sizes([file])[0] if file else size
+    if np.isnan(size).any():  # A canvas just large enough for the boxes.
+        corners = [boxes.of_images(np.array([row])).xyxy[:, 2:] for boxes in (paired.truth, paired.predictions)]
+        size = 1.05 * np.concatenate(corners).max(axis=0, initial=1)
+    caption, right = breakdown.summary(row)
+    columns = {
+        "section": "worst",
+        "heading": title,
+        "strip": 0,
+        "caption": caption,
+        "right": right,
+        "remark": paired.images[row],
+    }
+    return file, size, breakdown.marks(row, size), columns
+
+
+def detections(request: Scoring) -> Result:
+    chosen = chosen_metrics(request.metrics)
+    if request.out is not None:
+        check_usable(Path(request.out).expanduser())
+    truth, predictions = map(open_annotations, (request.truth, request.predictions), request.hints)
+    folder = _images_beside(request.truth) if request.images is None else Path(request.images).expanduser()
+    paired = pair(
+        truth, predictions, folder, None if request.image_size is None else as_size(request.image_size, "image_size")
+    )
+    boxes = paired.predictions if len(paired.predictions.labels) else replace(paired.predictions, scores=np.empty(0))
+    comparison = Comparison(
+        paired.truth, boxes, len(paired.names), request.rules, paired.in_pixels, _boxes_device(request.predictions)
+    )
+    breakdown = Breakdown(
+        comparison, paired.names, paired.images, chosen + GROUPS["matching"] * (request.export is not None)
+    )
+    measures = comparison.measure(chosen)
+    if paired.order_assumed and request.hints[1].classes is None and breakdown.order_looks_wrong():
+        raise InputError(
+            f"The boxes in {predictions.name} fit the truth's, but their class numbers seem to be in another order. "
+            f"Give the predictions' own class names with {request.hints[1].option('classes')}."
+        )
+    findings = breakdown.findings()
+    shown = [
+        _worst(paired, breakdown, case.title, row)
+        for case in findings.showcases
+        if request.pictures
+        for row in case.rows
+    ]
+    contents = (column for side in (paired.truth, boxes) for column in vars(side).values() if column is not None)
+    per_image = pa.table(breakdown.per_image)
+    result = Result(
+        job="detections",
+        metrics=measures.public(),
+        undefined=measures.reasons,
+        table=findings.tables["classes"],
+        tables=findings.tables,
+        notes=[*paired.notes, *findings.notes],
+        settings={
+            "title": f"{predictions.name} against {truth.name}",
+            "truth": truth.read_as,
+            "predictions": predictions.read_as,
+            "samples": len(paired.images),
+            "task": "detection",
+            "units": "pixels" if paired.in_pixels else "shares of the image",
+            **asdict(request.rules),
+        },
+        identity={
+            "job": "detections",
+            "data": digest([repr((paired.images, paired.names)), *map(np.ravel, contents)]),
+            "metrics": chosen,
+            "pictures": request.pictures,
+            **asdict(request.rules),
+        },
+        environment=environment(),
+        sample_store=RecordedSamples(pa.table({"id": paired.images}), [{}], [per_image]),
+        draw_pictures=partial(_draw, shown),
+    )
+    if request.out is not None:
+        result.save(request.out)
+    if request.export is not None:
+        _export(Path(request.export).expanduser(), findings.tables["pairs"], paired.images)
+    return result

@@ -1,0 +1,122 @@
+"""What sets a detector apart: it resizes after the perturbation, and its outputs become boxes on the original image."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from assay.errors import InputError
+from assay.pixels import to_dtype, to_float
+from assay.preprocessing import Size
+
+_PADDING = 114 / 255
+"""The grey of YOLO's letterbox."""
+
+
+class Detections(NamedTuple):
+    """(n, k, 4) float64 xyxy `boxes` in shares of the image, (n, k) `scores` and `labels`, and which of the k are `real`."""
+
+    boxes: torch.Tensor
+    scores: torch.Tensor
+    labels: torch.Tensor
+    real: torch.Tensor
+
+
+Decode = Callable[[Any, Size], Sequence[Mapping[str, Any]]]
+"""From a model's outputs and its input's size to torchvision's dict for each image, in pixels of that input."""
+
+
+def as_given(outputs: Any, size: Size) -> Any:
+    return outputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detector:
+    """How an image is fitted to the model, and how the outputs are read.
+
+    Attributes:
+        fit: ``stretch`` to `size`; ``letterbox`` into it; or ``shorter``, with `size` the shorter side and the longest.
+        by_itself: Whether the model does that resize on its own.
+        decoding: What `decode` does, for the result's settings.
+    """
+
+    size: Size | None = None
+    fit: str = "stretch"
+    by_itself: bool = False
+    decode: Decode = as_given
+    decoding: str = "boxes, scores and labels as the model returns them"
+
+    def resized_size(self, height: int, width: int) -> Size:
+        if self.size is None or self.fit == "stretch":
+            return self.size or (height, width)
+        if self.fit == "letterbox":
+            scale = min(self.size[0] / height, self.size[1] / width)
+            return max(1, round(height * scale)), max(1, round(width * scale))
+        shorter, longer = sorted((height, width))
+        wanted = min(self.size[0], self.size[1] * shorter / longer)
+        sides = max(1, round(wanted)), int(wanted * longer / shorter)
+        return (height, width) if sides[0] == shorter else sides if height <= width else sides[::-1]
+
+    def resize(self, pixels: torch.Tensor) -> torch.Tensor:
+        """Bilinearly, keeping the dtype. YOLO's own letterbox does not antialias, and so neither does this one."""
+        if pixels.ndim != 4:
+            raise InputError(f"Detectors take images, not volumes of shape {tuple(pixels.shape[1:])}.")
+        if (size := self.resized_size(*pixels.shape[2:])) == pixels.shape[2:]:
+            return pixels
+        resized = functional.interpolate(to_float(pixels), size, mode="bilinear", antialias=self.fit != "letterbox")
+        return to_dtype(resized, pixels.dtype) if pixels.dtype == torch.uint8 else resized
+
+    def __call__(self, model: Callable[[torch.Tensor], Any], pixels: torch.Tensor) -> Detections:
+        images = pixels if self.by_itself else self.resize(pixels)
+        (height, width), top, left = images.shape[2:], 0, 0
+        if self.size and self.fit == "letterbox":
+            rows, columns = self.size[0] - height, self.size[1] - width
+            top, left = rows // 2, columns // 2
+            images = functional.pad(to_float(images), (left, columns - left, top, rows - top), value=_PADDING)
+        boxes, scores, labels, real = _padded(self.decode(model(images), (images.shape[2], images.shape[3])), images)
+        shares = torch.stack([(boxes[..., 0::2] - left) / width, (boxes[..., 1::2] - top) / height], dim=3).flatten(2)
+        return Detections(shares.clamp(0, 1) if self.fit == "letterbox" else shares, scores, labels, real)
+
+    def describe(self) -> dict[str, str]:
+        fits = {
+            "stretch": "resize to {} x {}, bilinear",
+            "letterbox": "letterbox into {} x {}, bilinear, centred on grey 114",
+            "shorter": "shorter side to {}, longer at most {}, bilinear",
+        }
+        geometry = (
+            fits[self.fit].format(*self.size) + " (by the model)" * self.by_itself
+            if self.size
+            else "each image at its own size"
+        )
+        return {"geometry": geometry, "decoding": self.decoding}
+
+
+def _padded(outputs: Any, images: torch.Tensor) -> list[torch.Tensor]:
+    keys = ("boxes", "scores", "labels")
+    if (
+        not isinstance(outputs, list | tuple)
+        or len(outputs) != len(images)
+        or not all(isinstance(each, Mapping) and set(keys) <= set(each) for each in outputs)
+    ):
+        raise InputError(
+            f"For {len(images)} image(s), a detector must return as many dicts of 'boxes' (pixel xyxy), 'scores' and 'labels'."
+        )
+    columns: list[list[torch.Tensor]] = [[], [], [], []]
+    for each in outputs:
+        boxes, scores, labels = (torch.as_tensor(each[key], device=images.device) for key in keys)
+        if not scores.shape == labels.shape == (boxes.numel() // 4,) or (boxes.numel() and boxes.shape[1:] != (4,)):
+            raise InputError(
+                f"A detector returned boxes {tuple(boxes.shape)}, scores {tuple(scores.shape)} and labels {tuple(labels.shape)}."
+            )
+        values = (
+            boxes.reshape(-1, 4).double(),
+            scores.double(),
+            labels.long(),
+            torch.ones_like(labels, dtype=torch.bool),
+        )
+        for column, value in zip(columns, values, strict=True):
+            column.append(value)
+    return [pad_sequence(column, batch_first=True) for column in columns]

@@ -1,0 +1,193 @@
+"""Numba bodies of `assay_kernels.coco`. In a mask, bit ``area * thresholds + threshold`` stands for that setting."""
+
+import numpy as np
+
+from assay_kernels.cpu.boxes import intersection
+from assay_kernels.cpu.jit import exact_jit
+
+_EPSILON = np.spacing(1.0)
+
+
+@exact_jit
+def _by_falling_score(scores: np.ndarray, first: int, count: int, order: np.ndarray) -> None:
+    """A stable order of an image's rows. Detectors mostly give them sorted, and counting suits the short rest."""
+    own = scores[first : first + count]
+    rises = 0
+    for i in range(1, count):
+        rises += own[i] > own[i - 1]
+    if rises == 0:
+        for i in range(count):
+            order[i] = first + i
+    elif count <= 256:
+        for i in range(count):
+            ahead = 0
+            for j in range(count):
+                ahead += (own[j] > own[i]) | ((own[j] == own[i]) & (j < i))
+            order[ahead] = first + i
+    else:
+        for i, row in enumerate(np.argsort(-own, kind="mergesort")):
+            order[i] = first + row
+
+
+@exact_jit
+def _choose(
+    near: np.ndarray,
+    ious: np.ndarray,
+    count: int,
+    areas: np.ndarray,
+    crowd: np.ndarray,
+    taken: np.ndarray,
+    thresholds: np.ndarray,
+    ranges: np.ndarray,
+) -> tuple[int, int]:
+    """In each setting, take the best free truth: one that counts before one that does not, and the later of equals."""
+    hits = ignored = 0
+    for size in range(len(ranges)):
+        for level in range(len(thresholds)):
+            bit, chosen, best = 1 << (size * len(thresholds) + level), -1, (False, 0.0)
+            for place in range(count):
+                truth = near[place]
+                if ious[place] >= thresholds[level] and (crowd[truth] or not taken[truth] & bit):
+                    merit = (not crowd[truth] and ranges[size, 0] <= areas[truth] <= ranges[size, 1], ious[place])
+                    if merit >= best:
+                        chosen, best = truth, merit
+            if chosen >= 0:
+                taken[chosen] |= bit
+                hits, ignored = (hits | bit, ignored) if best[0] else (hits, ignored | bit)
+    return hits, ignored
+
+
+@exact_jit
+def match(
+    start: int,
+    stop: int,
+    truths: np.ndarray,
+    truth_offsets: np.ndarray,
+    truth_labels: np.ndarray,
+    truth_box_areas: np.ndarray,
+    areas: np.ndarray,
+    crowd: np.ndarray,
+    boxes: np.ndarray,
+    offsets: np.ndarray,
+    labels: np.ndarray,
+    box_areas: np.ndarray,
+    scores: np.ndarray,
+    classes: int,
+    most: int,
+    thresholds: np.ndarray,
+    ranges: np.ndarray,
+    ranks: np.ndarray,
+    hits: np.ndarray,
+    ignored: np.ndarray,
+) -> None:
+    """Each detection's rank within its image and class, and the settings in which it is right or is left out."""
+    room = np.diff(truth_offsets[start : stop + 1]).max()
+    order, near, ious = (
+        np.empty(np.diff(offsets[start : stop + 1]).max(), np.int64),
+        np.empty(room, np.int64),
+        np.empty(room),
+    )
+    seen, first_of = np.zeros(classes, np.int32), np.full(classes, -1)
+    following, taken = np.empty(len(truths), np.int64), np.zeros(len(truths), np.int64)
+    for image in range(start, stop):
+        for truth in range(truth_offsets[image + 1] - 1, truth_offsets[image] - 1, -1):
+            following[truth], first_of[truth_labels[truth]] = first_of[truth_labels[truth]], truth
+        count = offsets[image + 1] - offsets[image]
+        _by_falling_score(scores, offsets[image], count, order)
+        for place in range(count):
+            row = order[place]
+            ranks[row] = seen[labels[row]]
+            seen[labels[row]] += 1
+            truth, close = first_of[labels[row]] if ranks[row] < most else -1, 0
+            while truth >= 0:
+                shared = intersection(boxes, row, truths, truth)
+                union = box_areas[row] if crowd[truth] else box_areas[row] + truth_box_areas[truth] - shared
+                if shared > 0 and shared / union >= thresholds[0]:
+                    near[close], ious[close], close = truth, shared / union, close + 1
+                truth = following[truth]
+            if close:
+                hits[row], ignored[row] = _choose(near, ious, close, areas, crowd, taken, thresholds, ranges)
+        for row in range(offsets[image], offsets[image + 1]):
+            seen[labels[row]] = 0
+        for truth in range(truth_offsets[image], truth_offsets[image + 1]):
+            first_of[truth_labels[truth]] = -1
+
+
+@exact_jit
+def place(
+    start: int,
+    stop: int,
+    labels: np.ndarray,
+    scores: np.ndarray,
+    candidates: np.ndarray,
+    sorted_scores: np.ndarray,
+    starts: np.ndarray,
+    gaps: np.ndarray,
+) -> None:
+    """The gap among its class's candidates that each detection falls in. Each class has one more gap than candidates."""
+    for row in range(start, stop):
+        low, length = starts[labels[row]], starts[labels[row] + 1] - starts[labels[row]]
+        while length:
+            half = length // 2
+            other = sorted_scores[low + half]
+            ahead = (other > scores[row]) | ((other == scores[row]) & (candidates[low + half] < row))
+            low, length = low + ahead * (length - half), half
+        gaps[row] = low + labels[row]
+
+
+@exact_jit
+def count_alarms(
+    gaps: np.ndarray,
+    kept: np.ndarray,
+    hits: np.ndarray,
+    ignored: np.ndarray,
+    box_areas: np.ndarray,
+    ranges: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """(gaps, size ranges) counts of the detections that are no candidates."""
+    alarms = np.zeros((count, len(ranges)), np.int32)
+    for row in range(len(gaps)):
+        plain = kept[row] & ((hits[row] | ignored[row]) == 0)
+        for size in range(len(ranges)):
+            alarms[gaps[row], size] += plain & (ranges[size, 0] <= box_areas[row]) & (box_areas[row] <= ranges[size, 1])
+    return alarms
+
+
+@exact_jit
+def accumulate(
+    start: int,
+    stop: int,
+    starts: np.ndarray,
+    hits: np.ndarray,
+    ignored: np.ndarray,
+    ranks: np.ndarray,
+    box_areas: np.ndarray,
+    alarms: np.ndarray,
+    totals: np.ndarray,
+    ranges: np.ndarray,
+    recalls: np.ndarray,
+    precision: np.ndarray,
+    recall: np.ndarray,
+) -> None:
+    """Walk each class's candidates in falling score. Precision peaks only where a truth is found, so only there is it kept."""
+    levels, curve = precision.shape[2], np.empty(np.diff(starts[start : stop + 1]).max() + 1)
+    for label in range(start, stop):
+        for size in range(len(ranges)):
+            total = totals[label, size]
+            for level in range(levels if total else 0):
+                bit, right, wrong, first, tenth = size * levels + level, 0, 0, 0, 0
+                for at in range(starts[label], starts[label + 1]):
+                    hit, unmatched = (hits[at] >> bit) & 1, ((hits[at] | ignored[at]) >> bit) & 1 == 0
+                    wrong += alarms[at + label, size]
+                    curve[right] = (right + 1) / (wrong + right + 1 + _EPSILON)
+                    wrong += unmatched & (ranges[size, 0] <= box_areas[at]) & (box_areas[at] <= ranges[size, 1])
+                    right, first, tenth = right + hit, first + (hit & (ranks[at] < 1)), tenth + (hit & (ranks[at] < 10))
+                recall[label, size, level, 0], recall[label, size, level, 1] = first / total, tenth / total
+                recall[label, size, level, 2] = right / total
+                best = 0.0
+                for point in range(len(recalls) - 1, -1, -1):
+                    while right and right / total >= recalls[point]:
+                        right -= 1
+                        best = max(best, curve[right])
+                    precision[label, size, level, point] = best
