@@ -7,7 +7,7 @@ import torch
 
 from bench.timing import hardware
 
-BENCHMARKS = ("noise", "corruptions", "attacks", "sweep", "detections", "memory")
+BENCHMARKS = ("noise", "corruptions", "agreement", "attacks", "sweep", "detections", "memory")
 
 
 def main() -> None:

@@ -4,20 +4,16 @@ It needs pretrained weights, since the time depends on how soon samples break. W
 those; otherwise generated crops, labelled by the model.
 """
 
-import os
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
-import pandas as pd
 import timm
 import torch
-from PIL import Image
 from torchvision.transforms import Normalize
 
 import assay
 from assay.attacks.catalogue import ATTACKS
-from bench.inputs import photos
+from bench.inputs import labelled_photos, photos
 from bench.timing import Row, race
 
 MODELS = {"mobilenetv3_small_100.lamb_in1k": (64, 16), "resnet18.a1_in1k": (16, 8)}
@@ -27,14 +23,10 @@ STEPS, BUDGETS = 10, ATTACKS["pgd"].severities
 
 
 def _data(count: int, module: torch.nn.Module, whole: torch.nn.Module, device: torch.device) -> list[torch.Tensor]:
-    folder = Path(os.environ.get("ASSAY_TEST_DATA", "../shared")) / "data/photos"
-    if not folder.is_dir():
-        images = photos(count, 3, 224, 224).to(device) / 255
-        return [images, whole(images).argmax(1)]
-    table = pd.read_csv(folder / "labels.csv").head(count)
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module), normalize=False)
-    images = torch.stack([transform(Image.open(folder / path)) for path in table["path"]]) / 255
-    return [images.to(device), torch.tensor(table["label"].tolist(), device=device)]
+    if real := labelled_photos(count, module):
+        return [real[0].to(device) / 255, real[1].to(device)]
+    images = photos(count, 3, 224, 224).to(device) / 255
+    return [images, whole(images).argmax(1)]
 
 
 @torch.enable_grad()

@@ -1,9 +1,12 @@
 """Inputs made from the photographs that scikit-image ships, so that no benchmark needs a download."""
 
+import os
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import timm
 import torch
 from PIL import Image
 from skimage import data
@@ -32,3 +35,14 @@ def jpeg_folder(root: Path, count: int, height: int = 375, width: int = 500) -> 
         (folder := root / str(number % 4)).mkdir(parents=True, exist_ok=True)
         crop(number, height, width).save(folder / f"{number:06}.jpg", quality=90)
     return root
+
+
+def labelled_photos(count: int, module: torch.nn.Module) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """The test data's ImageNet photos as uint8, through timm's own resize and crop; None where they are absent."""
+    folder = Path(os.environ.get("ASSAY_TEST_DATA", "../shared")) / "data/photos"
+    if not folder.is_dir():
+        return None
+    table = pd.read_csv(folder / "labels.csv").head(count)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module), normalize=False)
+    images = torch.stack([transform(Image.open(folder / path)) for path in table["path"]])
+    return images, torch.tensor(table["label"].tolist())

@@ -14,7 +14,7 @@ import assay
 from bench.inputs import jpeg_folder
 from bench.timing import Row, command, race
 
-MODELS = {"mobilenetv3_small_100": 256, "resnet18": 48}
+MODELS = {"mobilenetv3_small_100": 256, "resnet18": 64}
 """Each with the images that make a sweep of some ten seconds on two cores."""
 
 CONDITIONS = 16
@@ -31,7 +31,7 @@ def run(device: torch.device) -> Iterator[Row]:
     for name, count in MODELS.items():
         count *= 32 if on_gpu else 1
         module = timm.create_model(name).eval().to(device, memory_format=torch.channels_last)
-        sizes = (128, 256, 512) if on_gpu else (4, 8, 16, 32)
+        sizes = (128, 256, 512) if on_gpu else (8, 16, 32, 64)
         batches = [torch.rand(size, 3, 224, 224, device=device).to(memory_format=torch.channels_last) for size in sizes]
         trials = race({str(len(batch)): partial(_bare, module, batch, count * 2) for batch in batches}, device, 3)
         best = min(batches, key=lambda batch: trials[str(len(batch))].median)

@@ -15,10 +15,15 @@ def offsets_of(counts: Any) -> np.ndarray:
 
 def to_xyxy(values: np.ndarray, layout: str) -> np.ndarray:
     """(n, 4) corners from ``xyxy``, ``xywh`` or ``cxcywh``."""
-    first, second = values[:, :2], values[:, 2:]
     if layout == "xyxy":
         return np.ascontiguousarray(values)
-    return np.hstack([first, first + second] if layout == "xywh" else [first - second / 2, first + second / 2])
+    corners = np.empty((len(values), 4))
+    for axis in (0, 1):  # By column: NumPy is slow along rows of two.
+        place, side = values[:, axis], values[:, axis + 2]
+        corners[:, axis], corners[:, axis + 2] = (
+            (place, place + side) if layout == "xywh" else (place - side / 2, place + side / 2)
+        )
+    return corners
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from assay.errors import InputError
+from assay_kernels.cpu.bounds import within_unit
 
 Normalisation = tuple[Sequence[float], Sequence[float]]
 """Mean and standard deviation, per channel or one for all."""
@@ -68,6 +69,8 @@ def as_pixels(images: Any, normalised: Normalisation | None = None) -> torch.Ten
             raise InputError(f"The data's mean has {len(normalised[0])} channels, its images {batch.shape[1]}.")
         mean, std = (batch.new_tensor(values).view(-1, *[1] * (batch.ndim - 2)) for values in normalised)
         batch = batch * std + mean
+    if batch.is_cpu and batch.is_contiguous() and within_unit(batch.numpy()):
+        return batch
     low, high = torch.stack(torch.aminmax(batch)).tolist() if len(batch) else (0, 1)
     if not -slack <= low <= high <= 1 + slack:
         raise InputError(_out_of_range(low, high, undone=normalised is not None))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -138,7 +139,12 @@ def detections(request: Scoring) -> Result:
     breakdown = Breakdown(
         comparison, paired.names, paired.images, chosen + GROUPS["matching"] * (request.export is not None)
     )
-    measures = comparison.measure(chosen)
+    with ThreadPoolExecutor(1) as beside:
+        contents = [
+            column.ravel() for side in (paired.truth, boxes) for column in vars(side).values() if column is not None
+        ]
+        hashed = beside.submit(digest, [repr((paired.images, paired.names)), *contents])
+        measures = comparison.measure(chosen)
     if paired.order_assumed and request.hints[1].classes is None and breakdown.order_looks_wrong():
         raise InputError(
             f"The boxes in {predictions.name} fit the truth's, but their class numbers seem to be in another order. "
@@ -151,7 +157,6 @@ def detections(request: Scoring) -> Result:
         if request.pictures
         for row in case.rows
     ]
-    contents = (column for side in (paired.truth, boxes) for column in vars(side).values() if column is not None)
     per_image = pa.table(breakdown.per_image)
     result = Result(
         job="detections",
@@ -171,7 +176,7 @@ def detections(request: Scoring) -> Result:
         },
         identity={
             "job": "detections",
-            "data": digest([repr((paired.images, paired.names)), *map(np.ravel, contents)]),
+            "data": hashed.result(),
             "metrics": chosen,
             "pictures": request.pictures,
             **asdict(request.rules),

@@ -24,7 +24,7 @@ FLUSH_SECONDS = 2.0
 _FLUSH_RECORDS = 512
 """Records wait on the device, where reading them would stall it, until they are this old or this many."""
 
-_BATCH_PIXELS = {"cpu": 16 * 224 * 224, "cuda": 256 * 224 * 224}
+_BATCH_PIXELS = {"cpu": 32 * 224 * 224, "cuda": 256 * 224 * 224}
 """A CPU is fastest while activations fit its cache; a GPU needs enough work for each launch."""
 
 

@@ -1,10 +1,12 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from assay import Engine, InputError
+from assay.data.annotations import coco_results
 
 TRUTH = {"a": "0 0.5 0.5 0.2 0.4\n1 0.2 0.2 0.2 0.2\n", "b": "1 0.75 0.75 0.4 0.4\n", "empty": ""}
 FOUND = {"a": "0 0.5 0.52 0.2 0.4 0.9\n0 0.8 0.1 0.1 0.1 0.8\n", "empty": "1 0.3 0.3 0.1 0.1 0.95\n"}
@@ -209,3 +211,23 @@ def test_bad_coco_files(tmp_path, detections, changes, message):
 def test_bad_voc_files(tmp_path, xml, message):
     with pytest.raises(InputError, match=rf"a\.xml.*{message}"):
         score(tmp_path, {"a.xml": xml})
+
+
+@pytest.mark.parametrize("style", [{}, {"indent": 2}, {"separators": (",", ":")}, {"sort_keys": True}])
+def test_the_quick_reader_of_results_gives_what_json_does_or_declines(tmp_path, monkeypatch, style):
+    monkeypatch.setattr(coco_results, "_PIECE", 500)
+    values = np.random.default_rng(0).random((40, 5)) ** 9 * 100
+    rows = [
+        {"image_id": at, "category_id": 1, "bbox": row[:4], "score": row[4], "id": "a"}
+        for at, row in enumerate(values.tolist())
+    ]
+
+    def read(last=rows[-1], cut=None):
+        (tmp_path / "dt.json").write_text(json.dumps([*rows[:-1], last], **style)[:cut])
+        return coco_results.read_uniform_results(tmp_path / "dt.json")
+
+    np.testing.assert_array_equal(np.stack([read()[name] for name in ("x", "y", "w", "h", "score")], axis=1), values)
+    renamed = {{"score": "area"}.get(key, key): value for key, value in rows[-1].items()}
+    for odd in (renamed, rows[-1] | {"image_id": "7"}, rows[-1] | {"id": "}, {"}, rows[-1] | {"score": None}, {}):
+        assert read(odd) is None
+    assert read(cut=-1) is None

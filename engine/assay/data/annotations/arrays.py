@@ -1,6 +1,8 @@
 """Boxes in memory: torchvision's dict for each image, in a list or keyed by image."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -21,20 +23,21 @@ def _array(values: Any) -> np.ndarray:
 
 def _column(items: Sequence[Mapping[str, Any]], key: str, counts: list[int], name: str) -> np.ndarray | None:
     """One value per box from each image's `key`; None if no image with boxes has that key."""
-    used = [(at, item.get(key)) for at, item in enumerate(items) if counts[at]]
-    if used and all(values is None for _, values in used):
-        return None
-    arrays = [_array(values) for _, values in used]
-    for (at, _), array in zip(used, arrays, strict=True):
-        if array.shape != (counts[at],):
-            raise InputError(f"{name}, image {at}: {counts[at]} boxes need {counts[at]} {key!r}, not {array.shape}.")
-    return np.concatenate(arrays) if arrays else np.empty(0)
+    given = [item.get(key) for item in compress(items, counts)]
+    if all(values is None for values in given):
+        return None if given else np.empty(0)
+    arrays, wanted = list(map(_array, given)), [(count,) for count in counts if count]
+    if (shapes := [array.shape for array in arrays]) != wanted:
+        first = list(map(eq, shapes, wanted)).index(False)
+        at, shape = np.flatnonzero(counts)[first], shapes[first]
+        raise InputError(f"{name}, image {at}: {counts[at]} boxes need {counts[at]} {key!r}, not the shape {shape}.")
+    return np.concatenate(arrays)
 
 
 def gather(items: Sequence[Mapping[str, Any]], hints: Hints, name: str) -> tuple[Boxes, dict[int, str] | None]:
     """The boxes of all images; and if the labels are names, the name for each number given to them."""
     for at, item in enumerate(items):
-        if not isinstance(item, Mapping) or "boxes" not in item:
+        if not isinstance(item, dict | Mapping) or "boxes" not in item:
             raise InputError(
                 f"{name}, image {at}: expected a dict with 'boxes' and 'labels', not {type(item).__name__}."
             )

@@ -1,7 +1,6 @@
 """COCO JSON: a whole data set, or a list of detections. Masks and other fields are skipped without being built."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -9,9 +8,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pandas as pd
 
 from assay.boxes import Boxes, offsets_of, to_xyxy
 from assay.data.annotations.base import Annotations, Hints, checked, read_bytes
+from assay.data.annotations.coco_results import read_uniform_results
 from assay.data.listing import short_name, stem
 from assay.errors import InputError, listing
 
@@ -52,7 +53,32 @@ def _in_order(ids: set[int | str]) -> list[int | str]:
     return sorted(ids, key=lambda value: (isinstance(value, str), value))
 
 
+def _boxes(
+    path: Path, xywh: np.ndarray, labels: np.ndarray, images: np.ndarray, ids: Sequence[object], **extra: Any
+) -> Boxes:
+    """Checked, and grouped by image."""
+    boxes = Boxes(
+        offsets=offsets_of(np.bincount(images)),
+        xyxy=to_xyxy(xywh, "xywh"),
+        labels=labels,
+        box_areas=xywh[:, 2] * xywh[:, 3],
+        **extra,
+    )
+    return checked(boxes, lambda row: f"{path}, box {row} (image {ids[images[row]]})").grouped(images, len(ids))
+
+
 def read_coco(path: Path, hints: Hints) -> Annotations:
+    if hints.role == "prediction" and (table := read_uniform_results(path)):
+        images, numbers = pd.factorize(table["image_id"], sort=True)
+        names, xywh = list(map(str, numbers.tolist())), np.stack([table[side] for side in "xywh"]).T
+        boxes = _boxes(path, xywh, table["category_id"].copy(), images, names, scores=table["score"].copy())
+        return Annotations(
+            name=short_name(path), kind="results", boxes=boxes, images=names, image_ids=names, read_as="COCO JSON"
+        )
+    return _read_any(path, hints)
+
+
+def _read_any(path: Path, hints: Hints) -> Annotations:
     try:
         content = msgspec.json.decode(read_bytes(path), type=_DataSet | list[_Box], strict=False)
     except (msgspec.MsgspecError, UnicodeError) as error:
@@ -71,28 +97,21 @@ def read_coco(path: Path, hints: Hints) -> Annotations:
         ) from error
 
     values = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), rows)), np.float64, 4 * len(rows)).reshape(-1, 4)
-    boxes = Boxes(
-        offsets=np.array([0, len(rows)]),
-        xyxy=to_xyxy(values, "xywh"),
-        labels=_column(rows, "category_id", np.int64),
-        box_areas=values[:, 2] * values[:, 3],
-    )
+    extra = {}
     if hints.role == "truth":
         areas = _column(rows, "area", np.float64)
-        boxes = replace(
-            boxes, crowd=_column(rows, "iscrowd", bool), areas=np.where(np.isnan(areas), boxes.sizes(), areas)
-        )
-    elif not np.isnan(scores := _column(rows, "score", np.float64)).all() or not rows:
-        boxes = replace(boxes, scores=scores)
-    checked(
-        replace(boxes, offsets=offsets_of(np.bincount(images))), lambda row: f"{path}, box {row} (image {owners[row]})"
-    )
+        extra = {
+            "crowd": _column(rows, "iscrowd", bool),
+            "areas": np.where(np.isnan(areas), values[:, 2] * values[:, 3], areas),
+        }
+    elif not np.isnan(scores := _column(rows, "score", np.float64)).all():
+        extra = {"scores": scores}
 
     files = [listed[key].file_name.replace("\\", "/") for key in ids] if listed else [""]
     return Annotations(
         name=short_name(path),
         kind="results" if data.images is None else "coco",
-        boxes=boxes.grouped(images, len(ids)),
+        boxes=_boxes(path, values, _column(rows, "category_id", np.int64), images, ids, **extra),
         images=list(map(stem, files) if all(files) else map(str, ids)),
         image_ids=list(map(str, ids)),
         files=files if all(files) else None,
