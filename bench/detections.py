@@ -96,7 +96,7 @@ def _write_text(folder: Path, side: Side) -> Path:
         shares = item["boxes"] / SIZE
         columns = [item["labels"], (shares[:, :2] + shares[:, 2:]) / 2, shares[:, 2:] - shares[:, :2]]
         np.savetxt(
-            folder / f"{at}.txt", np.column_stack(columns + [item["scores"]] if "scores" in item else columns), "%g"
+            folder / f"{at}.txt", np.column_stack([*columns, item["scores"]] if "scores" in item else columns), "%g"
         )
     return folder
 

@@ -293,11 +293,11 @@ class Engine:
         *,
         size: int | Sequence[int] | None = None,
     ) -> "pd.DataFrame":
-        """Write a perturbed copy of a data set as PNG files, in ``out/NAME/SEVERITY/`` with a ``labels.csv`` each.
+        """Write a perturbed copy of a data set as PNG files, in ``out/NAME/SEVERITY/`` with its labels.
 
         Images keep their size, unless `size` resizes them first. Returns a row per folder.
         """
-        from assay.jobs.perturb import write_perturbed
+        from assay.jobs.copies import write_perturbed
 
         return write_perturbed(data, Path(out).expanduser(), perturbations, size, self._settings)
 

@@ -11,6 +11,7 @@ import torch
 from assay.hashing import digest
 
 _LIBRARIES = ("torch", "timm", "torchvision", "transformers", "kornia", "numpy")
+_BOOKKEEPING = frozenset(vars(torch.nn.Module()))
 
 
 class _Opaque(Exception):
@@ -74,8 +75,13 @@ class _Walk:
         for name, part in module.named_modules():
             self._seen.add(id(part))
             yield f"{name}: {type(part).__qualname__}"
-            public = {key: value for key, value in vars(part).items() if key[0] != "_" and key != "training"}
-            yield from self.value(public, strict=False)
+            own = {
+                key: value
+                for key, value in vars(part).items()
+                if key not in _BOOKKEEPING and not (key[0] == "_" and _in_library(part))
+            }
+            yield from self.value(own, strict=False)
+            yield from self.value([*part._forward_pre_hooks.values(), *part._forward_hooks.values()], strict=False)
             if isinstance(part, torch.jit.ScriptModule):
                 yield getattr(part, "code", "")
             for kind in type(part).__mro__:
@@ -90,5 +96,5 @@ def fingerprint(thing: Any) -> str | None:
     """Covers weights, structure, plain attributes and the user's own code; None where that is not everything."""
     try:
         return digest(_Walk().value(thing, strict=True))
-    except _Opaque:
+    except (_Opaque, RecursionError):
         return None

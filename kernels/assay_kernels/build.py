@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 
-from assay_kernels import backend, noise, occlusion, philox
+from assay_kernels import backend, coco, matching, noise, occlusion, philox
 from assay_kernels.jpeg import jpeg
 from assay_kernels.normalise import normalise
 from assay_kernels.resample import Taps, resample
@@ -42,6 +43,14 @@ def fill_numba_cache() -> None:
         normalise(torch.zeros((2, 3, 32, 32), dtype=dtype), torch.ones(3), torch.ones(3), channels_last=True)
         jpeg(torch.zeros((2, 3, 32, 32), dtype=dtype), 50)
         shuffle(torch.zeros((2, 3, 32, 32), dtype=dtype), 2, 1, torch.arange(2), 1)
+    boxes, offsets, labels, ones = np.array([[0.0, 0, 1, 1]]), np.arange(2), np.zeros(1, np.int64), np.ones(1)
+    matching.match(matching.Side(boxes, offsets, ones == 0), matching.Side(boxes, offsets, ones), 0.3, 0.5, 0)
+    coco.evaluate(
+        coco.Truths(boxes, offsets, labels, ones, ones, ones == 0),
+        coco.Detections(boxes, offsets, labels, ones, ones),
+        1,
+        1,
+    )
 
 
 def write_cubins(folder: Path, architecture: int) -> None:

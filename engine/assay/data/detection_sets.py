@@ -1,17 +1,17 @@
-"""Data sets with boxes: YOLO's, Pascal VOC's and COCO's layouts, or any folder of images with annotations named beside it."""
+"""Data sets with boxes: YOLO's, Pascal VOC's and COCO's layouts, or any folder of images and its annotations."""
 
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from assay.data.annotations.base import Hints
 from assay.data.annotations.class_lists import read_yaml
-from assay.data.annotations.opening import label_files, open_annotations
+from assay.data.annotations.opening import holds_boxes, label_files, open_annotations
 from assay.data.annotations.pairing import image_files, locate
 from assay.data.files import FileSource, file_keys
 from assay.data.headers import Unreadable, upright_size
-from assay.data.listing import short_name, stem
+from assay.data.listing import short_name, stem, swap_folder
 from assay.data.options import Data
 from assay.errors import InputError, listing, unknown
 
@@ -28,14 +28,6 @@ def _chosen(splits: list[str], split: str | None, where: Path) -> str:
     return split or splits[0]
 
 
-def _labels_beside(images: Path) -> Path:
-    """YOLO's rule: the last ``images`` in the path becomes ``labels``."""
-    parts = list(images.parts)
-    if "images" in parts:
-        parts[len(parts) - 1 - parts[::-1].index("images")] = "labels"
-    return Path(*parts)
-
-
 def _from_yaml(path: Path, split: str | None) -> tuple[Path, Path]:
     content = read_yaml(path)
     if not (splits := [name for name in _SPLITS if content.get(name)]):
@@ -49,7 +41,7 @@ def _from_yaml(path: Path, split: str | None) -> tuple[Path, Path]:
     ]
     if not (found := [folder for folder in options if folder.is_dir()]):
         raise InputError(f"{path} names {given}, which is not a folder of images.")
-    return found[0], _labels_beside(found[0])
+    return found[0], swap_folder(found[0], "images", "labels")
 
 
 def _layout(path: Path, options: Data) -> tuple[Path, Path] | None:
@@ -72,7 +64,10 @@ def _layout(path: Path, options: Data) -> tuple[Path, Path] | None:
         return path / "images" / split, path / "labels" / split
     if (path / "JPEGImages").is_dir() and (path / "Annotations").is_dir():
         return path / "JPEGImages", path / "Annotations"
-    return _from_yaml(path / "data.yaml", options.split) if (path / "data.yaml").is_file() else None
+    if (path / "data.yaml").is_file():
+        return _from_yaml(path / "data.yaml", options.split)
+    # Darknet's layout, and LabelImg's: each label file beside its image.
+    return (path, path) if any(holds_boxes(file) for file in islice(path.glob("*.[tx][xm][tl]"), 20)) else None
 
 
 def _voc_split(root: Path, split: str | None) -> set[str] | None:
@@ -102,7 +97,8 @@ def open_detection_set(path: Path, options: Data) -> FileSource | None:
     used = [at for at, name in enumerate(truth.images) if wanted is None or name in wanted]
     if missing := [truth.images[at] for at in used if places[at] < 0]:
         raise InputError(
-            f"{folder} lacks {len(missing):,} of the labelled images: {listing(missing, 3)}. For COCO JSON, name their folder with --root."
+            f"{folder} lacks {len(missing):,} of the labelled images: {listing(missing, 3)}. "
+            "For COCO JSON, name their folder with --root."
         )
     if not used:
         raise InputError(f"{layout[1]} labels no images.")

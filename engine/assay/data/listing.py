@@ -37,3 +37,11 @@ def list_files(root: Path) -> list[str]:
         prefix = "".join(f"{part}/" for part in here.relative_to(root).parts)
         found += [prefix + name for name in names if not name.startswith(".")]
     return sorted(found)
+
+
+def swap_folder(path: Path, old: str, new: str) -> Path:
+    """The path with its last part called `old` renamed: YOLO's rule for going between images and labels."""
+    parts = list(path.parts)
+    if old in parts:
+        parts[len(parts) - 1 - parts[::-1].index(old)] = new
+    return Path(*parts)

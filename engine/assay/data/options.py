@@ -11,7 +11,7 @@ class Data:
     """A data set, with options.
 
     Attributes:
-        source: A folder, a table, a YOLO, VOC or COCO set, ``(images, labels)``, images alone, a Dataset or a DataLoader.
+        source: A folder, a table, a YOLO, VOC or COCO set, tensors with or without labels, a Dataset or a DataLoader.
         split: The value of a table's ``split`` column, or a folder's subfolder, to use; ``"all"`` takes every one.
         columns: A table's own names for ``path``, ``label``, ``group``, ``split`` and ``attack_target``.
         root: The folder that a table's or COCO file's relative paths start from; by default its own.

@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from assay.data.annotations.base import Hints
+from assay.data.annotations.base import Annotations, Hints
 from assay.data.annotations.opening import open_annotations
-from assay.data.annotations.pairing import Paired, pair, read_sizes
+from assay.data.annotations.pairing import Paired, image_files, locate, pair, read_sizes
+from assay.data.listing import stem, swap_folder
 from assay.errors import InputError
 from assay.hashing import digest
 from assay.metrics.detection import GROUPS, Comparison, Rules, chosen_metrics
@@ -45,16 +46,15 @@ class Scoring:
     out: str | Path | None
 
 
-def _images_beside(truth: Any) -> Path | None:
-    """In YOLO's layout, the folder that has ``images`` where the labels' path has ``labels``."""
-    if not isinstance(truth, str | os.PathLike):
+def _images_beside(given: Any, truth: Annotations) -> Path | None:
+    """In YOLO's layout, the folder that has ``images`` where the labels' path has ``labels``, if it holds them all."""
+    if not isinstance(given, str | os.PathLike):
         return None
-    path = Path(truth).expanduser().absolute()
-    parts = list((path / "labels" if (path / "labels").is_dir() else path).parts)
-    for at in (-1, -2):
-        if parts[at:][0] == "labels":
-            parts[at] = "images"
-            return folder if (folder := Path(*parts)).is_dir() else None
+    path = Path(given).expanduser().absolute()
+    folder = path / "images" if (path / "labels").is_dir() else swap_folder(path, "labels", "images")
+    with suppress(InputError):
+        if (locate(truth.images or [], [list(map(stem, image_files(folder)))]) >= 0).all():
+            return folder
     return None
 
 
@@ -128,7 +128,7 @@ def detections(request: Scoring) -> Result:
     if request.out is not None:
         check_usable(Path(request.out).expanduser())
     truth, predictions = map(open_annotations, (request.truth, request.predictions), request.hints)
-    folder = _images_beside(request.truth) if request.images is None else Path(request.images).expanduser()
+    folder = _images_beside(request.truth, truth) if request.images is None else Path(request.images).expanduser()
     paired = pair(
         truth, predictions, folder, None if request.image_size is None else as_size(request.image_size, "image_size")
     )

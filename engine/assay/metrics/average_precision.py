@@ -52,7 +52,7 @@ def mean_precision(evaluation: coco.Evaluation) -> dict[str, np.ndarray]:
 def miss_curve(
     evaluation: coco.Evaluation, scores: np.ndarray, truths: int, images: int
 ) -> tuple[dict[str, np.ndarray], float]:
-    """Miss rate against false alarms per image at IoU 0.5, and the log-average miss rate over 0.01 to 1 (Dollar et al.)."""
+    """Miss rate against false alarms per image at IoU 0.5, and its log-average over 0.01 to 1 of them."""
     found, alarms = np.sort(scores[evaluation.found]), np.sort(scores[evaluation.counted & ~evaluation.found])[::-1]
     # With k false alarms allowed, the threshold lies just above the next one's score.
     limits = np.append(alarms, -np.inf)

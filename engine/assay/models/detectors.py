@@ -17,7 +17,7 @@ _PADDING = 114 / 255
 
 
 class Detections(NamedTuple):
-    """(n, k, 4) float64 xyxy `boxes` in shares of the image, (n, k) `scores` and `labels`, and which of the k are `real`."""
+    """(n, k, 4) float64 xyxy `boxes` in shares of the image; (n, k) `scores` and `labels`; and which are `real`."""
 
     boxes: torch.Tensor
     scores: torch.Tensor
@@ -102,14 +102,15 @@ def _padded(outputs: Any, images: torch.Tensor) -> list[torch.Tensor]:
         or not all(isinstance(each, Mapping) and set(keys) <= set(each) for each in outputs)
     ):
         raise InputError(
-            f"For {len(images)} image(s), a detector must return as many dicts of 'boxes' (pixel xyxy), 'scores' and 'labels'."
+            "A detector must return a list of dicts of 'boxes' (pixel xyxy), 'scores' and 'labels', one per image."
         )
     columns: list[list[torch.Tensor]] = [[], [], [], []]
     for each in outputs:
         boxes, scores, labels = (torch.as_tensor(each[key], device=images.device) for key in keys)
         if not scores.shape == labels.shape == (boxes.numel() // 4,) or (boxes.numel() and boxes.shape[1:] != (4,)):
             raise InputError(
-                f"A detector returned boxes {tuple(boxes.shape)}, scores {tuple(scores.shape)} and labels {tuple(labels.shape)}."
+                f"A detector returned boxes, scores and labels of the shapes {tuple(boxes.shape)}, "
+                f"{tuple(scores.shape)} and {tuple(labels.shape)}; they must be (k, 4), (k,) and (k,)."
             )
         values = (
             boxes.reshape(-1, 4).double(),

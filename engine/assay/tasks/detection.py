@@ -64,7 +64,7 @@ def _rows(records: pa.Table, name: str) -> tuple[np.ndarray, np.ndarray]:
 class Detection(Task):
     """Records hold ``detections`` (x1, y1, x2, y2, label, confidence) in the original image's pixels, and ``failed``.
 
-    Clean ones add the ``truth`` and the image's ``size``. Unlabelled data is scored against the confident clean detections.
+    Clean ones add the ``truth`` and the image's ``size``. Without labels, the confident clean boxes are the truth.
     """
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
@@ -84,7 +84,7 @@ class Detection(Task):
                 source.annotations.boxes.labels, np.array(list(self._names or [max(source.annotations.classes or [0])]))
             )
 
-    def _classes(self, truth: np.ndarray, predicted: np.ndarray) -> Classes:
+    def _classes(self, truth: np.ndarray, predicted: np.ndarray, clean: bool = True) -> Classes:
         read, name = self._source.annotations, self._network.name
         return unite(
             ClassSide(
@@ -97,6 +97,7 @@ class Detection(Task):
             ClassSide(
                 name=name, labels=predicted, classes=self._names, option="--classes (assay.Model(classes=[...]))"
             ),
+            wary=clean,
         )
 
     def targets(self, batch: Batch, outputs: Detections) -> Targets:
@@ -162,9 +163,9 @@ class Detection(Task):
             and found.xyxy.max() <= 1.5 < 8 <= clean["size"].combine_chunks().flatten().to_numpy().min()
         ):
             raise InputError(
-                "The model's boxes all lie within one pixel of the corner. They must be in pixels, not shares of the image."
+                "The model's boxes all lie within one pixel of the corner. They must be in pixels, not shares."
             )
-        self._classes(_rows(clean, "truth")[1][:, 4].astype(np.int64), found.labels[:0])
+        self._classes(_rows(clean, "truth")[1][:, 4].astype(np.int64), found.labels)
 
     def _boxes(self, records: pa.Table) -> Boxes:
         offsets, rows = _rows(records, "detections")
@@ -192,7 +193,7 @@ class Detection(Task):
         """Only the latest is kept: each holds a float64 copy of its condition's boxes."""
         if self._latest is None or self._latest[0] is not records:
             found = self._boxes(records)
-            classes = self._classes(self._truth.labels, found.labels)
+            classes = self._classes(self._truth.labels, found.labels, records is self._clean)
             truth, found = replace(self._truth, labels=classes.truth), replace(found, labels=classes.predictions)
             comparison = Comparison(truth, found, len(classes.names), self._options.rules)
             ids = self._source.ids[records["sample"].to_numpy()].tolist()

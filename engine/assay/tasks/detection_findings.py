@@ -161,9 +161,7 @@ class Breakdown:
             and self.matches
             and scores_given.max() > 1 > found.rules.min_confidence
         ):
-            notes.append(
-                f"Confidences reach {scores_given.max():g}; min_confidence, {found.rules.min_confidence:g}, is on that scale."
-            )
+            notes.append(f"Confidences reach {scores_given.max():g}, and min_confidence is on that same scale.")
         return notes
 
     def summary(self, image: int) -> tuple[str, bool]:

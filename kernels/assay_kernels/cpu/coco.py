@@ -124,7 +124,7 @@ def place(
     starts: np.ndarray,
     gaps: np.ndarray,
 ) -> None:
-    """The gap among its class's candidates that each detection falls in. Each class has one more gap than candidates."""
+    """The gap among its class's candidates that each detection falls in. A class has one more gap than candidates."""
     for row in range(start, stop):
         low, length = starts[labels[row]], starts[labels[row] + 1] - starts[labels[row]]
         while length:
@@ -170,7 +170,7 @@ def accumulate(
     precision: np.ndarray,
     recall: np.ndarray,
 ) -> None:
-    """Walk each class's candidates in falling score. Precision peaks only where a truth is found, so only there is it kept."""
+    """Walk each class's candidates in falling score. Precision peaks where a truth is found, so only that is kept."""
     levels, curve = precision.shape[2], np.empty(np.diff(starts[start : stop + 1]).max() + 1)
     for label in range(start, stop):
         for size in range(len(ranges)):

@@ -1,4 +1,4 @@
-"""GPU body of `assay_kernels.matching`, in batched torch: each round takes every pair of boxes that choose each other."""
+"""GPU body of `assay_kernels.matching`, in batched torch: each round takes all pairs that choose each other."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -231,3 +231,20 @@ def test_the_quick_reader_of_results_gives_what_json_does_or_declines(tmp_path, 
     for odd in (renamed, rows[-1] | {"image_id": "7"}, rows[-1] | {"id": "}, {"}, rows[-1] | {"score": None}, {}):
         assert read(odd) is None
     assert read(cut=-1) is None
+
+
+def test_images_called_test_count_and_folders_tell_images_apart(tmp_path):
+    for folder in ("truth/day", "found/day", "found/night"):
+        (tmp_path / folder).mkdir(parents=True)
+    truth = {
+        "test": TRUTH["a"],
+        "day/7": TRUTH["a"],
+        "train.txt": "images/test.jpg",
+        "README.roboflow.txt": "Made in 2026",
+    }
+    result = score(tmp_path, truth, {"test": FOUND["a"], "night/7": FOUND["a"]})
+    assert dict(zip(result.samples["id"], result.samples["matched"], strict=True)) == {
+        "day/7": 0,
+        "test": 1,
+        "night/7": 0,
+    }

@@ -46,26 +46,28 @@ def test_a_result_survives_saving_loading_and_pickling(tmp_path, job):
 
 
 class Interruptible(toys.Brightest):
-    _calls, _stop_at = 0, None
+    """Its state is on the class, where it is no part of the model's hash."""
+
+    calls, stop_at = 0, None
 
     def forward(self, x):
-        self._calls += 1
-        if self._calls == self._stop_at:
+        Interruptible.calls += 1
+        if self.calls == self.stop_at:
             raise KeyboardInterrupt
         return super().forward(x)
 
 
 def test_a_stopped_run_carries_on_and_a_finished_one_is_returned(tmp_path):
     model, data = Interruptible(), toys.images()
-    model._stop_at = 16 * 3 + 5
+    Interruptible.stop_at = 16 * 3 + 5
     with pytest.raises(KeyboardInterrupt):
         Engine(batch_size=4).sweep(model, data, out=tmp_path)
     with pytest.raises(InputError, match="has not finished"):
         assay.load(tmp_path)
     for calls in (16 * 3, 0):
-        model._calls, model._stop_at = 0, None
+        Interruptible.calls, Interruptible.stop_at = 0, None
         resumed = Engine(batch_size=6).sweep(model, data, out=tmp_path)
-        assert model._calls == calls
+        assert model.calls == calls
     whole = Engine().sweep(model, data)
     pd.testing.assert_frame_equal(resumed.table, whole.table)
     pd.testing.assert_frame_equal(resumed.samples, whole.samples, atol=1e-4)

@@ -69,7 +69,8 @@ def sets(tmp_path):
         ).repeat(2)
         if len(shares):
             np.savetxt(tmp_path / f"yolo/labels/val/{at}.txt", torch.column_stack([2 - target["labels"], shares]))
-        corners = "<object><name>{}</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object>"
+        corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+        corners = "<object><name>{}</name><bndbox>" + corners + "</bndbox></object>"
         objects = "".join(
             corners.format(NAMES[label], *box.tolist()) for box, label in zip(*target.values(), strict=True)
         )
@@ -104,7 +105,13 @@ def test_a_sweep_equals_a_plain_loop(device):
 def test_every_form_of_the_same_data_gives_the_same_metrics(sets):
     images, targets = scenes()
     pairs = list(zip(images, targets, strict=True))
+    beside = shutil.copytree(
+        sets / "voc/Annotations", shutil.copytree(sets / "voc/JPEGImages", sets / "beside"), dirs_exist_ok=True
+    )
+    Engine().perturb_data(sets / "yolo", sets / "copy", {"occlusion": [0]})
     forms = [
+        beside,
+        sets / "copy/occlusion/1/labels.json",
         sets / "yolo",
         sets / "yolo/data.yaml",
         sets / "voc",

@@ -75,12 +75,13 @@ def _check_numbers_agree(truth: ClassSide, predictions: ClassSide, used: list[in
         )
 
 
-def unite(truth: ClassSide, predictions: ClassSide) -> Classes:
+def unite(truth: ClassSide, predictions: ClassSide, wary: bool = True) -> Classes:
+    """Without `wary`, two numberings are known to agree already."""
     in_truth, predicted = truth.used(), predictions.used()
     _check_listed(truth, in_truth)
     _check_listed(predictions, predicted)
     by_name = bool(truth.classes and predictions.classes)
-    if not by_name:
+    if wary and not by_name:
         _check_numbers_agree(truth, predictions, predicted)
     names: list[str] = []
     places: dict[object, int] = {}

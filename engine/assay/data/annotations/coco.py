@@ -121,3 +121,30 @@ def _read_any(path: Path, hints: Hints) -> Annotations:
         classes={category.id: category.name or str(category.id) for category in data.categories} or None,
         read_as="COCO JSON",
     )
+
+
+def encode_coco(
+    boxes: Boxes, files: Sequence[str], sizes: Sequence[Sequence[int]], classes: dict[int, str] | None
+) -> bytes:
+    """A data set's JSON; `sizes` has each image's height and width."""
+    areas, xywh = (
+        boxes.sizes() if boxes.areas is None else boxes.areas,
+        boxes.xyxy - np.pad(boxes.xyxy[:, :2], [(0, 0), (2, 0)]),
+    )
+    columns = {
+        "image_id": boxes.images,
+        "category_id": boxes.labels,
+        "bbox": xywh,
+        "area": areas,
+        "iscrowd": boxes.is_crowd.astype(int),
+    }
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return msgspec.json.encode(
+        {
+            "images": [
+                _Image(at, file, size[1], size[0]) for at, (file, size) in enumerate(zip(files, sizes, strict=True))
+            ],
+            "categories": [_Category(*entry) for entry in (classes or {}).items()],
+            "annotations": [{"id": at, **dict(zip(columns, row, strict=True))} for at, row in enumerate(rows, 1)],
+        }
+    )

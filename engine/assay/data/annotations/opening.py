@@ -17,13 +17,19 @@ from assay.data.listing import list_files, stem, suffix
 from assay.errors import InputError, listing
 
 _NOT_LABELS = {"readme", "license", "source", "train", "val", "valid", "test", "trainval"}
-_BOX_LINE = re.compile(rb"$|[^\r\n]{1,200}?([ \t,;]+[-+]?[\d.]+(e[-+]\d+)?){4}")
+_BOX_LINE = re.compile(rb"[^\r\n]{1,200}?([ \t,;]+[-+]?[\d.]+(e[-+]\d+)?){4}")
+
+
+def holds_boxes(file: Path) -> bool:
+    """Whether a file begins as a label file with a box in it does."""
+    content = read_bytes(file).lstrip()
+    return b"<bndbox>" in content if suffix(file.name) == ".xml" else bool(_BOX_LINE.match(content))
 
 
 def _is_other_text(folder: Path, file: str) -> bool:
     """Whether a file is a class list, a note or a list of images. An image may be called test.jpg, though."""
     if stem(file).lower().partition(".")[0] in _NOT_LABELS and suffix(file) == ".txt":
-        return not _BOX_LINE.match(read_bytes(folder / file).lstrip())
+        return not holds_boxes(folder / file) and bool(read_bytes(folder / file).strip())
     return is_class_list(file.rpartition("/")[2])
 
 

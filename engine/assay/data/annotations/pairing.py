@@ -13,8 +13,6 @@ from assay.data.annotations.classes import ClassSide, unite
 from assay.data.listing import IMAGE_SUFFIXES, list_files, stem, suffix
 from assay.errors import InputError, listing
 
-_GIVE_SIZES = "Give the images' folder with --images (images=), or their one size with --image-size (image_size=)."
-
 
 @dataclass(frozen=True, kw_only=True)
 class Paired:
@@ -35,11 +33,11 @@ class Paired:
     notes: list[str]
 
 
-def _keys(names: Sequence[str], level: int) -> list[str]:
-    """Ever looser forms of image names: as they are; without folders, image suffixes or case; as numbers."""
+def _keys(names: Sequence[str], level: int, folders: bool) -> list[str]:
+    """Ever looser forms of image names: as they are; without image suffixes, case or maybe folders; as numbers."""
     if level == 0:
         return list(names)
-    bare = [name.replace("\\", "/").rpartition("/")[2].casefold() for name in names]
+    bare = [(name if folders else name.rpartition("/")[2]).casefold() for name in names]
     bare = [stem(name) if suffix(name) in IMAGE_SUFFIXES else name for name in bare]
     return bare if level == 1 else [str(int(name)) if name.isdecimal() else name for name in bare]
 
@@ -48,9 +46,11 @@ def locate(names: Sequence[str], among: Sequence[Sequence[str]]) -> np.ndarray:
     """The place of each name in a list of images, or -1. `among` has that list's spellings, the most trusted first."""
     best = np.full(len(names), -1)
     for level in range(3):
-        keys = _keys(names, level)
         for spelling in among:
-            places = {key: at for at, key in enumerate(_keys(spelling, level))}
+            # Folders tell images apart if both sides use the same ones.
+            folders = bool({name.rpartition("/")[0] for name in names} & {name.rpartition("/")[0] for name in spelling})
+            keys = _keys(names, level, folders)
+            places = {key: at for at, key in enumerate(_keys(spelling, level, folders))}
             if len(places) == len(spelling) and len(set(keys)) == len(keys):
                 found = np.array([places.get(key, -1) for key in keys], np.int64)
                 best = max(best, found, key=lambda option: np.count_nonzero(option >= 0))
@@ -92,7 +92,7 @@ def _place_predictions(truth: Annotations, predictions: Annotations) -> tuple[li
             )
         if counts[0] != counts[1] and (counts[1] or truth.kind == predictions.kind):
             raise InputError(
-                f"The truth has {counts[0]:,} images and the predictions {counts[1]:,}. Give a dict for each image, if empty."
+                f"The truth has {counts[0]:,} images and the predictions {counts[1]:,}. Give each image a dict."
             )
         return list(truth.images or map(str, range(counts[0]))), np.arange(counts[1]), []
     spellings = [names for names in (truth.images, truth.image_ids) if names]
@@ -109,12 +109,12 @@ def _place_predictions(truth: Annotations, predictions: Annotations) -> tuple[li
         )
     places[places < 0] = counts[0] + np.arange(len(strangers))
     notes = [
-        f"{len(strangers):,} image(s) have predictions but no truth file, and count as background: {listing(strangers, 3)}."
+        f"{len(strangers):,} image(s) with predictions but no truth file count as background: {listing(strangers, 3)}."
     ]
     return [*truth.images, *strangers], places, notes * bool(strangers)
 
 
-def class_side(read: Annotations, boxes: Boxes, option: str) -> ClassSide:
+def _class_side(read: Annotations, boxes: Boxes, option: str) -> ClassSide:
     return ClassSide(
         name=read.name,
         labels=boxes.labels,
@@ -141,8 +141,7 @@ def pair(
         files = [None if at < 0 else folder / held[at] for at in found.tolist()]
         if (found < 0).all():
             raise InputError(f"{folder} has none of the labelled images, such as {listing(images, 3)}.")
-        # Without a list of images, one with no label file at all is background; unless the labels are a small subset.
-        if truth.kind == "txt" and 2 * len(images) >= len(held):
+        if truth.kind == "txt":  # An image with no label file is background.
             background = [held[at] for at in np.setdiff1d(np.arange(len(held)), found).tolist()]
             images, files = images + list(map(stem, background)), files + [folder / file for file in background]
     if not images:
@@ -172,12 +171,13 @@ def pair(
     elif folder or any(len(boxes.labels) and not normalised for boxes, normalised in sides):
         missing = [images[at] for at in np.flatnonzero(unknown).tolist()]
         raise InputError(
-            f"Normalised boxes need their images' sizes, and {len(missing):,} are not known: {listing(missing, 3)}. {_GIVE_SIZES}"
+            f"Normalised boxes need their images' sizes, and {len(missing):,} are not known: {listing(missing, 3)}. "
+            "Give the images' folder with --images (images=), or their one size with --image-size (image_size=)."
         )
 
     classes = unite(
-        class_side(truth, truths, "--truth-classes (truth_classes=)"),
-        class_side(predictions, predicted, "--prediction-classes (prediction_classes=)"),
+        _class_side(truth, truths, "--truth-classes (truth_classes=)"),
+        _class_side(predictions, predicted, "--prediction-classes (prediction_classes=)"),
     )
     return Paired(
         images=images,

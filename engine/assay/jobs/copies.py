@@ -1,0 +1,122 @@
+"""A perturbed copy of a data set, written losslessly with its labels."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+from assay.data.annotations.arrays import gather
+from assay.data.annotations.base import Hints
+from assay.data.annotations.coco import encode_coco
+from assay.data.batch import Batch
+from assay.data.opening import open_source
+from assay.data.source import Source
+from assay.errors import InputError, listing
+from assay.jobs.catalogue import known
+from assay.jobs.inputs import Feed, as_data
+from assay.jobs.perturb import without_model
+from assay.jobs.plan import Selection, conditions, select
+from assay.perturb.draws import Draws
+from assay.preprocessing import Preprocessing, as_size
+from assay.results.files import new_folder, write_csv
+from assay.runner.guest import as_guest
+from assay.runner.loop import Loop
+from assay.runner.progress import progress_bar
+from assay.runner.settings import Settings
+from assay.tasks.base import Record
+
+
+def _file_names(source: Source) -> list[str]:
+    """Each sample's relative path with the suffix .png; where two would collide, the old suffix stays before it."""
+    paths = [
+        PurePosixPath(*(part.replace("..", "__") for part in PurePosixPath(str(name)).parts)) for name in source.ids
+    ]
+    short = pd.Series([str(path.with_suffix(".png")) for path in paths])
+    names = short.where(~short.str.casefold().duplicated(keep=False), [f"{path}.png" for path in paths])
+    if len(clashes := names[names.duplicated()]):
+        raise InputError(f"Several images would be written to {listing(clashes)}. Rename them.")
+    return names.tolist()
+
+
+def _write_png(path: Path, pixels: np.ndarray) -> None:
+    if pixels.ndim != 3 or len(pixels) not in ((1, 3) if pixels.dtype == np.uint8 else (1,)):
+        raise InputError(f"PNG holds 8-bit grey or RGB, or 16-bit grey, not {pixels.dtype} of shape {pixels.shape}.")
+    if pixels.dtype != np.uint8:
+        pixels = np.rint(pixels * 65535).astype(np.uint16)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = Image.fromarray(pixels[0]) if len(pixels) == 1 else Image.merge("RGB", [*map(Image.fromarray, pixels)])
+    image.save(path, compress_level=1)
+
+
+def _write_labels(
+    folders: Sequence[Path], source: Source, names: Sequence[str], seen: Mapping[int, tuple[Any, torch.Size]]
+) -> None:
+    """``labels.csv`` in each folder, or for boxes COCO's ``labels.json``. `seen` has each sample's label and size."""
+    written = sorted(seen)
+    paths, (labels, sizes) = [names[index] for index in written], zip(*(seen[index] for index in written), strict=True)
+    if isinstance(labels[0], Mapping):
+        boxes, classes = gather(labels, Hints(role="truth"), source.name)
+        content = encode_coco(boxes, paths, sizes, source.annotations.classes if source.annotations else classes)
+        for folder in folders:
+            (folder / "labels.json").write_bytes(content)
+        return
+    table = pd.DataFrame(
+        {"path": paths, "label": labels, "group": None if source.groups is None else source.groups[written]}
+    )
+    for folder in folders:
+        write_csv(folder / "labels.csv", table.dropna(axis=1))
+
+
+def write_perturbed(
+    data: Any, out: Path, perturbations: Selection, size: int | Sequence[int] | None, settings: Settings
+) -> pd.DataFrame:
+    """Write ``out/NAME/SEVERITY/`` with the images and their labels, for each condition; return the conditions."""
+    plan, options = select(perturbations, known(settings.frost_textures)), as_data(data)
+    source = open_source(options)
+    feed = Feed.of(source, options, Preprocessing(size=None if size is None else as_size(size, "size")), settings)
+    scales, table = {series.name: without_model(series.scale) for series in plan}, conditions(plan).iloc[1:].copy()
+    table["unit"] = [scales[name].unit for name in table["perturbation"]]
+    table["folder"] = table["perturbation"] + "/" + table["severity"].astype(str)
+    names, seen = _file_names(source), dict[int, tuple[Any, torch.Size]]()
+
+    def step(pool: Executor, root: Path, batch: Batch) -> Iterator[Record]:
+        labels, keys = batch.labels or [None] * len(batch), feed.keys(batch)
+        if size is not None and isinstance(labels[0], Mapping):
+            raise InputError("Images with boxes are copied at their own size: drop the size option.")
+        seen.update(
+            (index, (label, batch.pixels.shape[2:]))
+            for index, label in zip(batch.indices.tolist(), labels, strict=True)
+        )
+        for row in table.itertuples():
+            pixels = scales[row.perturbation](
+                batch.pixels, row.strength, Draws.of(settings.seed, row.perturbation, keys)
+            )
+            list(
+                pool.map(
+                    _write_png, [root / row.folder / names[index] for index in batch.indices], pixels.cpu().numpy()
+                )
+            )
+            yield {}
+
+    with (
+        as_guest(settings.device, settings.seed),
+        new_folder(out) as root,
+        ThreadPoolExecutor(torch.get_num_threads()) as pool,
+        feed.batches(np.arange(len(source))) as batches,
+        progress_bar("perturb", len(source), 0, settings.progress) as advance,
+    ):
+        Loop(partial(step, pool, root), len(table), feed.batch_size, lambda tables: None, advance).run(batches)
+        if not seen:
+            raise InputError("None of the files can be read.")
+        _write_labels([root / folder for folder in table["folder"]], source, names, seen)
+        table = table.assign(images=len(seen), seed=settings.seed).reset_index(drop=True)
+        write_csv(root / "conditions.csv", table)
+        if len(skipped := feed.skipped()):
+            write_csv(root / "skipped.csv", skipped)
+    return table
