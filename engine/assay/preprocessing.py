@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from assay.errors import InputError, check_choice
 
@@ -20,7 +21,7 @@ def per_channel(mean: Any, std: Any) -> tuple[tuple[float, ...], tuple[float, ..
         return None
     if mean is None or std is None:
         raise InputError("Give mean and std together.")
-    means, stds = (tuple(map(float, [values] if isinstance(values, Real) else values)) for values in (mean, std))
+    means, stds = (tuple(map(float, values if np.ndim(values) else [values])) for values in (mean, std))
     channels = max(len(means), len(stds))
     if {len(means), len(stds)} - {1, channels} or not all(map(math.isfinite, means + stds)) or min(stds) <= 0:
         raise InputError(f"mean {means} and std {stds} need one finite value per channel, with std above 0.")
@@ -30,10 +31,10 @@ def per_channel(mean: Any, std: Any) -> tuple[tuple[float, ...], tuple[float, ..
 
 
 def as_size(value: int | Sequence[int], option: str) -> Size:
-    sides = [value, value] if isinstance(value, int) else list(value) * (2 if len(value) == 1 else 1)
-    if len(sides) != 2 or not all(isinstance(side, int) and side > 0 for side in sides):
+    sides = np.ravel(value)
+    if len(sides) not in (1, 2) or sides.dtype.kind not in "iu" or sides.min() <= 0:
         raise InputError(f"{option} must be a positive whole number or (height, width), not {value!r}.")
-    return sides[0], sides[1]
+    return int(sides[0]), int(sides[-1])
 
 
 @dataclass(frozen=True, kw_only=True)

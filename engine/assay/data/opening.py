@@ -60,7 +60,9 @@ def _open_memory(given: Any, options: Data) -> Source:
     elif isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], list):
         labels = per_sample(given[1], len(given[0]), "labels")
         source = replace(open_dataset(list(zip(given[0], labels, strict=True))), labels=labels)
-    elif hasattr(given, "__getitem__") or isinstance(given, torch.utils.data.DataLoader):
+    elif (hasattr(given, "__getitem__") and not isinstance(given, dict)) or isinstance(
+        given, torch.utils.data.DataLoader
+    ):
         source = open_dataset(given)
     else:
         raise InputError(f"Data must be a path, tensors, a Dataset or a DataLoader, not {type(given).__name__}.")

@@ -28,6 +28,7 @@ _NAMES = {
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
+_NO_VALUE = r"(?i)^(nan|n/a|null|#n/a|#[a-z/0]+[!?])$"
 
 
 def _plain(header: object) -> str:
@@ -133,6 +134,8 @@ def open_table(table: Path | pd.DataFrame, options: Data) -> FileSource:
     rows = rows.loc[_choose_split(rows.get("split"), options.split, name)]
     if rows.empty:
         raise InputError(f"{name} lists no images.")
+    if "group" in rows:  # Samples marked as having no group must not become one group.
+        rows = rows.assign(group=rows["group"].str.normalize("NFKC").replace(_NO_VALUE, "", regex=True))
     for role in rows.columns.drop("split", errors="ignore"):
         if len(blank := rows.index[rows[role] == ""]):
             raise InputError(f"{name} has no {role} in row {listing(blank)}. Fill in or remove each such row.")

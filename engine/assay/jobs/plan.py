@@ -46,6 +46,8 @@ def select(selection: Selection, known: Mapping[str, Scale]) -> list[Series]:
     """Resolve a selection among `known`. Stated strengths replace the defaults that a suite brings."""
     stated: dict[str, Any] = {}
     for item in [selection] if isinstance(selection, str | Mapping) else selection:
+        if not isinstance(item, str | Mapping):
+            raise InputError(f"Choose perturbations by name, or as {{name: strengths}}; not {item!r}.")
         for name, strengths in (item if isinstance(item, Mapping) else {item: None}).items():
             if name in SUITES and strengths is not None:
                 raise InputError(f"{name} is a suite: give strengths to its members, each in its own unit.")

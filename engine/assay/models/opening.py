@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from assay.errors import InputError, check_choice, listing, unknown
@@ -94,7 +95,8 @@ def _override(network: Network, options: Model, normalised: Normalisation | None
     size = own.size if options.size is None else as_size(options.size, "size")
     resize = own.resize
     if options.resize is not None:
-        resize = options.resize if isinstance(options.resize, int) else as_size(options.resize, "resize")
+        resize = as_size(options.resize, "resize")
+        resize = resize if np.ndim(options.resize) else resize[0]
     elif own.resize and own.size and size and size != own.size:  # Keep the share that the crop takes.
         scaled = as_size([side * new // old for side, new, old in zip(as_size(own.resize, ""), size, own.size)], "")  # noqa: B905
         resize = max(scaled) if isinstance(own.resize, int) else scaled

@@ -82,6 +82,20 @@ def zoom_taps(size: int, factors: Sequence[float], device: torch.device, gain: f
     return as_taps(np.stack([lower, lower + 1], 1).clip(0, size - 1), gain * np.stack([1 - share, share], 1), device)
 
 
+def tile_size(height: int, width: int) -> tuple[int, int]:
+    """How much of an image a square texture has to cover. Along a very thin one it repeats, so that it stays small."""
+    most = max(512, 4 * math.isqrt(height * width))
+    return min(height, most), min(width, most)
+
+
+def tiled(texture: torch.Tensor, height: int, width: int) -> torch.Tensor:
+    """(n, c, height, width) from a texture's corner, repeating it if it is smaller."""
+    repeats = -(-height // texture.shape[2]), -(-width // texture.shape[3])
+    return (texture if repeats == (1, 1) else texture[..., :height, :width].repeat(1, 1, *repeats))[
+        ..., :height, :width
+    ]
+
+
 def padded(images: torch.Tensor, rows: int, columns: int, border: Border) -> torch.Tensor:
     """Pad images of any size on all sides."""
     for axis, margin in ((3, columns), (2, rows)):

@@ -14,6 +14,7 @@ from torch.nn import functional
 from assay.hashing import digest
 from assay.perturb.base import Perturbation, tabled
 from assay.perturb.draws import Draws
+from assay.perturb.filters import tile_size, tiled
 from assay.perturb.floats import luma, on_floats
 from assay.perturb.weather import plasma
 
@@ -84,12 +85,12 @@ def frost(own: Textures | None = None) -> Perturbation:
 
     @on_floats
     def frosted(images: torch.Tensor, draws: Draws, image_weight: float, frost_weight: float) -> torch.Tensor:
-        height, width = images.shape[2:]
+        height, width = tile_size(*images.shape[2:])
         bank, spare = enlarged(height, width, images.device)
         chance = draws.uniform(3)
         pane = (chance[:, 0] * len(bank)).long()
         top, left = (chance[:, 1:] * spare[pane]).long().unbind(1)
-        ice = bank.unfold(2, height, 1).unfold(3, width, 1)[pane, :, top, left]
+        ice = tiled(bank.unfold(2, height, 1).unfold(3, width, 1)[pane, :, top, left], *images.shape[2:])
         return (images * image_weight).add_((ice if images.shape[1] == 3 else luma(ice)).mul_(frost_weight))
 
     entry = tabled("frost", frosted, (1, 0.4), (0.8, 0.6), (0.7, 0.7), (0.65, 0.7), (0.6, 0.75))

@@ -4,7 +4,7 @@ import torch
 
 from assay.perturb.base import tabled
 from assay.perturb.draws import Draws
-from assay.perturb.filters import filtered_normal, streak, zoom_taps
+from assay.perturb.filters import filtered_normal, streak, tile_size, tiled, zoom_taps
 from assay.perturb.floats import luma, on_floats
 from assay_kernels.resample import resample
 
@@ -50,7 +50,7 @@ def plasma(draws: Draws, side: int, decay: float) -> torch.Tensor:
 @on_floats
 def fog(images: torch.Tensor, draws: Draws, density: float, decay: float) -> torch.Tensor:
     height, width = images.shape[2:]
-    cloud = plasma(draws, 1 << (max(height, width) - 1).bit_length(), decay)[:, None, :height, :width]
+    cloud = tiled(plasma(draws, 1 << (max(tile_size(height, width)) - 1).bit_length(), decay)[:, None], height, width)
     brightest = images.amax(dim=(1, 2, 3), keepdim=True)
     return (images + density * cloud).mul_(brightest / (brightest + density))
 

@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 
 from assay.errors import InputError, listing
-from assay.results.files import PARTIAL, write_text
+from assay.results.files import PARTIAL, as_json, write_text
 
 SUMMARY = "result.json"
 PARTS = "parts"
@@ -73,10 +73,10 @@ def claim(folder: Path, identity: Mapping[str, Any]) -> Iterator[None]:
     ours = False
     try:
         if (held := check_usable(folder)) is not None:
-            _check_same(folder, held, json.loads(json.dumps(identity)))
+            _check_same(folder, held, json.loads(as_json(identity)))
         ours = True
         if not (folder / SUMMARY).exists():
-            write_text(folder / _MANIFEST, json.dumps({"identity": identity}, indent=2))
+            write_text(folder / _MANIFEST, as_json({"identity": identity}))
             (folder / PARTS).mkdir(exist_ok=True)
         yield
     finally:

@@ -1,5 +1,6 @@
 """Writing files whole or not at all."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -49,6 +50,11 @@ def new_folder(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def as_json(content: object) -> str:
+    """Options may have come as NumPy's numbers."""
+    return json.dumps(content, indent=2, allow_nan=False, default=lambda value: value.item()) + "\n"
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:

@@ -1,6 +1,5 @@
 """The files of a finished run. docs/results.md describes the format."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,7 @@ import pandas as pd
 
 from assay.errors import InputError
 from assay.results.claim import PARTS, SUMMARY, read_json
-from assay.results.files import atomic, write_csv, write_text
+from assay.results.files import as_json, atomic, write_csv, write_text
 from assay.results.samples import SavedSamples
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ def write_result(folder: Path, result: "Result") -> None:
         result.sample_store.write(partial)
     write_text(folder / "report.html", result.html())
     summary = {"format": FORMAT, **{name: getattr(result, name) for name in _FIELDS}, "tables": list(result.tables)}
-    write_text(folder / SUMMARY, json.dumps(summary, indent=2, allow_nan=False) + "\n")
+    write_text(folder / SUMMARY, as_json(summary))
     result.folder = folder
 
 

@@ -92,6 +92,7 @@ class Detection(Task):
                 labels=truth,
                 classes=read.classes if read else None,
                 numbered=not read or read.numbered,
+                from_zero=read is not None and read.kind == "txt",
                 option="a classes.txt beside the labels",
             ),
             ClassSide(

@@ -248,3 +248,8 @@ def test_images_called_test_count_and_folders_tell_images_apart(tmp_path):
         "test": 1,
         "night/7": 0,
     }
+
+
+def test_cocos_ids_are_not_taken_for_yolos(shared):
+    with pytest.raises(InputError, match="--prediction-classes"):
+        Engine().detections(shared / "coco_detr/labels", shared / "coco_detr/dt.json", image_size=500)

@@ -115,6 +115,7 @@ def test_tables_as_people_save_them(tmp_path, way):
         (b"name,label\nred/000.png,0\n", "--column path=NAME"),
         (b"path,class,target\nred/000.png,0,1\n", "could each be the label"),
         (b"path,label\nred/000.png,0\ngreen/001.png,\n", "no label in row 3"),
+        (b"path,label,group\nred/000.png,0,#N/A\n", "no group in row 2"),
         (b"path,label\nred/000.png,0\n./red/000.png,0\n", "more than once"),
         (b"path,label\nred/000.png,0\nred/nine.png,0\n", "red/nine.png"),
         (b"path,label\nred/000.png,a,b\n", "line 2"),

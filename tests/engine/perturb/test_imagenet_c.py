@@ -114,3 +114,9 @@ def test_frost_takes_the_users_textures(tmp_path):
     Image.new("RGB", (10, 7), (100, 0, 50)).save(tmp_path / "ice.png")
     frosted = Engine(frost_textures=tmp_path).perturb(torch.zeros((2, 3, 40, 30), dtype=torch.uint8), "frost", 1)
     assert frosted.permute(0, 2, 3, 1).flatten(0, 2).unique(dim=0).tolist() == [[40, 0, 20]]
+
+
+@pytest.mark.parametrize("name", ["fog", "frost"])
+def test_textures_repeat_along_a_very_thin_image(name):
+    covered = Engine().perturb(torch.full((1, 3, 2, 60_000), 0.3), name, 1)
+    assert covered.std() > 0.005 and len(covered[0, 0, 0].unique()) <= 2048

@@ -2,6 +2,7 @@ import json
 import pickle
 from html.parser import HTMLParser
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -155,3 +156,11 @@ def test_the_report_is_whole_offline_and_keeps_users_text_as_text(tmp_path):
 def test_reports_of_unusual_unlabelled_data(job, pixels):
     result = getattr(Engine(), job)(lambda x: 9 * x.flatten(1)[:, :1].expand(-1, 3) - 20, pixels)
     assert "no labels" in Tags(result.html()).text and "no labels" in str(result)
+
+
+def test_options_may_be_numpy_numbers(tmp_path):
+    model = Model(toys.Brightest(2), size=np.int64(8), resize=np.int64(9), mean=np.zeros(3), std=torch.ones(3))
+    Engine(seed=np.int64(2)).sweep(
+        model, toys.images(classes=2), {"fog": np.arange(1, 3)}, tmp_path, positive=np.int64(0)
+    )
+    assert assay.load(tmp_path).settings["positive"] == "0"

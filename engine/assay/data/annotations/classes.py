@@ -66,6 +66,11 @@ def _check_numbers_agree(truth: ClassSide, predictions: ClassSide, used: list[in
                 f"{named.name} names its classes, but {other.name} numbers them. Give its names with {other.option}."
             )
     ids = sorted(truth.classes or ())
+    if truth.from_zero and not predictions.from_zero and ids and (beyond := sorted(set(used) - set(ids))):
+        raise InputError(
+            f"{predictions.name} uses class {listing(beyond, 3)}, but {truth.name} has only {len(ids)} classes, so "
+            f"their numbers differ. Give a name for each of its numbers, from 0, with {predictions.option}."
+        )
     if not used or ids == list(range(len(ids))):
         return
     if predictions.from_zero or (set(used) - set(ids) and used[0] >= 0 and used[-1] < len(ids)):

@@ -145,7 +145,7 @@ def pair(
             background = [held[at] for at in np.setdiff1d(np.arange(len(held)), found).tolist()]
             images, files = images + list(map(stem, background)), files + [folder / file for file in background]
     if not images:
-        raise InputError(f"{truth.name} has no images.")
+        raise InputError(f"There are no images in {truth.name}.")
     truths = truth.boxes.grouped(truth.boxes.images, len(images))
     in_place = len(places) == len(images) and (places == np.arange(len(images))).all()
     predicted = (
@@ -187,8 +187,8 @@ def pair(
         in_pixels=in_pixels,
         sizes=sizes if in_pixels else np.ones_like(sizes),
         files=files,
-        order_assumed=predictions.kind == "txt"
-        and predictions.numbered
-        and predictions.classes in (None, truth.classes),
+        order_assumed=predictions.numbered
+        and predictions.classes in (None, truth.classes)
+        and (predictions.kind == "txt" or (truth.kind, predictions.kind) == ("txt", "results")),
         notes=notes + classes.notes,
     )
