@@ -30,9 +30,10 @@ $(VENV)/.base: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/pip install -e .
 	touch $@
 
+# Two references for the tests come without their dependencies: an OpenCV that needs a display, and an old requests.
 $(VENV)/.dev: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/pip install -e ".[dev]"
-	$(BIN)/pip install --no-deps torchattacks  # It pins a requests from 2020, which it does not need here.
+	$(BIN)/pip install --no-deps imagecorruptions-imaug torchattacks
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.dev

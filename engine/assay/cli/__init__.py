@@ -1,5 +1,7 @@
 """The `assay` command: one module per subcommand. Nothing heavy loads until one of them runs."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -47,6 +49,9 @@ def main() -> None:
     """Exit with 0 when done, 2 for bad input, and 3 when stopped or failed."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    # The libraries' many objects never die, and collecting among them would be a good part of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="assay")
     except InputError as error:

@@ -115,5 +115,7 @@ class DaliDecoder:
             pieces = [(list(jobs), torch.from_dlpack(images.as_tensor()))]
         else:
             pieces = [([row], torch.from_dlpack(images[at]).unsqueeze(0)) for at, row in enumerate(jobs)]
-        for rows, pixels in pieces:
-            yield rows, (pixels[:, :1] if jobs[rows[0]].grey else pixels).clone(memory_format=torch.contiguous_format)
+        copies = [(rows, (pixels[:, :1] if jobs[rows[0]].grey else pixels).clone()) for rows, pixels in pieces]
+        if self._reading.device.type == "cuda":  # Only the loader's thread waits, for the copies to have been made.
+            torch.cuda.current_stream().synchronize()
+        yield from copies

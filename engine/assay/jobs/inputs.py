@@ -58,8 +58,8 @@ class Feed:
         return send(torch.from_numpy(self.source.keys[batch.indices]), batch.pixels.device)
 
     def again(self, indices: np.ndarray) -> dict[int, Batch]:
-        """Read a few samples once more, on the CPU, leaving out any that have since become unreadable."""
-        reading = replace(self.reading, device=torch.device("cpu"), loader="pillow", skip_unreadable=True, skipped={})
+        """Read a few samples once more, leaving out any that have since become unreadable."""
+        reading = replace(self.reading, loader="pillow", skip_unreadable=True, skipped={})
         return {int(batch.indices[0]): batch for batch in load(self.source, np.unique(indices), reading, 1)}
 
     def digest(self) -> str | None:

@@ -84,7 +84,7 @@ class Album:
 
     def draw(self) -> pd.DataFrame:
         rows = []
-        with as_guest(torch.device("cpu"), self._seed):
+        with as_guest(self._feed.reading.device, self._seed):
             batches = self._feed.again(np.array([picture.sample for picture in self._pictures], np.int64))
             for picture in self._pictures:
                 if (batch := batches.get(picture.sample)) is None:
@@ -93,6 +93,6 @@ class Album:
                 if picture.perturbation:
                     draws = Draws.of(self._seed, picture.perturbation.name, self._feed.keys(batch))
                     pixels = picture.perturbation(pixels, picture.strength, draws)
-                jpeg = drawing.picture(_as_image(pixels[0]), columns.pop("marks"))
+                jpeg = drawing.picture(_as_image(pixels[0].cpu()), columns.pop("marks"))
                 rows.append(columns | {"jpeg": jpeg})
         return pd.DataFrame(rows)

@@ -179,9 +179,8 @@ class _Trial:
                 )
                 loop = Loop(step, len(self._conditions), self._batch_size, sink, advance)
                 loop.run(batches)
-        except (
-            InputError
-        ):  # The input will change, and with it the run: a few seconds' records would only be in the way.
+        except InputError:
+            # The input will change, and with it the run: a few seconds' records would only be in the way.
             raise
         except BaseException:
             records.commit()
@@ -234,6 +233,7 @@ class _Trial:
     def _described(self, samples: int, units: int, interval_method: str) -> dict[str, Any]:
         request, network, source, settings = self._request, self._network, self._feed.source, self._settings
         preprocessing = network.describe()
+        strengths = {series.name: [round(strength, 6) for strength in series.strengths] for series in request.plan}
         if network.preprocessing.size and not isinstance(source, FileSource):
             preprocessing["geometry"] += " (tensors of that size are left as they are)"
         return {
@@ -247,10 +247,7 @@ class _Trial:
             "intervals": interval_method,
             **request.scoring,
             **{f"attack_{name}": value for name, value in asdict(request.effort).items() if value},
-            "perturbations": {
-                series.name: [round(strength, 6) for strength in series.strengths] for series in request.plan
-            }
-            or None,
+            "perturbations": strengths or None,
             "preprocessing": preprocessing,
             "perturb_at": request.options.perturb_at if network.detector and request.plan else None,
             "loader": self.identity["decoder"],

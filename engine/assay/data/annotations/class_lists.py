@@ -1,5 +1,6 @@
 """Lists of class names: ``classes.txt``, ``*.names``, and YOLO's ``data.yaml``."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from assay.data.annotations.base import Hints, read_text
 from assay.errors import InputError, listing
 
+_YAML_NAMES = ("data.yaml", "data.yml", "dataset.yaml")
 _LEVELS = 3
 """A folder of labels and the two above it, as in ``ROOT/labels/val``."""
 
@@ -44,11 +46,8 @@ def read_classes(given: Sequence[str] | str | Path) -> dict[int, str]:
 def find_classes(folder: Path, hints: Hints) -> tuple[dict[int, str], Path] | None:
     """The class list in or nearest above a folder of labels."""
     for level in [folder.absolute(), *folder.absolute().parents][:_LEVELS]:
-        files = sorted(
-            path
-            for path in level.glob("*.*")
-            if is_class_list(path.name) or path.name.lower() in ("data.yaml", "data.yml", "dataset.yaml")
-        )
+        names = os.listdir(level) if os.access(level, os.R_OK) else []  # noqa: PTH208 - no Path for each label file
+        files = [level / name for name in sorted(names) if is_class_list(name) or name.lower() in _YAML_NAMES]
         if lists := [(classes, path) for path in files if (classes := read_classes(path))]:
             if any(classes != lists[0][0] for classes, _ in lists):
                 raise InputError(f"{listing(files)} list different classes. Choose one with {hints.option('classes')}.")

@@ -28,7 +28,7 @@ def holds_boxes(file: Path) -> bool:
 
 def _is_other_text(folder: Path, file: str) -> bool:
     """Whether a file is a class list, a note or a list of images. An image may be called test.jpg, though."""
-    if stem(file).lower().partition(".")[0] in _NOT_LABELS and suffix(file) == ".txt":
+    if file.partition(".")[0].lower() in _NOT_LABELS and suffix(file) == ".txt":
         return not holds_boxes(folder / file) and bool(read_bytes(folder / file).strip())
     return is_class_list(file.rpartition("/")[2])
 
