@@ -7,7 +7,7 @@ import torch
 
 from bench.timing import hardware
 
-BENCHMARKS = ("noise", "corruptions", "agreement", "attacks", "sweep", "detections", "memory")
+BENCHMARKS = ("noise", "corruptions", "agreement", "attacks", "sweep", "detections", "fid", "faces", "memory")
 
 
 def main() -> None:

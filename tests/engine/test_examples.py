@@ -1,13 +1,15 @@
 import doctest
+import importlib
+import pkgutil
 
-import pytest
-
+import assay
 from assay import facade
 from assay.jobs import catalogue
 
 
-@pytest.mark.parametrize("module", [facade, catalogue])
-def test_docstring_examples(module, monkeypatch):
+def test_docstring_examples(monkeypatch):
     monkeypatch.setattr(catalogue, "_REGISTERED", {})
-    failed, tried = doctest.testmod(module)
-    assert tried and not failed
+    parts = [importlib.import_module(part.name) for part in pkgutil.iter_modules(facade.__path__, "assay.facade.")]
+    runs = [doctest.testmod(module, extraglobs={"Engine": assay.Engine}) for module in (facade, catalogue, *parts)]
+    assert sum(run.attempted for run in runs) > 5
+    assert not any(run.failed for run in runs)

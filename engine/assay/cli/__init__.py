@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from assay.cli import catalogue, demo, detections, evaluate, perturb, sweep
+from assay.cli import catalogue, demo, detections, evaluate, face_sets, face_swap, fid, perturb, sweep
 from assay.errors import InputError
 from assay.version import __version__
 
@@ -20,6 +20,9 @@ for name, command in {
     "sweep": sweep.sweep,
     "evaluate": evaluate.evaluate,
     "detections": detections.detections,
+    "fid": fid.fid,
+    "face-swap": face_swap.face_swap,
+    "face-sets": face_sets.face_sets,
     "perturb": perturb.perturb,
     "list": catalogue.catalogue,
 }.items():

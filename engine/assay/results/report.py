@@ -42,7 +42,7 @@ def _templates() -> jinja2.Environment:
 
 
 def render(result: "Result") -> str:
-    boxes = result.settings["task"] == "detection" and result.job != "sweep"
+    boxes = result.settings.get("task") == "detection" and result.job != "sweep"
     return _templates().get_template("detections.html" if boxes else f"{result.job}.html").render(result=result)
 
 

@@ -5,21 +5,13 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from assay.results import wording
+from assay.results import generative_text, wording
 
 if TYPE_CHECKING:
     from assay.results.result import Result
 
 _WIDTH = 100
 _CLASSES_SHOWN = 20
-
-
-def _aligned(table: pd.DataFrame) -> str:
-    """Columns to the right, except the first."""
-    rows = [list(map(str, table.columns)), *table.astype(str).to_numpy().tolist()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
-    return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
 def _sweep(result: "Result") -> list[str]:
@@ -33,7 +25,7 @@ def _sweep(result: "Result") -> list[str]:
     grid = grid.rename(columns="{} ".format).join(scores[["flatness", "extreme", "score"]].map(wording.decimal))
     return [
         textwrap.fill(" ".join(wording.verdict(result)), _WIDTH),
-        _aligned(grid.reset_index()) + "\nColumns 1, 2... are rising strengths; * is below the safe threshold.",
+        wording.aligned(grid.reset_index()) + "\nColumns 1, 2... are rising strengths; * is below the safe threshold.",
         f"clean {wording.percent(metrics['clean'])}{bounds}   "
         f"mPC {wording.percent(metrics['mpc'])}   rPC {wording.percent(metrics['rpc'])}   "
         f"robustness {wording.decimal(metrics['robustness'])} of 2",
@@ -55,10 +47,12 @@ def _plain(result: "Result", table: pd.DataFrame) -> list[str]:
         lambda column: column.map(wording.decimal) if column.dtype == float else column
     )
     more = f"\n... and {len(table) - len(shown):,} more rows" * (len(table) > len(shown))
-    return [_aligned(shown) + more, _aligned(pd.DataFrame(values, columns=["metric", "value"]))]
+    return [wording.aligned(shown) + more, wording.aligned(pd.DataFrame(values, columns=["metric", "value"]))]
 
 
 def _body(result: "Result") -> list[str]:
+    if result.job in generative_text.BODIES:
+        return generative_text.BODIES[result.job](result)
     if result.job == "sweep":
         return _sweep(result)
     return (

@@ -113,3 +113,11 @@ def confusions(matrix: pd.DataFrame) -> pd.DataFrame:
     rows, columns = np.nonzero(counts - np.diag(np.diag(counts)))
     cells = {"truth": matrix.index[rows], "prediction": matrix.columns[columns], "count": counts[rows, columns]}
     return pd.DataFrame(cells).sort_values("count", ascending=False, kind="stable")
+
+
+def aligned(table: pd.DataFrame) -> str:
+    """Columns to the right, except the first."""
+    rows = [list(map(str, table.columns)), *table.astype(str).to_numpy().tolist()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join("  ".join(line).rstrip() for line in lines)

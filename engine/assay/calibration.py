@@ -1,0 +1,1 @@
+"""What pixel values and distances stand for."""

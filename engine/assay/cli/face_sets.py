@@ -1,0 +1,5 @@
+"""``assay face-sets``."""
+
+
+def face_sets() -> None:
+    raise NotImplementedError

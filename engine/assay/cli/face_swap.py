@@ -1,0 +1,5 @@
+"""``assay face-swap``."""
+
+
+def face_swap() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""``assay fid``."""
+
+
+def fid() -> None:
+    raise NotImplementedError

@@ -1,0 +1,66 @@
+"""The jobs that perturb images without a model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from assay.facade.base import Jobs
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import torch
+
+    from assay.jobs.plan import Selection
+
+
+class PerturbationJobs(Jobs):
+    def perturb(
+        self,
+        images: Any,
+        name: str,
+        severity: int | None = None,
+        *,
+        strength: float | None = None,
+        keys: "Sequence[int | str] | torch.Tensor | None" = None,
+    ) -> "torch.Tensor":
+        """Perturb images on their own device, exactly as a sweep would. The input is left alone.
+
+        Args:
+            images: (n, c, h, w), (c, h, w) or (n, c, d, h, w); uint8, uint16, or floats in [0, 1].
+            name: A perturbation from `catalogue`.
+            severity: 1 to 5; or give `strength`, in the perturbation's own unit.
+            keys: Each image's key, a number or a relative path; by default 0, 1, 2... Equal keys give equal draws.
+
+        Returns:
+            A tensor of the same shape and dtype.
+
+        Example:
+            >>> import torch
+            >>> Engine().perturb(torch.ones(2, 3, 64, 64), "occlusion", strength=0.3).mean().round(decimals=1)
+            tensor(0.7000)
+        """
+        from assay.jobs.perturb import perturb_images
+
+        return perturb_images(images, name, severity, strength, keys, self._settings)
+
+    def perturb_data(
+        self,
+        data: Any,
+        out: str | Path,
+        perturbations: "Selection" = "quick",
+        *,
+        size: int | Sequence[int] | None = None,
+    ) -> "pd.DataFrame":
+        """Write a perturbed copy of a data set as PNG files, in ``out/NAME/SEVERITY/`` with its labels.
+
+        Images keep their size, unless `size` resizes them first. Returns a row per folder.
+        """
+        from assay.jobs.copies import write_perturbed
+
+        return write_perturbed(data, Path(out).expanduser(), perturbations, size, self._settings)
+
+    def catalogue(self) -> "pd.DataFrame":
+        """Every perturbation and attack, with its unit, range, severities and suites."""
+        from assay.jobs.catalogue import describe, known
+
+        return describe(known(None))
