@@ -5,6 +5,8 @@ import torch
 from PIL import Image
 from torch import nn
 
+from assay.perturb.catalogue import PERTURBATIONS
+
 NAMES = ["red", "green", "blue"]
 
 
@@ -63,3 +65,8 @@ def lookup(scores):
     table = torch.as_tensor(np.asarray(scores), dtype=torch.float32)
     pixels = (torch.arange(len(table)) / len(table)).view(-1, 1, 1, 1).expand(-1, 1, 2, 2)
     return (lambda x: table.to(x.device)[(x[:, 0, 0, 0] * len(table)).round().long().clamp(max=len(table) - 1)]), pixels
+
+
+def suited(pixels, perturbation):
+    """Images, cut into volumes of four slices for a perturbation that takes nothing else."""
+    return pixels if PERTURBATIONS[perturbation].images else pixels.unflatten(3, (4, -1)).contiguous()

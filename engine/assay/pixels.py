@@ -28,6 +28,13 @@ def to_dtype(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return values.clamp_(0, 1)
 
 
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy to `device`; to a GPU through pinned memory, so that the host does not wait for its queue."""
+    if tensor.is_cpu and device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 def as_tensor(images: Any) -> torch.Tensor:
     if isinstance(images, np.ndarray) and images.dtype.kind in "buif":
         return torch.from_numpy(np.require(images, images.dtype.newbyteorder("="), ["C", "W"]))

@@ -1,7 +1,7 @@
 """What a model needs done to an image. Loaders do the resize and crop; normalisation follows the perturbation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from assay.errors import InputError, check_choice
 
-Size = tuple[int, int]
-"""Height and width."""
+Size = tuple[int, ...]
+"""Height and width; for a volume, its three sides."""
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 
@@ -32,9 +32,18 @@ def per_channel(mean: Any, std: Any) -> tuple[tuple[float, ...], tuple[float, ..
 
 def as_size(value: int | Sequence[int], option: str) -> Size:
     sides = np.ravel(value)
-    if len(sides) not in (1, 2) or sides.dtype.kind not in "iu" or sides.min() <= 0:
-        raise InputError(f"{option} must be a positive whole number or (height, width), not {value!r}.")
-    return int(sides[0]), int(sides[-1])
+    if len(sides) not in (1, 2, 3) or sides.dtype.kind not in "iu" or sides.min() <= 0:
+        raise InputError(f"{option} must be a positive whole number, or one for each axis; not {value!r}.")
+    return tuple(sides.tolist()) * (2 if len(sides) == 1 else 1)
+
+
+def region(corner: Iterable[int], size: Iterable[int]) -> Any:
+    """The index of a box in the last axes."""
+    return ..., *(slice(start, start + side) for start, side in zip(corner, size, strict=True))
+
+
+def sides_text(size: Size) -> str:
+    return " x ".join(map(str, size))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,17 +61,21 @@ class Preprocessing:
         check_choice("interpolation", self.interpolation, INTERPOLATIONS)
         if self.resize is not None:
             least = as_size(self.resize, "resize")
-            if self.size is None or least[0] < self.size[0] or least[1] < self.size[1]:
+            if self.size is None or len(least) != len(self.size) or np.less(least, self.size).any():
                 raise InputError(f"resize={self.resize} needs a size to crop to, no larger than it; got {self.size}.")
 
-    def geometry(self, height: int, width: int) -> tuple[Size, Size, Size]:
+    def geometry(self, *shape: int) -> tuple[Size, Size, Size]:
         """The size to resize an image to, then the crop's corner and size; rounded as torchvision rounds them."""
-        size = self.size or (height, width)
+        size = self.size or shape
+        if len(size) != len(shape):
+            raise InputError(
+                f"The model's size is {sides_text(size)}, but a sample is {sides_text(shape)}. "
+                "A size needs a side for each axis, and a model for images cannot take volumes."
+            )
         resized = self.resize or size
         if isinstance(resized, int):
-            longer = int(resized * max(height, width) / min(height, width))
-            resized = (resized, longer) if height <= width else (longer, resized)
-        return resized, (round((resized[0] - size[0]) / 2), round((resized[1] - size[1]) / 2)), size
+            resized = tuple(int(resized * side / min(shape)) for side in shape)
+        return resized, tuple(round((outer - inner) / 2) for outer, inner in zip(resized, size, strict=True)), size
 
     def describe(self) -> dict[str, Any]:
         if self.size is None:
@@ -70,7 +83,7 @@ class Preprocessing:
         elif isinstance(self.resize, int):
             geometry = f"shorter side to {self.resize}, {self.interpolation}"
         else:
-            geometry = "resize to {} x {}, {}".format(*(self.resize or self.size), self.interpolation)
+            geometry = f"resize to {sides_text(self.resize or self.size)}, {self.interpolation}"
         if self.size and self.resize:
-            geometry += "; centre crop {} x {}".format(*self.size)
+            geometry += f"; centre crop {sides_text(self.size)}"
         return {"geometry": geometry, "channels": self.channels, "mean": list(self.mean), "std": list(self.std)}

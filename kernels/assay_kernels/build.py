@@ -16,10 +16,13 @@ import torch
 
 from assay_kernels import backend, coco, matching, noise, occlusion, philox
 from assay_kernels.jpeg import jpeg
+from assay_kernels.line_sum import line_sum
 from assay_kernels.normalise import normalise
+from assay_kernels.ranked_pairs import ranked_pairs
 from assay_kernels.resample import Taps, resample
 from assay_kernels.shifted_sum import shifted_sum
 from assay_kernels.shuffle import shuffle
+from assay_kernels.surface import class_overlaps, surface_distances
 
 
 def exercise() -> None:
@@ -27,6 +30,7 @@ def exercise() -> None:
     keys = torch.arange(2)
     for draw in (philox.bits, philox.uniform, philox.normal):
         draw(keys, 1, 64)
+    line_sum(torch.zeros((2, 4, 32)), torch.zeros((32, 4)), torch.zeros((32, 4)), 32)
     for dtype in (torch.uint8, torch.float32):
         pixels = torch.zeros((2, 3, 32, 32), dtype=dtype)
         for kernel in (noise.gaussian_noise, noise.shot_noise, noise.salt_and_pepper, occlusion.occlusion):
@@ -43,6 +47,10 @@ def fill_numba_cache() -> None:
         normalise(torch.zeros((2, 3, 32, 32), dtype=dtype), torch.ones(3), torch.ones(3), channels_last=True)
         jpeg(torch.zeros((2, 3, 32, 32), dtype=dtype), 50)
         shuffle(torch.zeros((2, 3, 32, 32), dtype=dtype), 2, 1, torch.arange(2), 1)
+    mask = np.ones((2, 2), np.uint8)
+    surface_distances(mask, mask, 1, (1, 1))
+    class_overlaps(mask, mask)
+    ranked_pairs(np.zeros(1, np.int32), np.ones(1, bool), np.ones((1, 1), np.float32))
     boxes, offsets, labels, ones = np.array([[0.0, 0, 1, 1]]), np.arange(2), np.zeros(1, np.int64), np.ones(1)
     matching.match(matching.Side(boxes, offsets, ones == 0), matching.Side(boxes, offsets, ones), 0.3, 0.5, 0)
     coco.evaluate(

@@ -23,6 +23,7 @@ from tests import toys
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("size", [(1, 1), (2, 5), (33, 47)])
 def test_1_perturbations_keep_the_format_and_leave_their_input_alone(device, name, channels, size):
+    size = size if PERTURBATIONS[name].images else (*size, 3)
     levels = torch.randint(256, (3, channels, *size), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     for pixels in (levels.to(device), levels.to(device) / 255):
         before = pixels.clone()
@@ -90,7 +91,7 @@ def test_3_batch_size_order_threads_and_place_change_nothing(tmp_path, threads, 
 
 @pytest.mark.parametrize("name", PERTURBATIONS)
 def test_3_a_sample_is_perturbed_the_same_in_any_company(name):
-    pixels, _ = toys.images(5, (40, 36))
+    pixels = toys.suited(toys.images(5, (40, 36))[0], name)
     together = Engine().perturb(pixels, name, 3)
     alone = Engine().perturb(pixels[3:4], name, 3, keys=[3])
     assert torch.equal(alone[0], together[3])

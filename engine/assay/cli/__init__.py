@@ -8,21 +8,40 @@ import sys
 
 import typer
 
-from assay.cli import catalogue, demo, detections, evaluate, face_sets, face_swap, fid, perturb, sweep
+from assay.cli import (
+    catalogue,
+    compare,
+    demo,
+    detections,
+    evaluate,
+    face_sets,
+    face_swap,
+    fid,
+    perturb,
+    profile,
+    report,
+    run,
+    sweep,
+)
+from assay.cli.options import FAILED
 from assay.errors import InputError
 from assay.version import __version__
 
-BAD_INPUT, STOPPED = 2, 3
+BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for name, command in {
     "demo": demo.demo,
     "sweep": sweep.sweep,
     "evaluate": evaluate.evaluate,
+    "compare": compare.compare,
     "detections": detections.detections,
     "fid": fid.fid,
     "face-swap": face_swap.face_swap,
     "face-sets": face_sets.face_sets,
+    "profile": profile.profile,
+    "run": run.run,
+    "report": report.report,
     "perturb": perturb.perturb,
     "list": catalogue.catalogue,
 }.items():
@@ -49,7 +68,7 @@ def _stop(number: int, _frame: object) -> None:
 
 
 def main() -> None:
-    """Exit with 0 when done, 2 for bad input, and 3 when stopped or failed."""
+    """Exit with 0 when done, 1 when a requirement is not met, 2 for bad input, and 3 when stopped or failed."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     # The libraries' many objects never die, and collecting among them would be a good part of a short command.
@@ -65,4 +84,4 @@ def main() -> None:
             raise
         cause = f"Stopped by {error}" if isinstance(error, _Stop) else f"Failed: {type(error).__name__}: {error}"
         print(f"{cause}\nWith --out, the same command carries on. ASSAY_DEBUG=1 shows the traceback.", file=sys.stderr)
-        sys.exit(STOPPED)
+        sys.exit(FAILED)

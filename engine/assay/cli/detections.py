@@ -31,6 +31,8 @@ def detections(
     pictures: options.Pictures = True,
 ) -> None:
     """Score saved boxes against the truth, without a model."""
+    if not options.is_first():
+        return
     output.show(
         lambda: assay.Engine().detections(
             truth,

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-Command = Callable[..., None]
+Command = Callable[..., Any]
 
 
 def with_groups(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
@@ -15,9 +15,9 @@ def with_groups(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
         members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
         @functools.wraps(command)
-        def grouped(**values: Any) -> None:
+        def grouped(**values: Any) -> Any:
             made = {name: groups[name](**{key: values.pop(key) for key in keys}) for name, keys in members.items()}
-            command(**made, **values)
+            return command(**made, **values)
 
         own = inspect.signature(command).parameters
         everything = [parameter for name in own for parameter in members.get(name, {name: own[name]}).values()]

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import json
+import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -8,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Exit, Option
 
 import assay
-from assay.cli import parsing
+from assay.results.gates import Gate
 from assay.scripts import user_script
 
 if TYPE_CHECKING:
@@ -21,12 +22,26 @@ Perturbations = Annotated[
     list[str] | None,
     Option("--perturbations", "-p", help="A name or suite, or NAME=STRENGTH,STRENGTH; repeatable. Default: quick."),
 ]
-Positive = Annotated[str | None, Option(help="Of two named classes, the positive one.")]
-Threshold = Annotated[float, Option(help="With two classes, the probability above which a sample is positive.")]
 Pictures = Annotated[bool, Option(help="Show example images in the report.")]
 ApIntervals = Annotated[bool, Option("--ap-intervals", help="Bootstrap intervals for AP too.")]
 RunId = Annotated[str | None, Option(help="Lets a run resume although its model cannot be hashed.")]
 Plugins = Annotated[list[Path] | None, Option(help="A Python file that calls assay.register; repeatable.")]
+
+
+GATE_FAILED, FAILED = 1, 3
+
+
+def _under_torchrun() -> bool:
+    """Whether torchrun started this very process. The children of a training script inherit its variables."""
+    parent = Path(f"/proc/{os.getppid()}/environ")
+    return "TORCHELASTIC_RUN_ID" in os.environ and not (
+        os.access(parent, os.R_OK) and b"TORCHELASTIC_RUN_ID=" in parent.read_bytes()
+    )
+
+
+def is_first() -> bool:
+    """Of torchrun's processes, only the first prints, and does a job that is not shared."""
+    return not _under_torchrun() or os.environ["RANK"] == "0"
 
 
 def run_plugins(files: list[Path] | None) -> None:
@@ -44,68 +59,40 @@ def engine_options(
     progress: Annotated[bool, Option(help="Show a progress bar on stderr.")] = True,
     frost_textures: Annotated[Path | None, Option(help="A folder of photographs for frost to use.")] = None,
     plugin: Plugins = None,
+    compile: Annotated[bool, Option("--compile", help="Run the model through torch.compile.")] = False,
+    distributed: Annotated[bool | None, Option(help="Share the job between ranks. Default: under torchrun.")] = None,
 ) -> "assay.Engine":
     run_plugins(plugin)
-    return assay.Engine(device, seed, batch_size, dtype, loader, progress=progress, frost_textures=frost_textures)
-
-
-def model_options(
-    model: Annotated[str, Argument(help="timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx or FILE.py:FUNCTION.")],
-    weights: Annotated[Path | None, Option(help="A state dict to load into the model.")] = None,
-    classes: Annotated[
-        str | None, Option(help="Class names in output order: a,b,c or a file with one per line.")
-    ] = None,
-    size: Annotated[str | None, Option(help="The model's input size: 224 or HEIGHTxWIDTH.")] = None,
-    resize: Annotated[str | None, Option(help="Resize the shorter side to this, then crop to --size.")] = None,
-    interpolation: Annotated[str | None, Option(help="bilinear, bicubic, nearest or lanczos.")] = None,
-    channels: Annotated[int | None, Option(help="The model's input channels.")] = None,
-    mean: Annotated[str | None, Option(help="Normalisation of [0, 1] pixels, such as 0.485,0.456,0.406.")] = None,
-    std: Annotated[str | None, Option(help="Goes with --mean.")] = None,
-    outputs: Annotated[str | None, Option(help="logits (the default) or probabilities.")] = None,
-    task: Annotated[str | None, Option(help="classification or detection. Default: what model or data shows.")] = None,
-    nms_iou: Annotated[float | None, Option(help="For a YOLO export. Default: 0.7.")] = None,
-) -> "assay.Model":
-    return assay.Model(
-        model,
-        weights=weights,
-        classes=parsing.names(classes),
-        size=parsing.sides(size, "--size"),
-        resize=parsing.sides(resize, "--resize"),
-        interpolation=interpolation,
-        channels=channels,
-        mean=parsing.numbers(mean, "--mean"),
-        std=parsing.numbers(std, "--std"),
-        outputs=outputs,
-        task=task,
-        nms_iou=nms_iou,
+    shared = _under_torchrun() if distributed is None else distributed
+    return assay.Engine(
+        device,
+        seed,
+        batch_size,
+        dtype,
+        loader,
+        shared,
+        compile=compile,
+        progress=progress,
+        frost_textures=frost_textures,
     )
 
 
-def data_options(
-    data: Annotated[Path, Argument(help="Class folders, a table of paths and labels, or a YOLO, VOC or COCO set.")],
-    split: Annotated[str | None, Option(help="The split to use, or 'all'.")] = None,
-    column: Annotated[
-        list[str] | None, Option(help="A table's own column names, as label=diagnosis; repeatable.")
-    ] = None,
-    root: Annotated[Path | None, Option(help="Where a table's paths start. Default: its folder.")] = None,
-    annotations: Annotated[Path | None, Option(help="For a folder of images: its label files or COCO JSON.")] = None,
-    truth_format: Annotated[str | None, Option(help="The layout of boxes in txt files, if it is in doubt.")] = None,
-    clean: Annotated[Path | None, Option(help="For an ImageNet-C tree: the folder of clean images.")] = None,
-    skip_unreadable: Annotated[
-        bool, Option("--skip-unreadable", help="Leave out, and list, unreadable files.")
-    ] = False,
-) -> "assay.Data":
-    columns = parsing.pairs(column, "--column") or None
-    return assay.Data(
-        data,
-        split=split,
-        columns=columns,
-        root=root,
-        annotations=annotations,
-        format=truth_format,
-        clean=clean,
-        skip_unreadable=skip_unreadable,
-    )
+def scoring_options(
+    metric: Annotated[str | None, Option(help="The headline metric. Default: accuracy, AUC, Dice or AP.")] = None,
+    positive: Annotated[str | None, Option(help="Of two named classes, the positive one.")] = None,
+    threshold: Annotated[float, Option(help="The probability above which a sample or pixel is positive.")] = 0.5,
+    per_group: Annotated[str | None, Option(help="Score patients, by their slices' mean or max probability.")] = None,
+    samples: Annotated[int | None, Option(help="Use only this many, chosen by the seed.")] = None,
+    run_id: RunId = None,
+) -> dict[str, Any]:
+    return dict(locals())
+
+
+def effort_options(
+    attack_steps: Annotated[int | None, Option(help="Steps per budget. Default: 10 for pgd, 100 for apgd.")] = None,
+    attack_queries: Annotated[int | None, Option(help="Queries per budget for square. Default: 1000.")] = None,
+) -> dict[str, Any]:
+    return dict(locals())
 
 
 def matching_options(
@@ -133,16 +120,28 @@ class Output:
 
     out: Annotated[Path | None, Option(help="The run folder to write, with the report.")] = None
     as_json: Annotated[bool, Option("--json", help="Print only the metrics, as JSON.")] = False
+    require: Annotated[
+        list[str] | None, Option(help="Exit with 1 unless this holds, as 'mpc>=0.6' or 'mpc.low>=0.6'; repeatable.")
+    ] = None
 
     def show(self, job: Callable[[], "Result"]) -> None:
         """Run a job and print its result. Whatever else prints meanwhile goes to stderr."""
+        gates = list(map(Gate.of, self.require or ()))
         with redirect_stdout(sys.stderr):
             result = job()
+        if not is_first():
+            return
         readable = sys.stderr if self.as_json else sys.stdout
         if self.as_json:
             print(json.dumps(result.metrics, indent=2))
             print(*(f"Note: {note}\n" for note in result.notes), sep="", end="", file=readable)
         else:
             print(result)
-        if self.out:
-            print(f"\nReport: {self.out / 'report.html'}", file=readable)
+        if result.folder:
+            page = "leaderboard.html" if result.job == "report" else "report.html"
+            print(f"\nReport: {result.folder / page}", file=readable)
+        if result.job == "report" and result.metrics.get("failed"):
+            raise Exit(FAILED)
+        if failures := [failure for gate in gates if (failure := gate.failure(result))]:
+            print(*(f"Not met: {failure}" for failure in failures), sep="\n", file=sys.stderr)
+            raise Exit(GATE_FAILED)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 from assay.errors import InputError
 
@@ -25,7 +26,7 @@ def sides(text: str | None, option: str) -> int | list[int] | None:
         return None
     parts = text.lower().replace(",", "x").split("x")
     if not all(part.strip().isdecimal() for part in parts):
-        raise InputError(f"{option} takes a side such as 224, or HEIGHTxWIDTH, not {text!r}.")
+        raise InputError(f"{option} takes a side such as 224, or each side as in 256x192, not {text!r}.")
     return int(text) if len(parts) == 1 else list(map(int, parts))
 
 
@@ -60,3 +61,9 @@ def names(text: str | None) -> list[str] | None:
 def names_or_file(text: str | None) -> list[str] | Path | None:
     """``a,b,c``, or the path of a file that lists them."""
     return Path(text) if text is not None and "," not in text else names(text)
+
+
+def window(texts: Sequence[str] | None) -> Any:
+    """Repeated ``NAME`` or ``CENTRE,WIDTH``."""
+    windows = [numbers(text, "--window") if "," in text else text for text in texts or ()]
+    return windows[0] if len(windows) == 1 else windows or None

@@ -6,11 +6,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 import assay
-from assay.cli import options, parsing
+from assay.cli import inputs, options, parsing
 from assay.cli.groups import with_groups
 
 
-@with_groups(data=options.data_options, engine=options.engine_options)
+@with_groups(data=inputs.data_argument, engine=options.engine_options)
 def perturb(
     data: "assay.Data",
     out: Annotated[Path, Argument(help="A new or empty folder.")],
@@ -19,6 +19,8 @@ def perturb(
     size: Annotated[str | None, Option(help="Resize first, to 224 or HEIGHTxWIDTH.")] = None,
 ) -> None:
     """Write a perturbed copy of a data set, losslessly, with its labels."""
+    if not options.is_first():
+        return
     table = engine.perturb_data(
         data, out, parsing.selection(perturbations) or "quick", size=parsing.sides(size, "--size")
     )

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from assay.calibration import Scan
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -16,27 +18,24 @@ class Batch:
     indices: np.ndarray
     pixels: torch.Tensor
     labels: Sequence[Any] | None = None
+    scans: Sequence[Scan] | None = None
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, rows: slice) -> "Batch":
-        return Batch(self.indices[rows], self.pixels[rows], None if self.labels is None else self.labels[rows])
-
-
-def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Copy to `device`; to a GPU through pinned memory, so that the host does not wait for its queue."""
-    if tensor.is_cpu and device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+        return Batch(
+            self.indices[rows], self.pixels[rows], self.labels and self.labels[rows], self.scans and self.scans[rows]
+        )
 
 
 def _join(pieces: Sequence[Batch]) -> Batch:
     if len(pieces) == 1:
         return pieces[0]
     labels = None if pieces[0].labels is None else [label for piece in pieces for label in piece.labels or ()]
+    scans = [scan for piece in pieces for scan in piece.scans or ()] or None
     pixels = torch.cat([piece.pixels for piece in pieces])
-    return Batch(np.concatenate([piece.indices for piece in pieces]), pixels, labels)
+    return Batch(np.concatenate([piece.indices for piece in pieces]), pixels, labels, scans)
 
 
 def regroup(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
@@ -44,7 +43,7 @@ def regroup(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
     waiting: dict[tuple[Any, ...], list[Batch]] = defaultdict(list)
     counts: dict[tuple[Any, ...], int] = defaultdict(int)
     for piece in pieces:
-        kind = (piece.pixels.shape[1:], piece.pixels.dtype, piece.pixels.device)
+        kind = (piece.pixels.shape[1:], piece.pixels.dtype, piece.pixels.device, piece.scans and piece.scans[0].kind)
         waiting[kind].append(piece)
         counts[kind] += len(piece)
         while counts.get(kind, 0) >= size or sum(counts.values()) > 2 * size:

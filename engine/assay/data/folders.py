@@ -6,19 +6,26 @@ from pathlib import Path
 import numpy as np
 
 from assay.data.files import FileSource, file_keys
-from assay.data.listing import IMAGE_SUFFIXES, list_files, short_name, suffix
+from assay.data.listing import IMAGE_SUFFIXES, is_nifti, is_sample, list_files, short_name, suffix
 from assay.errors import InputError, listing, unknown
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _HARMLESS = {"", ".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".db", ".ini", ".parquet"}
 
 
-def open_folder(root: Path, split: str | None) -> FileSource:
-    """The images under `root`. Each takes the name of its top folder as its label, if it has one."""
+def open_folder(root: Path, split: str | None, series: bool = False) -> FileSource:
+    """The images under `root`. Each takes the name of its top folder as its label, if it has one.
+
+    With `series`, each folder of DICOM files is one sample.
+    """
     files = list_files(root)
-    ids = [name for name in files if suffix(name) in IMAGE_SUFFIXES]
+    samples = ids = [name for name in files if is_sample(root, name)]
+    if series:
+        dicom = (name for name in samples if suffix(name) not in IMAGE_SUFFIXES and not is_nifti(name))
+        ids = sorted({name.rpartition("/")[0] or "." for name in dicom})
     if not ids:
-        raise InputError(f"{root} holds no images. Assay reads {', '.join(sorted(IMAGE_SUFFIXES))}.")
+        formats = "DICOM files as series" if series else f"DICOM, NIfTI, {', '.join(sorted(IMAGE_SUFFIXES))}"
+        raise InputError(f"{root} holds no images. Assay reads {formats}.")
     tops = sorted({name.partition("/")[0] for name in ids if "/" in name})
     splits = [top for top in tops if top.lower() in _SPLITS]
     if split is None and splits and (len(splits) == len(tops) or all(_nested(ids, top) for top in splits)):
@@ -26,18 +33,22 @@ def open_folder(root: Path, split: str | None) -> FileSource:
     if split not in (None, "all"):
         if split not in tops:
             raise unknown("split", split, tops)
-        return open_folder(root / split, None)
+        return open_folder(root / split, None, series)
 
     depth = 1 if split == "all" and splits else 0
     folders = [name.split("/")[depth:-1] for name in ids]
     loose = [name for name, parts in zip(ids, folders, strict=True) if not parts]
     if loose and len(loose) < len(ids):
         raise InputError(f"{root} has class folders, but also images outside them: {listing(loose)}. Move those.")
+    paired = len(tops) > 1 and any(top.lower().startswith(("mask", "label")) for top in tops)
+    paired &= any(top.lower().startswith("image") for top in tops)
+    if paired:
+        raise InputError(f"{root} seems to hold images and masks. List them in a table with the columns path and mask.")
     if tops == ["images"] and (tables := [name for name in files if suffix(name) in (".csv", ".parquet")]):
         raise InputError(
             f"{root} has no class folders. Name its table of labels ({listing(tables)}) or {root / 'images'}."
         )
-    others = Counter(suffix(name) for name in files if suffix(name) not in IMAGE_SUFFIXES | _HARMLESS)
+    others = Counter(suffix(name) for name in sorted(set(files) - set(samples)) if suffix(name) not in _HARMLESS)
     notes = [f"{count:,} {kind} file(s) in the folder were not read as images." for kind, count in others.items()]
     names = np.array(ids, object)
     labels = None if loose else [parts[0] for parts in folders]

@@ -1,5 +1,6 @@
 """Decoding, resizing and cropping single images with Pillow, and resizing tensors to match."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,10 @@ from PIL import Image, ImageOps
 from assay.data.headers import MAX_PIXELS, Unreadable, opened
 from assay.errors import InputError
 from assay.pixels import to_dtype, to_float
-from assay.preprocessing import Preprocessing
+from assay.preprocessing import Preprocessing, region
 
 GREY_MODES = ("1", "L", "LA")
+_SMOOTH = {"bilinear": "bilinear", "bicubic": "bicubic"}
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -35,23 +37,31 @@ def from_pillow(image: Image.Image, preprocessing: Preprocessing) -> torch.Tenso
     resized, (top, left), (height, width) = preprocessing.geometry(image.height, image.width)
     if resized[0] * resized[1] > MAX_PIXELS:
         raise Unreadable(f"resized to {resized[1]} x {resized[0]}, it is over the limit of {MAX_PIXELS:,} pixels")
-    image = image.resize(resized[::-1], Image.Resampling[preprocessing.interpolation.upper()])
+    image = image.resize((resized[1], resized[0]), Image.Resampling[preprocessing.interpolation.upper()])
     image = image.crop((left, top, left + width, top + height))
     planes = np.stack([np.asarray(band) for band in image.split()])
     return torch.from_numpy(planes.clip(0, 1) if image.mode == "F" else planes)
 
 
-def fit(pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
-    """Bring a batch of tensors to the model's size and channels. One of that size already is taken as prepared."""
+def resized(pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
+    """Bring a batch of images or volumes to the model's size and channels."""
     if pixels.shape[1] == 3 and preprocessing.channels == 1:
         luma = torch.einsum("nc...,c->n...", to_float(pixels), torch.tensor(_LUMA, device=pixels.device))
         pixels = to_dtype(luma.unsqueeze(1), pixels.dtype)
-    if preprocessing.size in (None, pixels.shape[2:]):
+    if preprocessing.size is None:
         return pixels
-    if pixels.ndim != 4 or preprocessing.interpolation == "lanczos":
-        raise InputError(f"Resize these tensors to the model's size, {preprocessing.size}, before passing them.")
-    resized, (top, left), (height, width) = preprocessing.geometry(*pixels.shape[2:])
-    smooth = preprocessing.interpolation != "nearest"
-    mode = preprocessing.interpolation if smooth else "nearest-exact"
-    values = torch.nn.functional.interpolate(to_float(pixels), resized, mode=mode, antialias=smooth)
-    return to_dtype(values[..., top : top + height, left : left + width], pixels.dtype).contiguous()
+    scaled, corner, size = preprocessing.geometry(*pixels.shape[2:])
+    if scaled == size == pixels.shape[2:]:
+        return pixels
+    modes = {"nearest": "nearest-exact"} | ({"bilinear": "trilinear"} if pixels.ndim == 5 else _SMOOTH)
+    if (mode := modes.get(preprocessing.interpolation)) is None:
+        raise InputError(f"These images can be resized by {' or '.join(modes)}, not by {preprocessing.interpolation}.")
+    values = torch.nn.functional.interpolate(to_float(pixels), scaled, mode=mode, antialias=mode in _SMOOTH)
+    return to_dtype(values[region(corner, size)], pixels.dtype).contiguous()
+
+
+def fit(pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
+    """`resized` for a user's tensors: those of the model's size already are taken as prepared."""
+    return resized(
+        pixels, replace(preprocessing, resize=None) if preprocessing.size == pixels.shape[2:] else preprocessing
+    )

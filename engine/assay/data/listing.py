@@ -12,6 +12,26 @@ def suffix(name: str) -> str:
     return os.path.splitext(name)[1].lower()  # noqa: PTH122 - a Path for each of a million files is slow
 
 
+def is_nifti(name: str) -> bool:
+    return name.lower().endswith((".nii", ".nii.gz"))
+
+
+def is_dicom(path: Path) -> bool:
+    """By its suffix, or by its first bytes: scanners name files without one, or by dotted numbers."""
+    if suffix(path.name) in (".dcm", ".dicom", ".ima"):
+        return True
+    try:
+        with path.open("rb") as file:
+            return file.read(132)[128:] == b"DICM" and not path.name.upper().startswith("DICOMDIR")
+    except OSError:
+        return False
+
+
+def is_sample(root: Path, name: str) -> bool:
+    """Whether a file is a picture or a scan."""
+    return suffix(name) in IMAGE_SUFFIXES or is_nifti(name) or is_dicom(root / name)
+
+
 def stem(name: str) -> str:
     """A relative path without its suffix."""
     return os.path.splitext(name)[0]  # noqa: PTH122

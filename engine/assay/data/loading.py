@@ -1,16 +1,21 @@
 """From a source to batches on the device, prepared ahead of the model by one background thread."""
 
 import importlib.util
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from assay.data.batch import Batch, regroup, send
+from assay.data.batch import Batch, regroup
 from assay.data.source import Reading, Source
+from assay.pixels import send
+
+Clock = Callable[[str], AbstractContextManager[Any]]
+"""Is entered around each stage of the work, with its name."""
 
 _AHEAD = 2
 """Batches prepared while the model works on one."""
@@ -24,10 +29,20 @@ def choose_loader(loader: str, device: torch.device) -> str:
     return "dali" if has_dali else "pillow"
 
 
-def _read(source: Source, indices: np.ndarray, reading: Reading, size: int) -> Generator[Batch, None, None]:
+def read_in_turn(
+    source: Source, indices: np.ndarray, reading: Reading, size: int, clock: Clock = nullcontext
+) -> Generator[Batch, None, None]:
+    """`load`, without working ahead."""
     chunks = [indices[at : at + size] for at in range(0, len(indices), size)]
-    for batch in regroup(source.read(chunks, reading), size):
-        yield replace(batch, pixels=send(batch.pixels.contiguous(), reading.device))
+    batches = regroup(source.read(chunks, reading), size)
+    while True:
+        with clock("decode"):
+            batch = next(batches, None)
+        if batch is None:
+            return
+        with clock("transfer"):
+            batch = replace(batch, pixels=send(batch.pixels.contiguous(), reading.device))
+        yield batch
 
 
 def load(source: Source, indices: np.ndarray, reading: Reading, size: int) -> Generator[Batch, None, None]:
@@ -39,7 +54,10 @@ def load(source: Source, indices: np.ndarray, reading: Reading, size: int) -> Ge
         with torch.cuda.stream(stream) if stream else nullcontext():
             return next(batches, None)
 
-    with closing(_read(source, indices, reading, size)) as batches, ThreadPoolExecutor(1, "assay-load") as thread:
+    with (
+        closing(read_in_turn(source, indices, reading, size)) as batches,
+        ThreadPoolExecutor(1, "assay-load") as thread,
+    ):
         ahead = [thread.submit(fetch, batches) for _ in range(_AHEAD)]
         while (batch := ahead.pop(0).result()) is not None:
             ahead.append(thread.submit(fetch, batches))

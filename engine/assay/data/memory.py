@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,21 +11,25 @@ import torch
 from PIL import Image
 from torch.utils import data as torch_data
 
+from assay.calibration import Scan
 from assay.data.batch import Batch
 from assay.data.headers import Unreadable
 from assay.data.images import fit, from_pillow
+from assay.data.masks import as_mask, is_mask
 from assay.data.source import Chunks, Reading, Source
 from assay.errors import InputError, listing
 from assay.hashing import digest
 from assay.pixels import as_pixels, as_tensor, check_layout
 
 _IMAGE_KEYS = ("image", "images", "img", "pixel_values")
-_LABEL_KEYS = ("label", "labels", "target", "targets")
+_LABEL_KEYS = ("label", "labels", "target", "targets", "mask")
 
 
 def _as_list(values: Any) -> list[Any]:
-    """One plain Python value per sample. A column of shape (n, 1) counts as (n,)."""
-    plain = [value.tolist() if hasattr(value, "tolist") else value for value in _unwrapped(values)]
+    """One plain Python value per sample. A column of shape (n, 1) counts as (n,). Masks stay as they are."""
+    if len(values) and (is_mask(values[0]) if isinstance(values, tuple | list) else getattr(values, "ndim", 0) > 2):
+        return list(values)
+    plain = [_unwrapped(value) for value in _unwrapped(values)]
     return [value[0] if isinstance(value, list) and len(value) == 1 else value for value in plain]
 
 
@@ -38,13 +43,38 @@ def per_sample(values: Any, count: int, what: str) -> list[Any]:
     return _as_list(values)
 
 
-def _prepare(source: Source, images: Any, reading: Reading) -> torch.Tensor:
-    pixels = as_pixels(images, source.normalised)
-    fitted = fit(pixels, reading.preprocessing)
-    note = "The tensors are not of the model's input size, so they were resized as the settings state."
-    if fitted.shape[2:] != pixels.shape[2:] and note not in source.notes:
-        source.notes.append(note)
-    return fitted
+@contextmanager
+def _naming(source: Source, index: int) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        raise InputError(f"Sample {source.ids[index]} cannot be used: {error}.") from error
+
+
+def _batch(source: Source, chunk: np.ndarray, pixels: torch.Tensor, labels: list[Any] | None, scan: Scan) -> Batch:
+    for row, mask in enumerate(labels if labels and is_mask(labels[0]) else ()):
+        with _naming(source, chunk[row]):
+            labels[row] = as_mask(mask, scan.shape)  # type: ignore[index]
+    return Batch(chunk, pixels, labels, [scan] * len(chunk))
+
+
+def _prepare(
+    source: Source, chunk: np.ndarray, images: Any, labels: list[Any] | None, reading: Reading
+) -> Iterator[Batch]:
+    """Check a user's tensors, window them if they are a scan's values, and fit them to the model."""
+    given, scaling = as_tensor(images), source.scaling
+    if not scaling.window or given.dtype == torch.uint8:
+        pieces = [(slice(None), as_pixels(given, source.normalised), scaling.as_made(tuple(given.shape[2:])))]
+    else:
+        pieces = []
+        for row, (pixels, scan, notes) in enumerate(scaling.of_tensors(given)):
+            source.note(*notes)
+            pieces.append((slice(row, row + 1), pixels[None], scan))
+    for rows, pixels, scan in pieces:
+        fitted = fit(pixels, reading.preprocessing)
+        if fitted.shape[2:] != pixels.shape[2:]:
+            source.note("The tensors are not of the model's input size, so they were resized as the settings state.")
+        yield _batch(source, chunk[rows], fitted, labels and labels[rows], scan)
 
 
 @dataclass(kw_only=True)
@@ -64,8 +94,7 @@ class ArraySource(Source):
 
     def read(self, chunks: Chunks, reading: Reading) -> Iterator[Batch]:
         for chunk in chunks:
-            pixels = _prepare(self, self.images[chunk], reading)
-            yield Batch(chunk, pixels, None if self.labels is None else [self.labels[index] for index in chunk])
+            yield from _prepare(self, chunk, self.images[chunk], self.labels_of(chunk), reading)
 
 
 def open_arrays(images: Any, labels: Any) -> ArraySource:
@@ -114,7 +143,9 @@ class DatasetSource(Source):
                 images, labels = _image_and_label(loaded)
             else:
                 images, labels = zip(*map(_image_and_label, loaded), strict=True)
-                labels = None if labels[0] is None else labels
+                labels = (
+                    None if labels[0] is None else [np.asarray(x) if isinstance(x, Image.Image) else x for x in labels]
+                )
             if len(images) != len(chunk):
                 raise InputError(f"collate_fn turned {len(chunk)} samples into {len(images)} images.")
             yield from self._pieces(chunk, images, None if labels is None else _as_list(labels), reading)
@@ -123,22 +154,23 @@ class DatasetSource(Source):
         if isinstance(images, tuple | list) and all(torch.is_tensor(x) and x.shape == images[0].shape for x in images):
             images = torch.stack(list(images))
         if not isinstance(images, tuple | list):
-            yield Batch(chunk, _prepare(self, images, reading), labels)
+            yield from _prepare(self, chunk, images, labels, reading)
             return
         for row, image in enumerate(images):
+            one, label = chunk[row : row + 1], labels and labels[row : row + 1]
             if isinstance(image, Image.Image):
-                try:
+                with _naming(self, chunk[row]):
                     pixels = from_pillow(image, reading.preprocessing).unsqueeze(0)
-                except Unreadable as error:
-                    raise InputError(f"Sample {self.ids[chunk[row]]} cannot be used: {error}.") from error
+                yield _batch(self, one, pixels, label, self.scaling.as_made((image.height, image.width)))
             else:
-                pixels = _prepare(self, as_tensor(image).unsqueeze(0), reading)
-            yield Batch(chunk[row : row + 1], pixels, labels and labels[row : row + 1])
+                yield from _prepare(self, one, as_tensor(image).unsqueeze(0), label, reading)
 
 
 def _sampled(loader: torch_data.DataLoader[Any], count: int) -> np.ndarray:
     """The samples that a DataLoader stands for: all of them, unless its sampler picks a subset."""
     sampler = getattr(loader.batch_sampler, "sampler", loader.batch_sampler)
+    # Lightning wraps any other sampler in a DistributedSampler of its own.
+    sampler = getattr(getattr(sampler, "dataset", None), "_sampler", sampler)
     whole = (
         torch_data.SequentialSampler,
         torch_data.RandomSampler,

@@ -1,6 +1,6 @@
 """`assay.Data`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ class Data:
     Attributes:
         source: A folder, a table, a YOLO, VOC or COCO set, tensors with or without labels, a Dataset or a DataLoader.
         split: The value of a table's ``split`` column, or a folder's subfolder, to use; ``"all"`` takes every one.
-        columns: A table's own names for ``path``, ``label``, ``group``, ``split`` and ``attack_target``.
+        columns: A table's own names for ``path``, ``label``, ``mask``, ``group``, ``split`` and ``attack_target``.
+            A list for ``label`` names a column of 0 and 1 for each class of a multi-label model.
         root: The folder that a table's or COCO file's relative paths start from; by default its own.
         groups: For tensors and Datasets, one group (a patient, say) per sample. Intervals resample groups.
         mean: With `std`, how float images were already normalised. That is undone before perturbing.
@@ -21,13 +22,21 @@ class Data:
         annotations: For a folder of images, its boxes: a folder of txt or XML files, or COCO JSON.
         format: The layout of boxes in txt files, where their values leave it open; see `Engine.detections`.
         clean: For an ImageNet-C tree, the folder of the uncorrupted images.
+        window: What brings a scan's values to [0, 1]: a preset such as ``"lung"``, (centre, width), a list of those
+            for a channel each, ``"header"``, ``"minmax"`` or ``"percentile"``. CT needs one.
+        intercept: What to add to stored values to get Hounsfield units, such as -1024 for some 16-bit PNG files.
+        spacing: The mm between pixels, for all axes or for each, in place of any in the files.
+        orientation: The directions of a volume's axes: ``"RAS"`` (the default), other such codes, or ``"stored"``.
+        series: In a tree of folders, take each folder of DICOM files as one volume.
+        by: A table's columns to break results down by; for tensors and Datasets, ``{name: a value per sample}``.
+        pseudonymise: In the result, number the samples and groups instead of naming them.
         skip_unreadable: Leave out files that cannot be read, and list them in the result, instead of stopping.
     """
 
     source: Any
     _: KW_ONLY
     split: str | None = None
-    columns: dict[str, str] | None = None
+    columns: Mapping[str, str | Sequence[str]] | None = None
     root: str | Path | None = None
     groups: Sequence[Any] | None = None
     mean: float | Sequence[float] | None = None
@@ -35,4 +44,11 @@ class Data:
     annotations: str | Path | None = None
     format: str | None = None
     clean: str | Path | None = None
+    window: str | Sequence[Any] | None = None
+    intercept: float | None = None
+    spacing: float | Sequence[float] | None = None
+    orientation: str | None = None
+    series: bool | None = None
+    by: str | Sequence[str] | Mapping[str, Sequence[Any]] | None = None
+    pseudonymise: bool = False
     skip_unreadable: bool = False

@@ -1,19 +1,27 @@
 """What every data source provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from assay.data.annotations.base import Annotations
 from assay.data.batch import Batch
+from assay.data.decoding import SharedDecoding
+from assay.data.images import fit
+from assay.data.masks import is_mask
+from assay.data.scans.windows import Scaling
+from assay.fingerprint import fingerprint
+from assay.hashing import digest
 from assay.pixels import Normalisation
 from assay.preprocessing import Preprocessing
 
-Chunks = Sequence[np.ndarray]
+Chunks = Sequence[np.ndarray] | np.ndarray
 """Sample indices, in the portions to read at a time."""
 
 
@@ -26,6 +34,7 @@ class Reading:
     loader: str = "pillow"
     skip_unreadable: bool = False
     skipped: dict[int, str] = field(default_factory=dict)
+    shared: SharedDecoding | None = None
 
 
 @dataclass(kw_only=True)
@@ -41,6 +50,10 @@ class Source(ABC):
         attack_targets: The class that a targeted attack should make of each sample, if the user chose them.
         normalised: How the user's floats were normalised, if they were.
         annotations: The label files that the boxes in `labels` came from.
+        findings: For labels with a column for each class, the classes.
+        strata: For each column to break results down by, each sample's value.
+        scaling: How values become pixels, and distances mm.
+        pseudonymise: Whether results number the samples and groups instead of naming them.
         notes: What the user should know about how it was read.
     """
 
@@ -52,6 +65,10 @@ class Source(ABC):
     attack_targets: Sequence[Any] | None = None
     normalised: Normalisation | None = None
     annotations: Annotations | None = None
+    findings: Sequence[str] | None = None
+    strata: dict[str, np.ndarray] = field(default_factory=dict)
+    scaling: Scaling = field(default_factory=Scaling)
+    pseudonymise: bool = False
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -60,6 +77,62 @@ class Source(ABC):
     @property
     def has_boxes(self) -> bool:
         return bool(self.labels) and isinstance((self.labels or [])[0], Mapping)
+
+    @property
+    def task(self) -> str | None:
+        """The task that the labels show, if they show one."""
+        if self.findings or self.has_boxes:
+            return "multilabel" if self.findings else "detection"
+        return "segmentation" if self.labels and is_mask(self.labels[0]) else None
+
+    @property
+    def has_scans(self) -> bool:
+        """Whether any sample is a DICOM or NIfTI file."""
+        return False
+
+    @property
+    def shown_name(self) -> str:
+        return "pseudonymised data" if self.pseudonymise else self.name
+
+    @cached_property
+    def shown_ids(self) -> np.ndarray:
+        """A pseudonym is a place in the data, from 1: only someone who has the data can undo it."""
+        return np.char.mod("sample-%06d", np.arange(1, len(self) + 1)).astype(object) if self.pseudonymise else self.ids
+
+    @cached_property
+    def shown_groups(self) -> np.ndarray | None:
+        if self.groups is None or not self.pseudonymise:
+            return self.groups
+        return np.char.mod("group-%05d", pd.factorize(self.groups)[0] + 1)
+
+    @cached_property
+    def digest(self) -> str | None:
+        """A hash of the images, with everything that is said of them."""
+        if (contents := self.content_digest()) is None:
+            return None
+        labels = str(fingerprint(self.labels)) if self.task in ("detection", "segmentation") else repr(self.labels)
+        columns = {
+            name: None if values is None else values.tolist()
+            for name, values in {"": self.groups, **self.strata}.items()
+        }
+        names = self.annotations.classes if self.annotations else self.findings
+        return digest([contents, self.keys, labels, repr((columns, self.normalised, names))])
+
+    def resize(self, pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
+        """What reading does to a scan's pixels after the window."""
+        return fit(pixels, preprocessing)
+
+    def labels_of(self, indices: Iterable[int]) -> list[Any] | None:
+        return None if self.labels is None else [self.labels[index] for index in indices]
+
+    def note(self, *notes: str) -> None:
+        self.notes += [note for note in notes if note not in self.notes]
+
+    def holds_volumes(self) -> bool:
+        """Judged by the first sample that can be read."""
+        reading = Reading(preprocessing=Preprocessing(), device=torch.device("cpu"), skip_unreadable=True)
+        first = next(self.read(np.arange(min(len(self), 16))[:, None], reading), None)
+        return first is not None and first.pixels.ndim == 5
 
     @abstractmethod
     def read(self, chunks: Chunks, reading: Reading) -> Iterator[Batch]:

@@ -1,99 +1,31 @@
-"""Tables that list images: CSV as spreadsheets save it, and Parquet."""
+"""Tables that list images, with their labels or masks, groups and splits."""
 
-import csv
-import io
-import os
-import posixpath
 from collections import Counter
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from assay.data.cells import column, plain_header, read_table, relative
 from assay.data.files import FileSource, file_keys
 from assay.data.listing import short_name
 from assay.data.options import Data
-from assay.errors import InputError, check_choice, listing, unknown
+from assay.errors import InputError, check_choice, listing
 
 _NAMES = {
     "path": ("path", "file", "filename", "filepath", "image", "imagepath"),
     "label": ("label", "class", "target"),
-    "group": ("group",),
+    "mask": ("mask", "maskpath"),
+    "group": ("group", "patient", "patientid", "subject", "subjectid"),
     "split": ("split",),
     "attack_target": (),
 }
 """Each column's role, and the headers that are taken for it without being named."""
 
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 50
 _NO_VALUE = r"(?i)^(nan|n/a|null|#n/a|#[a-z/0]+[!?])$"
-
-
-def _plain(header: object) -> str:
-    return "".join(filter(str.isalnum, str(header).casefold()))
-
-
-def _read_csv(path: Path, path_headers: Sequence[str]) -> pd.DataFrame:
-    """All cells as text, indexed by line number. The header is the first row that names a column of paths."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or Parquet.") from error
-    headers = [
-        (-(len(cells) > 1), number, -len(cells), separator)
-        for number, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN))
-        for separator in _SEPARATORS
-        if set(map(_plain, cells := next(csv.reader([line], delimiter=separator), []))) & set(path_headers)
-    ]
-    if not headers:
-        raise InputError(
-            f"{path} has no column called {path_headers[0]!r}; it begins {text.strip().partition(chr(10))[0][:200]!r}. "
-            "Name the column of image paths with --column path=NAME (assay.Data(columns={'path': NAME}))."
-        )
-    _, skipped, _, separator = min(headers)
-    reader = csv.reader(islice(io.StringIO(text), skipped, None), delimiter=separator, skipinitialspace=True)
-    header = next(reader)
-    rows = {}
-    for cells in reader:
-        line = skipped + reader.line_num
-        if any(cell.strip() for cell in cells[len(header) :]):
-            raise InputError(
-                f"{path}, line {line}: {len(cells)} cells under {len(header)} headers. Is a quote missing?"
-            )
-        if cells != header:
-            rows[line] = (cells + [""] * len(header))[: len(header)]
-    return pd.DataFrame(list(rows.values()), index=list(rows), columns=header, dtype=object)
-
-
-def _read(path: Path, path_headers: Sequence[str]) -> pd.DataFrame:
-    try:
-        if path.suffix.lower() != ".parquet":
-            return _read_csv(path, path_headers)
-        frame = pd.read_parquet(path)
-        return frame.set_axis(range(1, len(frame) + 1))
-    except InputError:
-        raise
-    except (OSError, ValueError, csv.Error) as error:
-        raise InputError(f"Cannot read the table {path}: {error}") from error
-
-
-def _column(frame: pd.DataFrame, role: str, given: str | None) -> pd.Series | None:
-    """The column for `role`, as trimmed text."""
-    headers = [_plain(header) for header in frame.columns]
-    found = [at for at, header in enumerate(headers) if header == _plain(given or role)]
-    if given and not found:
-        raise unknown("column", given, map(str, frame.columns))
-    found = found or [at for at, header in enumerate(headers) if header in _NAMES[role]]
-    if len(found) > 1:
-        raise InputError(
-            f"The columns {listing(frame.columns[found])} could each be the {role}. Choose with --column {role}=NAME."
-        )
-    if not found:
-        return None
-    # An apostrophe before a formula's first sign only tells a spreadsheet that the cell is text.
-    return frame.iloc[:, found[0]].astype("string").fillna("").str.strip().str.replace(r"^'([-=+@])", r"\1", regex=True)
+_ANSWERS = {"0": 0, "no": 0, "false": 0, "1": 1, "yes": 1, "true": 1, "-1": -1}
+"""What a multi-label cell may hold; -1 is uncertain."""
 
 
 def _choose_split(splits: pd.Series | None, split: str | None, name: str) -> pd.Index | slice:
@@ -111,54 +43,117 @@ def _choose_split(splits: pd.Series | None, split: str | None, name: str) -> pd.
     return splits.index[splits.str.casefold() == str(split).casefold()]
 
 
-def _relative(path: str, root: Path) -> str:
-    path = posixpath.normpath(path.replace("\\", "/"))
-    return Path(os.path.relpath(path, root)).as_posix() if Path(path).is_absolute() else path
+def _finding_names(frame: pd.DataFrame, given: str | Sequence[str] | None) -> list[str] | None:
+    """The columns of a multi-label table: a list, or names with commas that are not one header."""
+    if not isinstance(given, str):
+        return list(given) if given else None
+    several = "," in given and plain_header(given) not in map(plain_header, frame.columns)
+    return [name.strip() for name in given.split(",")] if several else None
+
+
+def _answers(frame: pd.DataFrame, headers: Sequence[str], name: str) -> list[list[int]]:
+    columns = []
+    for header in headers:
+        cells = _named(frame, "label", header)
+        answers = cells.str.casefold().str.replace(r"[.,]0*$", "", regex=True).map(_ANSWERS)
+        if len(bad := cells[answers.isna()]):
+            raise InputError(
+                f"{name} has {bad.iloc[0]!r} under {header} in row {listing(bad.index)}. "
+                "Write 1, 0, or -1 to leave the sample out of that class's metrics."
+            )
+        columns.append(answers.to_numpy(int))
+    return np.column_stack(columns).tolist()
+
+
+def _named(frame: pd.DataFrame, role: str, header: str) -> pd.Series:
+    cells = column(frame, role, header)
+    assert cells is not None
+    return cells
+
+
+def _crossing(everything: pd.DataFrame, chosen: pd.Index) -> list[str]:
+    """A flag for groups that lie in several splits. It gives rows, since a group's name may be a patient's."""
+    if "group" not in everything or "split" not in everything:
+        return []
+    known = everything[(everything["group"] != "") & (everything["split"] != "")]
+    splits = known["split"].str.casefold().groupby(known["group"]).transform("nunique")
+    if (crossing := known[(splits > 1) & known.index.isin(chosen)]).empty:
+        return []
+    return [
+        f"{crossing['group'].nunique():,} group(s), with {len(crossing):,} of these samples, are in several splits, "
+        f"so the model may have been trained on them. See row {listing(crossing.drop_duplicates('group').index)}."
+    ]
+
+
+def _check_files(paths: Sequence[np.ndarray], root: Path, name: str, skip: bool) -> None:
+    if repeated := [path for path, count in Counter(paths[0]).items() if count > 1]:
+        raise InputError(f"{name} lists these images more than once: {listing(repeated)}.")
+    for listed in paths:
+        missing = [path for path in listed if not (root / path).exists()]
+        if missing and (not skip or len(missing) == len(listed)):
+            raise InputError(
+                f"{len(missing):,} of the {len(listed):,} files in {name} do not exist: {listing(missing)}. "
+                f"Relative paths start from {root}; change that with --root, or leave files out with --skip-unreadable."
+            )
+
+
+def _roles(frame: pd.DataFrame, given: Mapping[str, str], multilabel: bool) -> pd.DataFrame:
+    """The rows that are not empty, with a column for each role that the table has."""
+    roles = [role for role in _NAMES if not (multilabel and role == "label")]
+    rows = pd.DataFrame(
+        {role: cells for role in roles if (cells := column(frame, role, given.get(role), _NAMES[role])) is not None}
+    )
+    if "group" in rows:  # Samples marked as having no group must not become one group.
+        rows["group"] = rows["group"].str.normalize("NFKC").replace(_NO_VALUE, "", regex=True)
+    if "label" in rows and "mask" in rows:
+        if len(named := {"label", "mask"} & given.keys()) != 1:
+            raise InputError("The table has labels and masks. Choose with --column label=NAME or --column mask=NAME.")
+        rows = rows.drop(columns=list({"label", "mask"} - named))
+    return rows[(rows != "").any(axis=1)]
 
 
 def open_table(table: Path | pd.DataFrame, options: Data) -> FileSource:
-    """The images that a table lists, with their labels and groups."""
-    given = options.columns or {}
-    for role in given:
+    """The images that a table lists, with what it says of them."""
+    stated = options.columns or {}
+    for role in stated:
         check_choice("column role", role, _NAMES)
+    given = {role: header for role, header in stated.items() if isinstance(header, str)}
     if isinstance(table, Path):
         name, root = short_name(table), Path(options.root or table.parent)
-        frame = _read(table, [_plain(given["path"])] if "path" in given else _NAMES["path"])
+        frame = read_table(table, [plain_header(given["path"])] if "path" in given else _NAMES["path"])
     else:
         name, root, frame = "DataFrame", Path(options.root or "."), table.set_axis(range(1, len(table) + 1))
-    columns = {role: cells for role in _NAMES if (cells := _column(frame, role, given.get(role))) is not None}
-    if "path" not in columns:
+    findings = _finding_names(frame, stated.get("label"))
+    everything = _roles(frame, given, bool(findings))
+    if "path" not in everything:
         raise InputError(f"{name} has no column called 'path', only {listing(frame.columns)}. Use --column path=NAME.")
-    rows = pd.DataFrame(columns)
-    rows = rows[(rows != "").any(axis=1)]
-    rows = rows.loc[_choose_split(rows.get("split"), options.split, name)]
+    rows = everything.loc[_choose_split(everything.get("split"), options.split, name)]
     if rows.empty:
         raise InputError(f"{name} lists no images.")
-    if "group" in rows:  # Samples marked as having no group must not become one group.
-        rows = rows.assign(group=rows["group"].str.normalize("NFKC").replace(_NO_VALUE, "", regex=True))
     for role in rows.columns.drop("split", errors="ignore"):
         if len(blank := rows.index[rows[role] == ""]):
             raise InputError(f"{name} has no {role} in row {listing(blank)}. Fill in or remove each such row.")
-
-    ids = np.array([_relative(path, root) for path in rows["path"]], object)
-    if repeated := [path for path, count in Counter(ids).items() if count > 1]:
-        raise InputError(f"{name} lists these images more than once: {listing(repeated)}.")
-    missing = [path for path in ids if not (root / path).is_file()]
-    if missing and (not options.skip_unreadable or len(missing) == len(ids)):
-        raise InputError(
-            f"{len(missing):,} of the {len(ids):,} files in {name} do not exist: {listing(missing)}. "
-            f"Relative paths start from {root}; change that with --root, or leave files out with --skip-unreadable."
-        )
-    notes = []
-    if "label" not in rows and frame.shape[1] > rows.shape[1]:
+    paths = {
+        role: np.array([relative(path, root) for path in rows[role]], object)
+        for role in ("path", "mask")
+        if role in rows
+    }
+    _check_files(list(paths.values()), root, name, options.skip_unreadable)
+    notes, frame = _crossing(everything, rows.index), frame.loc[rows.index]
+    if not (findings or "label" in rows or "mask" in rows) and frame.shape[1] > rows.shape[1]:
         notes.append(f"None of the columns {listing(frame.columns)} was taken as the label: use --column label=NAME.")
+    labels = rows["label"].tolist() if "label" in rows else None
+    by = [options.by] if isinstance(options.by, str) else options.by or ()
     return FileSource(
         name=name,
         root=root,
-        ids=ids,
-        keys=file_keys(ids),
-        labels=rows["label"].tolist() if "label" in rows else None,
+        ids=paths["path"],
+        keys=file_keys(paths["path"]),
+        labels=_answers(frame, findings, name) if findings else labels,
+        findings=findings,
+        masks=paths.get("mask"),
         groups=rows["group"].to_numpy(object) if "group" in rows else None,
+        strata={header: _named(frame, "by", header).replace("", "(blank)").to_numpy(object) for header in by},
         attack_targets=rows["attack_target"].tolist() if "attack_target" in rows else None,
         notes=notes,
     )

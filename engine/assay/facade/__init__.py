@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from assay.errors import InputError
+from assay.facade.clusters import ClusterJobs
 from assay.facade.detections import BoxJobs
 from assay.facade.generative import GenerativeJobs
-from assay.facade.models import ModelJobs
 from assay.facade.perturbations import PerturbationJobs
 from assay.runner.settings import Settings
 
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
     import torch
 
 
-class Engine(ModelJobs, BoxJobs, GenerativeJobs, PerturbationJobs):
+class Engine(ClusterJobs, BoxJobs, GenerativeJobs, PerturbationJobs):
     """Runs Assay's jobs. Bad or ambiguous input raises `assay.InputError`.
 
     Args:
@@ -23,7 +22,10 @@ class Engine(ModelJobs, BoxJobs, GenerativeJobs, PerturbationJobs):
         batch_size: By default chosen from the image size and the device. It changes no result.
         dtype: ``"float32"``, with TF32 off; or ``"bfloat16"`` or ``"float16"`` to run the model under autocast.
         loader: ``"pillow"``, ``"dali"``, or ``"auto"``: DALI on a GPU where it is installed.
-        distributed: Must be False. An Engine works in its own process and waits for no other rank.
+        distributed: Share each job between the ranks of torch.distributed, which must all make the same calls and
+            all get the result. Otherwise an Engine works in its own process and waits for no other rank.
+        compile: Run the model through `torch.compile`. With this or a lower `dtype`, results state their agreement
+            with plain float32.
         progress: Whether to show a bar on stderr; by default only on a terminal.
         frost_textures: A folder of photographs for `frost` to use instead of its procedural ones.
 
@@ -41,17 +43,18 @@ class Engine(ModelJobs, BoxJobs, GenerativeJobs, PerturbationJobs):
         loader: str = "auto",
         distributed: bool = False,
         *,
+        compile: bool = False,
         progress: bool | None = None,
         frost_textures: str | Path | None = None,
     ) -> None:
-        if distributed:
-            raise InputError("This release cannot share a job between ranks. Leave distributed=False.")
         self._settings = Settings(
             wanted_device=str(device),
             seed=seed.__index__() if hasattr(seed, "__index__") else seed,
             batch_size=batch_size,
             dtype=str(dtype).removeprefix("torch."),
             loader=loader,
+            distributed=bool(distributed),
+            compile=bool(compile),
             progress=progress,
             frost_textures=None if frost_textures is None else Path(frost_textures).expanduser(),
         )

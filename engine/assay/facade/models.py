@@ -1,5 +1,6 @@
-"""The jobs that score one model."""
+"""The jobs that run a model on labelled data."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,12 +8,10 @@ from typing import TYPE_CHECKING, Any
 from assay.facade.base import Jobs
 
 if TYPE_CHECKING:
+    from assay.jobs.outcome import Scorer
     from assay.jobs.plan import Selection
+    from assay.jobs.trial import Request
     from assay.results.result import Result
-
-
-def _names(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
-    return (given,) if isinstance(given, str) else tuple(given or ()) or None
 
 
 class ModelJobs(Jobs):
@@ -21,8 +20,11 @@ class ModelJobs(Jobs):
         model: Any,
         data: Any,
         *,
+        metric: str | None = None,
         positive: str | int | None = None,
         threshold: float = 0.5,
+        per_group: str | None = None,
+        samples: int | None = None,
         metrics: str | Sequence[str] | None = None,
         low: float = 0.3,
         high: float = 0.5,
@@ -35,23 +37,9 @@ class ModelJobs(Jobs):
     ) -> "Result":
         """A model's metrics on clean data, with a row per class. The arguments are those of `sweep`."""
         from assay.jobs.evaluate import evaluate
-        from assay.jobs.trial import Request
-        from assay.metrics.detection import Rules
-        from assay.tasks.base import TaskOptions
+        from assay.jobs.requests import request_of
 
-        rules = Rules(low=low, high=high, min_confidence=min_confidence, max_detections=max_detections)
-        options = TaskOptions(
-            positive=positive,
-            threshold=threshold,
-            metrics=_names(metrics),
-            rules=rules,
-            ap_intervals=ap_intervals,
-            all_metrics=True,
-        )
-        request = Request(
-            job="evaluate", model=model, data=data, options=options, pictures=pictures, run_id=run_id, out=out
-        )
-        return evaluate(request, self._settings)
+        return evaluate(request_of("evaluate", locals()), self._settings)
 
     def sweep(
         self,
@@ -65,6 +53,8 @@ class ModelJobs(Jobs):
         score_weights: Mapping[str, float] | None = None,
         positive: str | int | None = None,
         threshold: float = 0.5,
+        per_group: str | None = None,
+        samples: int | None = None,
         targets: str | Sequence[int | str] | None = None,
         attack_steps: int | None = None,
         attack_queries: int | None = None,
@@ -76,6 +66,7 @@ class ModelJobs(Jobs):
         ap_intervals: bool = False,
         perturb_at: str = "image",
         keep_scores: bool = False,
+        tolerance: float | None = None,
         pictures: bool = True,
         run_id: str | None = None,
     ) -> "Result":
@@ -88,11 +79,14 @@ class ModelJobs(Jobs):
                 for an ImageNet-C tree, the corruptions in it.
             out: The run folder to write. The same call carries an unfinished one on.
             metric: The headline metric: ``accuracy`` (the default), ``precision``, ``recall``, ``f1`` or ``auc``;
-                for a detector ``ap`` (the default) or another of its metrics for which higher is better.
+                for a detector ``ap`` (the default) or another of its metrics for which higher is better; for a
+                segmenter ``dice`` (the default) or ``iou``; for a multi-label model ``auc`` is the default.
             safe_fraction: The share of the clean value that counts as safe.
             score_weights: Each perturbation's weight in `robustness`; 1 where it is not named.
             positive: Of two named classes, the one that precision and recall are about.
             threshold: With two classes, the probability above which a sample is called positive.
+            per_group: Score groups, such as patients, by their samples' ``"mean"`` or ``"max"`` probability.
+            samples: Use only this many, chosen by the seed; with groups, whole ones until there are as many.
             targets: For targeted attacks: ``"random"`` (the default), ``"least_likely"``, or a class per sample.
             attack_steps: Gradient steps per budget; by default 10 for `pgd` and 100 for `apgd`.
             attack_queries: Queries per budget for `square`; by default 1,000.
@@ -100,35 +94,58 @@ class ModelJobs(Jobs):
             ap_intervals: Bootstrap intervals for AP too, which takes 1,000 evaluations of each condition.
             perturb_at: ``"model"`` perturbs a detector's images after its resize, not at their own size.
             keep_scores: Keep every class's score under every condition, not only for clean data.
+            tolerance: Stop once every interval reaches no further than this from its middle.
             pictures: Whether the report shows example images from the data.
             run_id: Vouches that a callable or a Dataset, which cannot be hashed, is the same as in `out`.
         """
-        from assay.attacks.arena import Effort
-        from assay.jobs.sweep import sweep
-        from assay.jobs.trial import Request
-        from assay.metrics.detection import Rules
-        from assay.tasks.base import TaskOptions
+        given = {name: value for name, value in locals().items() if name != "self"}
+        from assay.jobs.running import run_trials
 
-        rule, given = (targets, None) if isinstance(targets, str) else (None, targets)
-        request = Request(
-            job="sweep",
-            model=model,
-            data=data,
-            options=TaskOptions(
-                metric=metric,
-                positive=positive,
-                threshold=threshold,
-                keep_scores=keep_scores,
-                targets=rule,
-                metrics=_names(metrics),
-                rules=Rules(low=low, high=high, min_confidence=min_confidence, max_detections=max_detections),
-                ap_intervals=ap_intervals,
-                perturb_at=perturb_at,
-            ),
-            effort=Effort(steps=attack_steps, queries=attack_queries),
-            attack_targets=given,
-            pictures=pictures,
-            run_id=run_id,
-            out=out,
-        )
-        return sweep(request, self._settings, perturbations, safe_fraction, score_weights)
+        return run_trials([self._planned(**given)], self._settings)[0]
+
+    def _planned(self, *arguments: Any, **options: Any) -> "tuple[Request, Scorer]":
+        """What `sweep` would run, and what would score it, for these arguments."""
+        from assay.jobs.requests import request_of
+        from assay.jobs.sweep import as_sweep
+
+        (call := inspect.signature(self.sweep).bind(*arguments, **options)).apply_defaults()
+        scoring = (call.arguments[name] for name in ("perturbations", "safe_fraction", "score_weights"))
+        return as_sweep(request_of("sweep", call.arguments), self._settings, *scoring)
+
+    def compare(
+        self,
+        models: Mapping[str, Any] | Sequence[Any],
+        data: Any,
+        perturbations: "Selection | None" = None,
+        out: str | Path | None = None,
+        *,
+        metric_weights: Mapping[str, float] | Sequence[float] | None = None,
+        k: float | None = None,
+        metric: str | None = None,
+        safe_fraction: float = 0.8,
+        score_weights: Mapping[str, float] | None = None,
+        positive: str | int | None = None,
+        threshold: float = 0.5,
+        per_group: str | None = None,
+        samples: int | None = None,
+        attack_steps: int | None = None,
+        attack_queries: int | None = None,
+        run_id: str | None = None,
+    ) -> "Result":
+        """Rank classifiers by quality against size, with a row per model. The data is decoded once for them all.
+
+        Args:
+            models: ``{name: model}``, or a list of specs or checkpoints, which then name them.
+            perturbations: If given, each model is swept too. This and the remaining arguments are as in `sweep`.
+            metric_weights: The shares of accuracy, precision, recall and AUC in L; a quarter each by default.
+            k: How much their standard deviation counts against L; by default twice the least share.
+        """
+        from assay.jobs.compare import compare
+        from assay.jobs.requests import request_of
+        from assay.jobs.sweep import as_sweep
+        from assay.metrics.comparison import Blend
+
+        request, score = request_of("compare", locals() | {"model": models}), None
+        if perturbations is not None:
+            request, score = as_sweep(request, self._settings, perturbations, safe_fraction, score_weights)
+        return compare(request, score, Blend.of(metric_weights, k), self._settings)

@@ -1,4 +1,4 @@
-"""The jobs that perturb images without a model."""
+"""The jobs that handle images without a model."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +22,8 @@ class PerturbationJobs(Jobs):
         *,
         strength: float | None = None,
         keys: "Sequence[int | str] | torch.Tensor | None" = None,
+        window: str | Sequence[Any] | None = None,
+        spacing: float | Sequence[float] | None = None,
     ) -> "torch.Tensor":
         """Perturb images on their own device, exactly as a sweep would. The input is left alone.
 
@@ -30,6 +32,7 @@ class PerturbationJobs(Jobs):
             name: A perturbation from `catalogue`.
             severity: 1 to 5; or give `strength`, in the perturbation's own unit.
             keys: Each image's key, a number or a relative path; by default 0, 1, 2... Equal keys give equal draws.
+            window: With `spacing`, as in `assay.Data`: the images are then a scan's values, and come back as pixels.
 
         Returns:
             A tensor of the same shape and dtype.
@@ -39,9 +42,12 @@ class PerturbationJobs(Jobs):
             >>> Engine().perturb(torch.ones(2, 3, 64, 64), "occlusion", strength=0.3).mean().round(decimals=1)
             tensor(0.7000)
         """
+        from assay.data.options import Data
+        from assay.data.scans.windows import Scaling
         from assay.jobs.perturb import perturb_images
 
-        return perturb_images(images, name, severity, strength, keys, self._settings)
+        scaling = Scaling.of(Data(images, window=window, spacing=spacing))
+        return perturb_images(images, name, severity, strength, keys, scaling, self._settings)
 
     def perturb_data(
         self,
@@ -58,6 +64,14 @@ class PerturbationJobs(Jobs):
         from assay.jobs.copies import write_perturbed
 
         return write_perturbed(data, Path(out).expanduser(), perturbations, size, self._settings)
+
+    def read(
+        self, data: Any, size: int | Sequence[int], channels: int | None = None
+    ) -> "tuple[torch.Tensor, list[Any]]":
+        """A whole data set in memory, just as a model of that size would get it: float32 pixels, and the labels."""
+        from assay.jobs.inputs import read_all
+
+        return read_all(data, size, channels, self._settings)
 
     def catalogue(self) -> "pd.DataFrame":
         """Every perturbation and attack, with its unit, range, severities and suites."""

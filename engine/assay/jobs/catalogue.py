@@ -24,14 +24,48 @@ from assay.perturb.frost import frost
 from assay.pixels import to_float
 from assay.preprocessing import Preprocessing
 
-_QUICK = ("gaussian_noise", "salt_and_pepper", "occlusion")
-SUITES: dict[str, tuple[str, ...]] = {
+Members = Mapping[str, tuple[float, ...] | None]
+"""A suite's names, each with the strengths that it takes there if they are not its usual ones."""
+
+
+def _usual(*names: str) -> dict[str, tuple[float, ...] | None]:
+    return dict.fromkeys(names)
+
+
+_QUICK = _usual("gaussian_noise", "salt_and_pepper", "occlusion")
+_RESOLUTION = {"gaussian_blur": (0.5, 1, 1.5, 2, 3), "low_resolution": None}
+_GAMMA = _usual("gamma_dark", "gamma_bright")
+_DISPLAY = _usual("window_shift", "window_width") | _GAMMA
+
+SUITES: dict[str, Members] = {
     "quick": _QUICK,
-    "imagenet-c": tuple(ALEXNET),
-    "imagenet-c-extra": ("speckle_noise", "gaussian_blur", "spatter", "saturate"),
-    "adversarial": ("fgsm", "pgd", "apgd", "pgd_targeted"),
-    "safety": (*_QUICK, "gaussian_blur", "pgd", "pgd_targeted"),
+    "imagenet-c": _usual(*ALEXNET),
+    "imagenet-c-extra": _usual("speckle_noise", "gaussian_blur", "spatter", "saturate"),
+    "adversarial": _usual("fgsm", "pgd", "apgd", "pgd_targeted"),
+    "safety": _QUICK | _usual("gaussian_blur", "pgd", "pgd_targeted"),
+    "ct": {
+        "low_dose": None,
+        "gaussian_noise": (0.04, 0.08, 0.12, 0.16, 0.2),
+        **_RESOLUTION,
+        "thick_slices": None,
+        **_DISPLAY,
+    },
+    "xray": {
+        "shot_noise": (60, 25, 18, 10, 5),
+        "gaussian_noise": (0.04, 0.08, 0.12, 0.18, 0.26),
+        **_RESOLUTION,
+        "motion_blur": None,
+        "jpeg_compression": (50, 30, 15, 10, 7),
+        **_DISPLAY,
+    },
+    "mri": {
+        **_usual("rician_noise", "bias_field", "ghosting", "patient_motion"),
+        **_RESOLUTION,
+        "thick_slices": None,
+        **_GAMMA,
+    },
 }
+
 _REGISTERED: dict[str, Perturbation] = {}
 
 

@@ -15,6 +15,7 @@ from assay.data.annotations.arrays import gather
 from assay.data.annotations.base import Hints
 from assay.data.annotations.coco import encode_coco
 from assay.data.batch import Batch
+from assay.data.masks import is_mask
 from assay.data.opening import open_source
 from assay.data.source import Source
 from assay.errors import InputError, listing
@@ -29,7 +30,10 @@ from assay.runner.guest import as_guest
 from assay.runner.loop import Loop
 from assay.runner.progress import progress_bar
 from assay.runner.settings import Settings
-from assay.tasks.base import Record
+from assay.tasks.records import Record
+
+_MASK = np.empty((0, 0))
+"""Stands for a mask that has been written."""
 
 
 def _file_names(source: Source) -> list[str]:
@@ -66,9 +70,12 @@ def _write_labels(
         for folder in folders:
             (folder / "labels.json").write_bytes(content)
         return
-    table = pd.DataFrame(
-        {"path": paths, "label": labels, "group": None if source.groups is None else source.groups[written]}
-    )
+    columns: dict[str, Any] = {"label": labels}
+    if is_mask(labels[0]):
+        columns = {"mask": [f"../../masks/{path}" for path in paths]}
+    elif source.findings:
+        columns = dict(zip(source.findings, np.transpose(labels), strict=True))
+    table = pd.DataFrame({"path": paths, **columns, "group": None if source.groups is None else source.groups[written]})
     for folder in folders:
         write_csv(folder / "labels.csv", table.dropna(axis=1))
 
@@ -77,8 +84,10 @@ def write_perturbed(
     data: Any, out: Path, perturbations: Selection, size: int | Sequence[int] | None, settings: Settings
 ) -> pd.DataFrame:
     """Write ``out/NAME/SEVERITY/`` with the images and their labels, for each condition; return the conditions."""
-    plan, options = select(perturbations, known(settings.frost_textures)), as_data(data)
-    source = open_source(options)
+    source = open_source(options := as_data(data))
+    plan = select(perturbations, known(settings.frost_textures), source.holds_volumes)
+    if source.pseudonymise:
+        raise InputError("A perturbed copy keeps its files' names, so it cannot be pseudonymised.")
     feed = Feed.of(source, options, Preprocessing(size=None if size is None else as_size(size, "size")), settings)
     scales, table = {series.name: without_model(series.scale) for series in plan}, conditions(plan).iloc[1:].copy()
     table["unit"] = [scales[name].unit for name in table["perturbation"]]
@@ -87,15 +96,19 @@ def write_perturbed(
 
     def step(pool: Executor, root: Path, batch: Batch) -> Iterator[Record]:
         labels, keys = batch.labels or [None] * len(batch), feed.keys(batch)
-        if size is not None and isinstance(labels[0], Mapping):
-            raise InputError("Images with boxes are copied at their own size: drop the size option.")
+        if size is not None and (isinstance(labels[0], Mapping) or is_mask(labels[0])):
+            raise InputError("Images with boxes or masks are copied at their own size: drop the size option.")
+        for index, mask in zip(batch.indices, labels if is_mask(labels[0]) else (), strict=False):
+            _write_png(root / "masks" / names[index], mask[None].numpy())
+        labels = [_MASK if is_mask(label) else label for label in labels]
         seen.update(
             (index, (label, batch.pixels.shape[2:]))
             for index, label in zip(batch.indices.tolist(), labels, strict=True)
         )
+        calibration = feed.calibration(batch)
         for row in table.itertuples():
             pixels = scales[row.perturbation](
-                batch.pixels, row.strength, Draws.of(settings.seed, row.perturbation, keys)
+                batch.pixels, row.strength, Draws.of(settings.seed, row.perturbation, keys), calibration
             )
             list(
                 pool.map(

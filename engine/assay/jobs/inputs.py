@@ -1,21 +1,25 @@
 """A job's data, opened for reading on the Engine's device."""
 
+import math
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from assay.data.batch import Batch, send
-from assay.data.loading import choose_loader, load
+from assay.calibration import Calibration
+from assay.data.batch import Batch
+from assay.data.loading import Clock, choose_loader, load, read_in_turn
+from assay.data.opening import open_source
 from assay.data.options import Data
 from assay.data.source import Reading, Source
-from assay.fingerprint import fingerprint
-from assay.hashing import digest
-from assay.preprocessing import Preprocessing, Size
+from assay.errors import InputError
+from assay.pixels import send, to_float
+from assay.preprocessing import Preprocessing, Size, as_size
 from assay.runner.loop import default_batch_size
 from assay.runner.settings import Settings
 
@@ -48,11 +52,20 @@ class Feed:
             loader=choose_loader(settings.loader, settings.device),
             skip_unreadable=options.skip_unreadable,
         )
-        pixels = np.prod(size) if (size := preprocessing.size or model_size) else source.typical_pixels()
+        size = preprocessing.size or model_size
+        # Scans, and masks, travel at their own size too.
+        own = source.typical_pixels() if not size or source.has_scans or source.task == "segmentation" else 0
+        pixels = max(own, math.prod(size or ()))
         return cls(source, reading, int(settings.batch_size or default_batch_size(int(pixels), settings.device)))
 
-    def batches(self, indices: np.ndarray) -> closing[Generator[Batch, None, None]]:
-        return closing(load(self.source, indices, self.reading, self.batch_size))
+    def batches(self, indices: np.ndarray, clock: Clock | None = None) -> closing[Generator[Batch, None, None]]:
+        """With a `clock`, nothing is read ahead, so that each stage has its own time."""
+        read = partial(read_in_turn, clock=clock) if clock else load
+        return closing(read(self.source, indices, self.reading, self.batch_size))
+
+    def calibration(self, batch: Batch) -> Calibration:
+        preprocessing = self.reading.preprocessing
+        return Calibration(batch.pixels, batch.scans, partial(self.source.resize, preprocessing=preprocessing))
 
     def keys(self, batch: Batch) -> torch.Tensor:
         return send(torch.from_numpy(self.source.keys[batch.indices]), batch.pixels.device)
@@ -62,16 +75,25 @@ class Feed:
         reading = replace(self.reading, loader="pillow", skip_unreadable=True, skipped={})
         return {int(batch.indices[0]): batch for batch in load(self.source, np.unique(indices), reading, 1)}
 
-    def digest(self) -> str | None:
-        """A hash of the images with their names, labels and groups."""
-        source = self.source
-        if (contents := source.content_digest()) is None:
-            return None
-        labels = str(fingerprint(source.labels)) if source.has_boxes else repr(source.labels)
-        names = source.annotations and source.annotations.classes
-        groups = None if source.groups is None else source.groups.tolist()
-        return digest([contents, source.keys, labels, repr((groups, source.normalised, names))])
-
     def skipped(self) -> pd.DataFrame:
         indices = sorted(self.reading.skipped)
-        return pd.DataFrame({"id": self.source.ids[indices], "reason": [self.reading.skipped[at] for at in indices]})
+        reasons = ["unreadable" if self.source.pseudonymise else self.reading.skipped[at] for at in indices]
+        return pd.DataFrame({"id": self.source.shown_ids[indices], "reason": reasons})
+
+
+def read_all(data: Any, size: Any, channels: int | None, settings: Settings) -> tuple[torch.Tensor, list[Any]]:
+    source = open_source(options := as_data(data))
+    feed = Feed.of(source, options, Preprocessing(size=as_size(size, "size"), channels=channels), settings)
+    with feed.batches(np.arange(len(source))) as batches:
+        samples = {
+            index: (to_float(pixels), label)
+            for batch in batches
+            for index, pixels, label in zip(
+                batch.indices, batch.pixels, batch.labels or [None] * len(batch), strict=True
+            )
+        }
+    if not samples:
+        raise InputError("None of the files can be read.")
+    images, labels = zip(*(samples[index] for index in sorted(samples)), strict=True)
+    depth = channels or max(map(len, images))
+    return torch.stack([image.expand(depth, *image.shape[1:]) for image in images]), list(labels)

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from assay.data.batch import send
+from assay.calibration import Calibration
+from assay.data.scans.windows import Scaling
 from assay.errors import InputError, check_choice
 from assay.hashing import key_of
 from assay.jobs.catalogue import known
 from assay.perturb.base import Perturbation, Scale
 from assay.perturb.draws import Draws
-from assay.pixels import as_pixels, as_tensor
+from assay.pixels import as_pixels, as_tensor, send
 from assay.runner.settings import Settings
 
 
@@ -36,7 +37,13 @@ def without_model(scale: Scale) -> Perturbation:
 
 
 def perturb_images(
-    images: Any, name: str, severity: int | None, strength: float | None, keys: Any, settings: Settings
+    images: Any,
+    name: str,
+    severity: int | None,
+    strength: float | None,
+    keys: Any,
+    scaling: Scaling,
+    settings: Settings,
 ) -> torch.Tensor:
     check_choice("perturbation", name, entries := known(settings.frost_textures))
     perturbation = without_model(entries[name])
@@ -44,8 +51,16 @@ def perturb_images(
         raise InputError(f"Give {name} either a severity (1 to {len(perturbation.severities)}) or a strength.")
     amount = perturbation.at(severity) if strength is None else perturbation.checked(strength)
     given = as_tensor(images)
-    pixels = as_pixels(given.unsqueeze(0) if given.ndim == 3 else given)
+    stack = given.unsqueeze(0) if given.ndim == 3 else given
+    if scaling.window and given.dtype != torch.uint8 and len(stack):
+        pieces, scans, _ = zip(*scaling.of_tensors(stack), strict=True)
+        pixels = torch.stack(pieces).to(given.device)
+        given = pixels[0] if given.ndim == 3 else pixels
+    else:
+        pixels = as_pixels(stack)
+        scans = (scaling.as_made(tuple(stack.shape[2:])),) * len(stack)
+    draws = Draws.of(settings.seed, name, _keys(keys, len(pixels), pixels.device))
     with torch.autocast("cuda" if pixels.is_cuda else "cpu", enabled=False):
-        result = perturbation(pixels, amount, Draws.of(settings.seed, name, _keys(keys, len(pixels), pixels.device)))
+        result = perturbation(pixels, amount, draws, Calibration(pixels, scans))
     result = result.mul(65535).round_() if given.dtype == torch.uint16 else result
     return result.to(given.dtype).reshape(given.shape)

@@ -1,7 +1,8 @@
 """The report's example images. Draws are counter-based, so the few that are shown can be made again afterwards."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 
 from assay.jobs.inputs import Feed
 from assay.jobs.plan import Series
+from assay.overlay import Outlines
 from assay.perturb.base import Perturbation
 from assay.perturb.draws import Draws
 from assay.pixels import to_dtype, to_float
@@ -21,9 +23,9 @@ from assay.tasks.base import Task
 from assay.tasks.findings import Showcase
 
 
-def _as_image(pixels: torch.Tensor) -> Image.Image:
-    """One image, or the middle slice of a volume, as RGB."""
-    pixels = pixels[:, pixels.shape[1] // 2] if pixels.ndim == 4 else pixels
+def _as_image(pixels: torch.Tensor, through: int, depth: float) -> Image.Image:
+    """One image, or a slice of a volume, as RGB."""
+    pixels = pixels.select(1 + through, int(depth * pixels.shape[1 + through])) if pixels.ndim == 4 else pixels
     levels = to_dtype(to_float(pixels if len(pixels) == 3 else pixels[:1].expand(3, -1, -1)).clone(), torch.uint8)
     return Image.fromarray(levels.permute(1, 2, 0).numpy())
 
@@ -36,6 +38,14 @@ class _Picture:
     strength: float = 0.0
 
 
+def _words(
+    task: Task, section: str, heading: str, table: pa.Table, row: int, remark: str, strip: int = 0
+) -> dict[str, Any]:
+    caption, right = task.caption(table, row)
+    columns = {"section": section, "heading": heading, "strip": strip, "caption": caption, "right": right}
+    return columns | {"remark": remark, "marks": task.marks(table, row)}
+
+
 class Album:
     """Chooses pictures while the records are at hand, and draws them when they are wanted. It holds no model."""
 
@@ -43,25 +53,10 @@ class Album:
         self._feed, self._seed, self._prepare = feed, seed, prepare
         self._pictures: list[_Picture] = []
 
-    def choose(
-        self, task: Task, plan: Sequence[Series], records: Sequence[pa.Table], showcases: Sequence[Showcase]
-    ) -> None:
-        samples, source = records[0]["sample"].to_numpy(), self._feed.source
-
-        def words(section: str, heading: str, table: pa.Table, row: int, remark: str, strip: int = 0) -> dict[str, Any]:
-            caption, right = task.caption(table, row)
-            return {
-                "section": section,
-                "heading": heading,
-                "strip": strip,
-                "caption": caption,
-                "right": right,
-                "remark": remark,
-                "marks": task.marks(table, row),
-            }
-
+    def add_strips(self, task: Task, plan: Sequence[Series], records: Sequence[pa.Table]) -> None:
+        samples, source, words = records[0]["sample"].to_numpy(), self._feed.source, partial(_words, task)
         # Strips follow samples that are right when clean, in an order that does not depend on the data's.
-        candidates = np.argsort(source.keys[samples], kind="stable")[:256].tolist()
+        candidates = np.argsort(source.keys[samples], kind="stable")[: task.pictured].tolist()
         candidates.sort(key=lambda row: (not task.caption(records[0], row)[1], task.marks(records[0], row) == []))
         starts = np.cumsum([1, *(len(series.strengths) for series in plan)])
         computed = [
@@ -77,9 +72,12 @@ class Album:
                 for table, strength in zip(records[start:], series.strengths, strict=False):
                     columns = words("strips", scale.name, table, row, wording.strength(strength), row)
                     self._pictures.append(_Picture(sample, columns, scale, strength))
+
+    def add_showcases(self, task: Task, clean: pa.Table, showcases: Sequence[Showcase]) -> None:
+        samples, ids = clean["sample"].to_numpy(), self._feed.source.shown_ids
         for showcase in showcases:
             for row, remark in zip(showcase.rows, showcase.remarks, strict=True):
-                columns = words("worst", showcase.title, records[0], row, f"{remark}\n{source.ids[samples[row]]}")
+                columns = _words(task, "worst", showcase.title, clean, row, f"{remark}\n{ids[samples[row]]}")
                 self._pictures.append(_Picture(int(samples[row]), columns))
 
     def draw(self) -> pd.DataFrame:
@@ -87,12 +85,15 @@ class Album:
         with as_guest(self._feed.reading.device, self._seed):
             batches = self._feed.again(np.array([picture.sample for picture in self._pictures], np.int64))
             for picture in self._pictures:
-                if (batch := batches.get(picture.sample)) is None:
+                if (batch := batches.get(picture.sample)) is None or (batch.scans and batch.scans[0].annotated):
                     continue
                 pixels, columns = self._prepare(batch.pixels), dict(picture.columns)
+                calibration, marks = self._feed.calibration(replace(batch, pixels=pixels)), columns.pop("marks")
                 if picture.perturbation:
                     draws = Draws.of(self._seed, picture.perturbation.name, self._feed.keys(batch))
-                    pixels = picture.perturbation(pixels, picture.strength, draws)
-                jpeg = drawing.picture(_as_image(pixels[0].cpu()), columns.pop("marks"))
-                rows.append(columns | {"jpeg": jpeg})
+                    pixels = picture.perturbation(pixels, picture.strength, draws, calibration)
+                image = _as_image(
+                    pixels[0].cpu(), calibration.through, marks.depth if isinstance(marks, Outlines) else 0.5
+                )
+                rows.append(columns | {"jpeg": drawing.picture(image, marks)})
         return pd.DataFrame(rows)

@@ -1,6 +1,6 @@
 """A sweep's conditions: from the user's selection to a series of strengths for each name."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,24 +42,31 @@ def _series(scale: Scale, strengths: Any) -> Series:
     return Series(scale, tuple(sorted(values, reverse=scale.severities[0] > scale.severities[-1])))
 
 
-def select(selection: Selection, known: Mapping[str, Scale]) -> list[Series]:
-    """Resolve a selection among `known`. Stated strengths replace the defaults that a suite brings."""
+def select(selection: Selection, known: Mapping[str, Scale], volumes: Callable[[], bool]) -> list[Series]:
+    """Resolve a selection among `known`. Stated strengths replace those of the first suite that brings a name.
+
+    A suite leaves out what only volumes can take, unless the data holds `volumes`.
+    """
     stated: dict[str, Any] = {}
+    usual: dict[str, Any] = {}
     for item in [selection] if isinstance(selection, str | Mapping) else selection:
         if not isinstance(item, str | Mapping):
             raise InputError(f"Choose perturbations by name, or as {{name: strengths}}; not {item!r}.")
         for name, strengths in (item if isinstance(item, Mapping) else {item: None}).items():
             if name in SUITES and strengths is not None:
                 raise InputError(f"{name} is a suite: give strengths to its members, each in its own unit.")
-            for member in SUITES.get(name, (name,)):
+            for member, own in SUITES.get(name, {name: None}).items():
                 if member not in known:
                     raise unknown("perturbation", member, [*known, *SUITES])
+                if name in SUITES and not getattr(known[member], "images", True) and not volumes():
+                    continue
+                usual.setdefault(member, own)
                 if strengths is not None and stated.get(member) is not None:
                     raise InputError(f"{member} was given strengths twice. Put them in one list.")
                 stated[member] = stated.get(member) if strengths is None else strengths
     if not stated:
         raise InputError("Name at least one perturbation.")
-    return [_series(known[name], strengths) for name, strengths in stated.items()]
+    return [_series(known[name], usual[name] if strengths is None else strengths) for name, strengths in stated.items()]
 
 
 def conditions(plan: Sequence[Series]) -> pd.DataFrame:

@@ -1,13 +1,16 @@
-"""What a trial does with one batch: clean, then each series of the plan."""
+"""What is done with one batch: clean, then each series of the plan, for every model that shares its pixels."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import torch
 
 from assay.attacks.arena import Arena, Effort, check_gradients
 from assay.attacks.catalogue import Attack
+from assay.calibration import Calibration
 from assay.data.batch import Batch
+from assay.data.loading import Clock
 from assay.jobs.inputs import Feed
 from assay.jobs.plan import Series
 from assay.jobs.stored import Stored
@@ -15,55 +18,90 @@ from assay.models.network import Forward
 from assay.perturb.base import Perturbation
 from assay.perturb.draws import Draws
 from assay.pixels import to_float
-from assay.tasks.base import Record, Task
+from assay.tasks.base import Task
+from assay.tasks.records import Record
 
 
-@dataclass(kw_only=True)
-class Step:
+@dataclass
+class Member:
+    """One model, while it runs."""
+
     forward: Forward
+    task: Task
+    has_gradients: bool = False
+
+
+class _Turn:
+    """One member's work on one batch."""
+
+    def __init__(self, member: Member, read: Batch, batch: Batch, step: "Step", keys: torch.Tensor) -> None:
+        """`batch` is what was `read`, once it has been prepared."""
+        self._member, self._batch, self._clock, task = member, batch, step.clock, member.task
+        with self._clock("model"):
+            self._outputs = outputs = member.forward(batch.pixels)
+        with self._clock("metrics"):
+            self._targets = task.targets(read, outputs)
+            self.clean = task.record(outputs, self._targets, clean=True)
+        # Every attack starts from the clean outputs, which a model may reuse for its next call.
+        self._attacks = {}
+        for scale in (series.scale for series in step.plan if isinstance(series.scale, Attack)):
+            with self._clock(scale.name):
+                aim = Draws.of(step.seed, "targets", keys) if scale.targeted else None
+                goal = task.goal(batch, outputs, self._targets, aim)
+                start = goal(outputs, torch.arange(len(batch), device=keys.device))
+                self._attacks[scale.name] = goal, start._replace(record={k: v.clone() for k, v in start.record.items()})
+                if scale.needs_gradients and not member.has_gradients and len(rows := (~start.done).nonzero()):
+                    check_gradients(member.forward, goal, to_float(batch.pixels), rows[0], scale.name)
+                    member.has_gradients = True
+
+    def perturbed(self, pixels: torch.Tensor) -> Record:
+        with self._clock("model"):
+            outputs = self._member.forward(pixels)
+        with self._clock("metrics"):
+            return self._member.task.record(outputs, self._targets, clean=False)
+
+    def attacked(self, attack: Attack, budgets: Sequence[float], draws: Draws, effort: Effort) -> list[Record]:
+        goal, start = self._attacks[attack.name]
+        with self._clock(attack.name):
+            arena = Arena(self._member.forward, goal, to_float(self._batch.pixels), start, budgets, draws)
+            attack.search(arena, effort)
+        with self._clock("metrics"):
+            return [self._member.task.settle(kept, self._outputs, self._targets) for kept in arena.records]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """Yields, condition by condition, a record for each of its members."""
+
+    members: Sequence[Member]
     prepare: Callable[[torch.Tensor], torch.Tensor]
     """What is done to the pixels before they are perturbed."""
-    task: Task
     feed: Feed
     plan: Sequence[Series]
     seed: int
     effort: Effort
-    _checked: bool = False
+    clock: Clock = nullcontext
 
-    def __call__(self, batch: Batch) -> Iterator[Record]:
-        task, pixels = self.task, self.prepare(batch.pixels)
-        outputs = self.forward(pixels)
-        targets = task.targets(batch, outputs)
-        batch = replace(batch, pixels=pixels)
-        yield task.record(outputs, targets, clean=True)
-        keys = self.feed.keys(batch)
-        # Every attack starts from the clean outputs, which a model may reuse for its next call.
-        goals = {
-            scale.name: task.goal(
-                batch, outputs, targets, Draws.of(self.seed, "targets", keys) if scale.targeted else None
-            )
-            for series in self.plan
-            if isinstance(scale := series.scale, Attack)
-        }
-        starts = {name: goal(outputs, torch.arange(len(batch), device=keys.device)) for name, goal in goals.items()}
-        needing = [series.name for series in self.plan if getattr(series.scale, "needs_gradients", False)]
-        if needing and not self._checked and len(open_rows := (~starts[needing[0]].done).nonzero()):
-            check_gradients(self.forward, goals[needing[0]], to_float(batch.pixels), open_rows[0], needing[0])
-            self._checked = True
+    def __call__(self, read: Batch) -> Iterator[Record]:
+        batch, keys, turns = replace(read, pixels=self.prepare(read.pixels)), self.feed.keys(read), []
+        for member in self.members:
+            turns.append(_Turn(member, read, batch, self, keys))
+            yield turns[-1].clean
+        calibration = self.feed.calibration(batch)
         for series in self.plan:
             scale, draws = series.scale, Draws.of(self.seed, series.name, keys)
             if isinstance(scale, Attack):
-                arena = Arena(
-                    self.forward, goals[scale.name], to_float(batch.pixels), starts[scale.name], series.strengths, draws
-                )
-                scale.search(arena, self.effort)
-                yield from arena.records
-            else:
-                for pixels in self._versions(series, batch, draws):
-                    yield task.record(self.forward(pixels), targets, clean=False)
+                attacked = (turn.attacked(scale, series.strengths, draws, self.effort) for turn in turns)
+                yield from (record for records in zip(*attacked, strict=True) for record in records)
+                continue
+            versions = self._versions(series, batch, draws, calibration)
+            for _ in series.strengths:
+                with self.clock(series.name):
+                    pixels = next(versions)
+                yield from (turn.perturbed(pixels) for turn in turns)
 
-    def _versions(self, series: Series, batch: Batch, draws: Draws) -> Iterator[torch.Tensor]:
+    def _versions(self, series: Series, batch: Batch, draws: Draws, calibration: Calibration) -> Iterator[torch.Tensor]:
         if isinstance(series.scale, Stored):
             return series.scale.read(batch, series.severities, self.feed.reading)
         assert isinstance(series.scale, Perturbation)
-        return (series.scale(batch.pixels, strength, draws) for strength in series.strengths)
+        return (series.scale(batch.pixels, strength, draws, calibration) for strength in series.strengths)

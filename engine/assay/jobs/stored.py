@@ -23,7 +23,7 @@ from assay.metrics.corruption_error import ALEXNET, corruption_error, relative_c
 from assay.metrics.measures import Measures
 from assay.perturb.base import Scale
 
-_NAMES = SUITES["imagenet-c"] + SUITES["imagenet-c-extra"]
+_NAMES = (*SUITES["imagenet-c"], *SUITES["imagenet-c-extra"])
 _OFFICIAL_IMAGES = 50_000
 NO_CLEAN = "the tree holds no clean images; name their folder with --clean (assay.Data(clean=...))"
 
@@ -63,7 +63,9 @@ def open_tree(data: Data) -> CorruptedTree | None:
 def stored_plan(tree: CorruptedTree, selection: Selection | None) -> list[Series]:
     """By default, the common corruptions that the tree has; failing those, the others."""
     entries = {name: Stored(name=name, measured=False, tree=tree) for name in _NAMES}
-    plan = select(selection or [name for name in tree.folders if name in ALEXNET] or list(tree.folders), entries)
+    plan = select(
+        selection or [name for name in tree.folders if name in ALEXNET] or list(tree.folders), entries, lambda: False
+    )
     if absent := [series.name for series in plan if series.name not in tree.folders]:
         raise InputError(f"{tree.root} has no folder for {listing(absent)}.")
     versions = (tree.checked_digest(series.name, series.severities) for series in plan)

@@ -1,43 +1,28 @@
-"""One model on one data set, clean and under any further conditions: from the user's arguments to a saved Result."""
+"""One model on one data set, clean and under any further conditions: opened, checked, and ready to run."""
 
 import time
-import uuid
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import pyarrow as pa
 import torch
 
 from assay.attacks.arena import Effort
 from assay.data.files import FileSource
 from assay.data.memory import per_sample
 from assay.data.opening import open_source
-from assay.errors import InputError, listing
+from assay.errors import InputError
 from assay.hashing import digest
 from assay.jobs.inputs import Feed, as_data
-from assay.jobs.pictures import Album
 from assay.jobs.plan import Series, conditions
-from assay.jobs.step import Step
-from assay.metrics.measures import Measures
-from assay.models.opening import open_model
+from assay.models.opening import DataHints, open_model
 from assay.models.options import Model
-from assay.results.claim import ANONYMOUS, PARTS, SUMMARY, check_usable, claim
-from assay.results.environment import environment
-from assay.results.folder import write_result
-from assay.results.records import Records
-from assay.results.result import Result, load
-from assay.results.samples import RecordedSamples
-from assay.runner.guest import as_guest
-from assay.runner.loop import Loop
-from assay.runner.progress import progress_bar
+from assay.results.claim import anonymous_id
+from assay.runner.ranks import Ranks
 from assay.runner.settings import Settings
-from assay.tasks.base import Task, TaskOptions
-from assay.tasks.findings import Findings
+from assay.tasks.base import TaskOptions
 from assay.tasks.registry import open_task
 
 METHOD = 1
@@ -48,7 +33,8 @@ METHOD = 1
 class Request:
     """What the user asked for. `scoring` holds the job's own options, which are part of the run's identity.
 
-    Without `has_clean`, the data only stands in for clean images, and nothing is reported of it.
+    Without `has_clean`, the data only stands in for clean images, and nothing is reported of it. `names` are
+    what a plan calls the model and the data.
     """
 
     job: str
@@ -59,201 +45,124 @@ class Request:
     effort: Effort = field(default_factory=Effort)
     attack_targets: Sequence[Any] | None = None
     has_clean: bool = True
+    samples: int | None = None
+    tolerance: float | None = None
+    names: tuple[str, str] | None = None
     scoring: dict[str, Any] = field(default_factory=dict)
-    pictures: bool
-    run_id: str | None
-    out: str | Path | None
+    pictures: bool = False
+    run_id: str | None = None
+    out: str | Path | None = None
 
+    def __post_init__(self) -> None:
+        if self.samples is not None and not (isinstance(self.samples, Integral) and self.samples > 0):
+            raise InputError(f"samples must be a positive whole number, not {self.samples!r}.")
+        if self.tolerance is not None and not 0 < self.tolerance < 0.5:
+            raise InputError(f"tolerance is half an interval's width, above 0 and below 0.5; not {self.tolerance}.")
 
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
-    """A finished trial, for a job to score. `conditions` names each of `records`, clean first."""
+    @property
+    def folder(self) -> Path | None:
+        return None if self.out is None else Path(self.out).expanduser()
 
-    task: Task
-    conditions: pd.DataFrame
-    records: Sequence[pa.Table]
-    bounds: np.ndarray
-    findings: Findings
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scored:
-    """A job's own part of the Result."""
-
-    measures: Measures
-    table: pd.DataFrame
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-
-
-def run_trial(request: Request, settings: Settings, score: Callable[[Outcome], Scored]) -> Result:
-    """Run `request`, or what is left of it in its folder, and have `score` turn the records into the job's numbers."""
-    folder = None if request.out is None else Path(request.out).expanduser()
-    if folder:
-        check_usable(folder)
-    with as_guest(settings.device, settings.seed):
-        trial = _Trial(request, settings)
-        with claim(folder, trial.identity) if folder else nullcontext():
-            if folder and (folder / SUMMARY).exists():
-                return load(folder)
-            result = trial.result(trial.collect(folder / PARTS if folder else None), score)
-            if folder:
-                write_result(folder, result)
-    return result
+    def opened(self) -> "Request":
+        """With its data opened, so that whatever is made of this request shares one source."""
+        data = as_data(self.data)
+        return replace(self, data=replace(data, source=open_source(data)))
 
 
 def _unchanged(pixels: torch.Tensor) -> torch.Tensor:
     return pixels
 
 
-class _Trial:
+class Trial:
+    """Making one reads no more of the data than its first sample, and runs no model."""
+
     def __init__(self, request: Request, settings: Settings) -> None:
-        self._request, self._settings, self._started = request, settings, time.perf_counter()
+        self.request, self.settings, self.started = request, settings, time.perf_counter()
         data = as_data(request.data)
-        source = open_source(data)
+        self.source = source = open_source(data)
         if request.attack_targets is not None:
             source.attack_targets = per_sample(request.attack_targets, len(source), "targets")
         model = request.model if isinstance(request.model, Model) else Model(request.model)
-        from_files = isinstance(source, FileSource)
-        self._network = open_model(
-            model, settings.device, normalised=source.normalised, from_files=from_files, has_boxes=source.has_boxes
+        hints = DataHints(
+            normalised=source.normalised,
+            from_files=isinstance(source, FileSource),
+            has_scans=source.has_scans,
+            task=source.task,
         )
-        self._task = open_task(self._network, source, request.options)
-        detector = self._network.detector
-        self._prepare = detector.resize if detector and request.options.perturb_at == "model" else _unchanged
+        self.network = open_model(model, settings.device, hints)
+        self.task = open_task(self.network, source, request.options)
+        if request.tolerance and self.task.no_intervals:
+            raise InputError(f"tolerance needs intervals, and there are {self.task.no_intervals}.")
+        detector = self.network.detector
+        self.prepare = detector.resize if detector and request.options.perturb_at == "model" else _unchanged
         model_size = detector.resized_size(480, 640) if detector and detector.size else None
-        self._feed = Feed.of(source, data, self._network.preprocessing, settings, model_size)
-        self._batch_size = self._feed.batch_size
-        self._conditions = conditions(request.plan)
-        self.identity = self._identity()
+        self.feed = Feed.of(source, data, self.network.preprocessing, settings, model_size)
+        self.conditions = conditions(request.plan)
 
-    def _identity(self) -> dict[str, Any]:
-        request, network, feed = self._request, self._network, self._feed
-        hashes = {"weights": network.content_digest(), "data": feed.digest()}
-        versions = [series.scale.version for series in request.plan]
-        anonymous = ANONYMOUS + uuid.uuid4().hex if None in [*hashes.values(), *versions] else None
+    def _method(self) -> dict[str, Any]:
+        """The identity, but for the hashes."""
+        request, network, source, settings = self.request, self.network, self.source, self.settings
         return {
             "job": request.job,
             "method": METHOD,
-            **hashes,
-            "run_id": request.run_id or anonymous,
             "task": network.task,
             "outputs": network.outputs,
             "classes": network.classes and digest(names[0] for names in network.classes),
-            "preprocessing": network.describe(),
-            "decoder": feed.source.decoder(feed.reading),
+            "preprocessing": network.describe() | source.scaling.describe(),
+            "decoder": source.decoder(self.feed.reading),
             "perturbations": [[series.name, list(series.strengths), series.scale.version] for series in request.plan],
             "attack_effort": asdict(request.effort),
-            "attack_targets": feed.source.attack_targets and digest([repr(feed.source.attack_targets)]),
-            "seed": self._settings.seed,
-            "dtype": self._settings.dtype,
+            "attack_targets": source.attack_targets and digest([repr(source.attack_targets)]),
+            "seed": settings.seed,
+            "dtype": settings.dtype,
+            "compile": settings.compile,
+            "samples": request.samples,
+            "tolerance": request.tolerance,
             "pictures": request.pictures,
+            "pseudonymise": source.pseudonymise,
             **asdict(request.options),
             **request.scoring,
         }
 
-    def collect(self, parts: Path | None) -> list[pa.Table]:
-        """Each condition's records, running the samples that `parts` does not hold yet."""
-        request, settings, total = self._request, self._settings, len(self._feed.source)
-        records = Records(len(self._conditions), parts)
-        remaining = np.setdiff1d(np.arange(total), records.samples(), assume_unique=True)
+    def identity(self, ranks: Ranks) -> dict[str, Any]:
+        """What tells this run from any other. Only the first rank hashes the data."""
+        method = self._method()
+        if ranks.size > 1:
+            ranks.agree(method | {"data": digest([self.source.keys]), "weights": self.network.parameter_digest()})
 
-        def sink(tables: Sequence[pa.Table]) -> None:
-            self._task.check(tables[0])
-            records.add(tables)
+        def hashed() -> dict[str, Any]:
+            hashes = {"weights": self.network.content_digest(), "data": self.source.digest}
+            versions = [series.scale.version for series in self.request.plan]
+            anonymous = anonymous_id() if None in [*hashes.values(), *versions] else None
+            return hashes | {"run_id": self.request.run_id or anonymous}
 
-        try:
-            with (
-                self._network.running(settings.device, getattr(torch, settings.dtype)) as forward,
-                self._feed.batches(remaining) as batches,
-                progress_bar(self._request.job, total, total - len(remaining), settings.progress) as advance,
-            ):
-                step = Step(
-                    forward=forward,
-                    prepare=self._prepare,
-                    task=self._task,
-                    feed=self._feed,
-                    plan=request.plan,
-                    seed=settings.seed,
-                    effort=request.effort,
-                )
-                loop = Loop(step, len(self._conditions), self._batch_size, sink, advance)
-                loop.run(batches)
-        except InputError:
-            # The input will change, and with it the run: a few seconds' records would only be in the way.
-            raise
-        except BaseException:
-            records.commit()
-            raise
-        self._batch_size = loop.batch_size
-        if not len(records.samples()):
-            raise InputError(
-                f"None of the files can be read: {listing(self._feed.skipped().agg(': '.join, axis=1), 3)}."
-            )
-        return records.finish()
+        return ranks.first(hashed) | method
 
-    def result(self, records: Sequence[pa.Table], score: Callable[[Outcome], Scored]) -> Result:
-        request, task, source, settings = self._request, self._task, self._feed.source, self._settings
-        samples = records[0]["sample"].to_numpy()
-        task.begin_scoring(records[0])
-        # Units are numbered by name or key, so that the order of the samples changes no interval.
-        _, units = np.unique((source.keys if source.groups is None else source.groups)[samples], return_inverse=True)
-        bounds, method = task.intervals(records, units, settings.seed)
-        findings = task.findings(records[1:]) if request.has_clean else Findings(tables={})
-        shown = slice(0 if request.has_clean else 1, None)
-        scored = score(
-            Outcome(task=task, conditions=self._conditions, records=records, bounds=bounds, findings=findings)
-        )
-
-        tables = scored.tables | findings.tables
-        notes = [*findings.notes, *scored.notes, *self._network.notes, *source.notes]
-        if len(skipped := self._feed.skipped()):
-            tables["skipped"] = skipped
-            notes.insert(0, f"{len(skipped):,} unreadable file(s) were left out: {listing(skipped['id'])}.")
-        shared = {"id": source.ids[samples]} | ({} if source.groups is None else {"group": source.groups[samples]})
-        names = self._conditions.to_dict("records") if request.plan else [{}]
-        album = Album(self._feed, settings.seed, self._prepare)
-        if request.pictures and request.has_clean:
-            album.choose(task, request.plan, records, findings.showcases)
-        on_gpu = settings.device.type == "cuda"
-        return Result(
-            job=request.job,
-            metrics=scored.measures.public(),
-            undefined=scored.measures.reasons,
-            table=scored.table,
-            tables=tables,
-            notes=notes,
-            settings=self._described(len(samples), units.max() + 1, method),
-            identity=self.identity,
-            environment=environment(torch.cuda.get_device_name(settings.device) if on_gpu else None),
-            sample_store=RecordedSamples(pa.table(shared), names[shown], records[shown]),
-            draw_pictures=album.draw,
-        )
-
-    def _described(self, samples: int, units: int, interval_method: str) -> dict[str, Any]:
-        request, network, source, settings = self._request, self._network, self._feed.source, self._settings
+    def describe(self) -> dict[str, Any]:
+        """The settings for a report, once the task has begun scoring."""
+        request, network, source, settings = self.request, self.network, self.source, self.settings
         preprocessing = network.describe()
         strengths = {series.name: [round(strength, 6) for strength in series.strengths] for series in request.plan}
         if network.preprocessing.size and not isinstance(source, FileSource):
             preprocessing["geometry"] += " (tensors of that size are left as they are)"
+        if source.has_scans or source.scaling.window or source.scaling.spacing:
+            preprocessing |= source.scaling.describe()
+        model, data = request.names or (network.name, source.shown_name)
         return {
-            "title": f"{network.name} on {source.name}",
-            "model": network.name,
-            "data": source.name,
-            "samples": samples,
-            "groups": None if source.groups is None else int(units),
+            "title": f"{model} on {data}",
+            "model": model,
+            "data": data,
             "task": network.task,
-            **self._task.describe(),
-            "intervals": interval_method,
+            **self.task.describe(),
+            "per_group": request.options.per_group,
             **request.scoring,
             **{f"attack_{name}": value for name, value in asdict(request.effort).items() if value},
             "perturbations": strengths or None,
+            "tolerance": request.tolerance,
             "preprocessing": preprocessing,
             "perturb_at": request.options.perturb_at if network.detector and request.plan else None,
-            "loader": self.identity["decoder"],
-            "seed": settings.seed,
-            "dtype": settings.dtype,
-            "device": str(settings.device),
-            "batch_size": self._batch_size,
-            "seconds": round(time.perf_counter() - self._started, 2),
+            "loader": source.decoder(self.feed.reading),
+            **settings.describe(),
+            "batch_size": self.feed.batch_size,
+            "seconds": round(time.perf_counter() - self.started, 2),
         }

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from assay.metrics.intervals import Statistic
+from assay.metrics.intervals import Mean, Statistic
 
 RATES = ("precision", "recall", "f1")
+ALL_RATES = (*RATES, "sensitivity", "specificity")
 
 
 def ratio(top: Any, bottom: Any) -> np.ndarray:
@@ -40,7 +41,13 @@ def overall_rate(
 
     As in scikit-learn, the average covers the classes that occur or are predicted, and counts an undefined term as 0.
     """
-    rates = class_rate(name, hits, members, calls)
+    if name == "specificity" and positive is not None:
+        return ratio(hits, members)[..., 1 - positive]
+    if name == "specificity":
+        others = members.sum(axis=-1, keepdims=True) - members
+        rates = np.where(members + calls, ratio(others - calls + hits, others), np.nan)
+    else:
+        rates = class_rate("recall" if name == "sensitivity" else name, hits, members, calls)
     if positive is not None:
         return rates[..., positive]
     return ratio(np.nansum(rates, axis=-1), np.count_nonzero(members + calls, axis=-1))
@@ -68,8 +75,7 @@ def agreement(truth: np.ndarray, predicted: np.ndarray, classes: int) -> dict[st
 
 def resampled_mean(values: np.ndarray, units: np.ndarray) -> Statistic:
     """The mean over samples, where `units` gives each sample's resampling unit."""
-    sums = np.stack([np.bincount(units, values), np.bincount(units)], axis=1)
-    return lambda weights: ratio(*(weights @ sums).T)
+    return Mean(np.bincount(units, values), np.bincount(units).astype(np.float64))
 
 
 def resampled_rate(

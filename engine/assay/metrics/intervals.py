@@ -2,16 +2,28 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 DRAWS = 1000
 _Z = 1.959963984540054
-_CELLS = 2**22
+_CELLS = 2**23
 """The most weights held at once."""
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 """Maps (draws, units) counts of how often each unit was drawn to the metric's value in each draw."""
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The statistic that is a mean over samples, from each unit's `sums` and `counts`."""
+
+    sums: np.ndarray
+    counts: np.ndarray
+
+    def __call__(self, weights: np.ndarray) -> np.ndarray:
+        return (weights @ self.sums.T).T / (weights @ self.counts)
 
 
 def wilson(hits: int, count: int) -> tuple[float, float]:
@@ -20,18 +32,21 @@ def wilson(hits: int, count: int) -> tuple[float, float]:
     return 0.0 if hits == 0 else centre - half, 1.0 if hits == count else centre + half
 
 
-def bootstrap(statistics: Sequence[Statistic], units: int, seed: int) -> np.ndarray:
-    """(statistics, 2) bounds from resampling `units` samples or groups; every statistic sees the same draws.
-
-    Draws in which a statistic is undefined are left out. With one unit, or no usable draw, its bounds are NaN.
-    """
+def resample(statistics: Sequence[Statistic], units: int, seed: int) -> np.ndarray:
+    """(statistics, draws) values from resampling `units` samples or groups. The same seed gives the same draws."""
     generator = np.random.default_rng(seed % 2**64)
     values = np.empty((len(statistics), DRAWS))
-    step = max(1, _CELLS // units)
+    step, means = max(1, _CELLS // units), [each for each in statistics if isinstance(each, Mean)]
+    # A sweep's conditions are all means, and one matrix product serves them all.
+    joined = Mean(np.stack([each.sums for each in means]), means[0].counts) if len(means) == len(statistics) else None
     for at in range(0, DRAWS, step):
         picks = generator.integers(units, size=(min(step, DRAWS - at), units))
         weights = np.stack([np.bincount(row, minlength=units) for row in picks]).astype(np.float64)
-        for row, statistic in zip(values, statistics, strict=True):
-            row[at : at + step] = statistic(weights)
-    usable = [row[~np.isnan(row)] for row in values]
-    return np.array([np.quantile(row, [0.025, 0.975]) if len(row) and units > 1 else [np.nan] * 2 for row in usable])
+        values[:, at : at + step] = joined(weights) if joined else [statistic(weights) for statistic in statistics]
+    return values if units > 1 else values * np.nan
+
+
+def bounds(values: np.ndarray) -> np.ndarray:
+    """The interval of one statistic's draws, leaving out those in which it is undefined."""
+    usable = values[~np.isnan(values)]
+    return np.quantile(usable, [0.025, 0.975]) if len(usable) else np.full(2, np.nan)

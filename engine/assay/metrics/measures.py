@@ -18,6 +18,11 @@ class Measures:
         if np.isnan(value):
             self.reasons[name] = why_undefined
 
+    def add_interval(self, name: str, bounds: Any) -> None:
+        """``NAME_low`` and ``NAME_high``, if they and the metric are defined."""
+        if not np.isnan([self.values.get(name, np.nan), *bounds]).any():
+            self.values |= {f"{name}_low": float(bounds[0]), f"{name}_high": float(bounds[1])}
+
     def public(self) -> dict[str, float | None]:
         """The values, with None for the undefined."""
         return {name: None if name in self.reasons else value for name, value in self.values.items()}

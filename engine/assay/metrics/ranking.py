@@ -1,6 +1,6 @@
 """How well scores separate positives from negatives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -44,25 +44,21 @@ def roc(positive: np.ndarray, scores: np.ndarray, most: int) -> dict[str, np.nda
     return {"confidence": levels, "false_positive_rate": false, "true_positive_rate": true}
 
 
-def resampled_auc(cases: Sequence[tuple[np.ndarray, np.ndarray]], units: np.ndarray) -> Statistic:
-    """The mean AUC over (positive, scores) cases, leaving out those that a draw leaves without both kinds."""
-    from scipy import sparse
+def resampled_auc(cases: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Statistic:
+    """The mean AUC over (positive, scores, units) cases, leaving out those that a draw leaves without both kinds."""
+    from assay_kernels.ranked_pairs import ranked_pairs
 
     prepared = []
-    for positive, scores in cases:
-        order = np.flatnonzero(positive)[np.argsort(scores[positive])]
-        # Half of each negative goes to the gap below the positives that it ties with, and half to the gap above.
-        gaps = np.concatenate([np.searchsorted(scores[order], scores[~positive], side) for side in ("left", "right")])
-        places = np.tile(units[~positive], 2), gaps
-        prepared.append(
-            (units[order], sparse.csr_array((np.full(len(gaps), 0.5), places), (units.max() + 1, len(order) + 1)))
-        )
+    for positive, scores, units in cases:
+        # Ties count half: the mean of putting their negatives first and of putting them last.
+        orders = [np.argsort(scores)]
+        if (scores[orders[0]][1:] == scores[orders[0]][:-1]).any():
+            orders = [np.lexsort((kind, scores)) for kind in (positive, ~positive)]
+        prepared.append([(units[order].astype(np.int32), positive[order]) for order in orders])
 
     def statistic(weights: np.ndarray) -> np.ndarray:
-        values = np.empty((len(prepared), len(weights)))
-        for row, (positive_units, in_gaps) in zip(values, prepared, strict=True):
-            positives, below = weights[:, positive_units], np.cumsum(weights @ in_gaps, axis=1)
-            row[:] = ratio((positives * below[:, :-1]).sum(axis=1), positives.sum(axis=1) * below[:, -1])
-        return defined_mean(values)
+        by_unit = weights.T.astype(np.float32, order="C")
+        counts = (sum(ranked_pairs(*order, by_unit) for order in orders) for orders in prepared)
+        return defined_mean(np.array([ratio(*pair) for pair in np.array(list(counts))]))
 
     return statistic

@@ -1,25 +1,25 @@
 """The scores of one curve: a headline metric, clean and at each strength of one perturbation."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-
-def _defined(clean: float, values: Sequence[float]) -> bool:
-    return clean > 0 and not np.isnan(values).any()
+from assay.metrics.classification import ratio
 
 
-def flatness(clean: float, values: Sequence[float]) -> float:
-    """max(0, 1 - sum|Ai - A0| / (n A0))."""
-    if not _defined(clean, values):
-        return np.nan
-    return max(0.0, 1 - float(np.abs(np.subtract(values, clean)).mean()) / clean)
+def _defined(score: Any, clean: Any, values: Any) -> Any:
+    return np.where((clean > 0) & ~np.isnan(values).any(axis=0), score, np.nan)[()]
 
 
-def is_safe(clean: float, values: Sequence[float], safe_fraction: float) -> np.ndarray:
+def flatness(clean: Any, values: Any) -> Any:
+    """max(0, 1 - sum|Ai - A0| / (n A0)). Strengths run along the first axis; further axes are draws."""
+    return _defined(np.maximum(0, 1 - ratio(np.abs(np.subtract(values, clean)).mean(axis=0), clean)), clean, values)
+
+
+def is_safe(clean: Any, values: Any, safe_fraction: float) -> np.ndarray:
     return np.asarray(values) >= safe_fraction * clean - 1e-12
 
 
-def extreme(clean: float, values: Sequence[float], safe_fraction: float) -> float:
+def extreme(clean: Any, values: Any, safe_fraction: float) -> Any:
     """The share of strengths that keep `safe_fraction` of the clean value."""
-    return float(is_safe(clean, values, safe_fraction).mean()) if _defined(clean, values) else np.nan
+    return _defined(is_safe(clean, values, safe_fraction).mean(axis=0), clean, values)

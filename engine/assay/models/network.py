@@ -13,7 +13,8 @@ from assay.fingerprint import fingerprint
 from assay.models.borrow import borrow
 from assay.models.detectors import Detector
 from assay.models.folding import fold_batch_norms
-from assay.preprocessing import Preprocessing
+from assay.models.segmenters import OVERLAP, segment
+from assay.preprocessing import Preprocessing, Size, sides_text
 from assay_kernels.normalise import normalise
 
 Forward = Callable[[torch.Tensor], Any]
@@ -26,6 +27,7 @@ class Network:
     Attributes:
         task: None until the model or the data shows it.
         detector: For a detector, its resize and the reading of its outputs.
+        patch: For a segmenter, its sliding window: one side, or each.
         classes: For each output, its name and then its other names.
         outputs: What the user said that the outputs are, if anything.
         digest: A hash of the model, where `function` is not a module that can be hashed.
@@ -36,6 +38,7 @@ class Network:
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     task: str | None = None
     detector: Detector | None = None
+    patch: Size | None = None
     outputs: str | None = None
     classes: Sequence[Sequence[str]] | None = None
     digest: str | None = None
@@ -43,17 +46,29 @@ class Network:
 
     def describe(self) -> dict[str, Any]:
         """What is done to an image."""
-        return self.preprocessing.describe() | (self.detector.describe() if self.detector else {})
+        windows = {"sliding window": f"{sides_text(self.patch)}, overlap {OVERLAP}"} if self.patch else {}
+        return self.preprocessing.describe() | (self.detector.describe() if self.detector else windows)
 
     def content_digest(self) -> str | None:
         return fingerprint(self.function) if isinstance(self.function, torch.nn.Module) else self.digest
 
+    def parameter_digest(self) -> str | None:
+        """A hash of what training keeps the same on every rank."""
+        return fingerprint([*self.function.parameters()]) if isinstance(self.function, torch.nn.Module) else self.digest
+
+    def buffers(self) -> list[torch.Tensor]:
+        """While it is `running`, these are copies."""
+        return [*self.function.buffers()] if isinstance(self.function, torch.nn.Module) else []
+
     @contextmanager
-    def running(self, device: torch.device, dtype: torch.dtype) -> Iterator[Forward]:
+    def running(self, device: torch.device, dtype: torch.dtype, compiled: bool = False) -> Iterator[Forward]:
         """Yield a function from pixels to the model's outputs. On leaving, the model is as it was."""
         with borrow(self.function, device) as set_layout, ExitStack() as folded:
-            forward = _Forward(self, device, dtype, set_layout, folded)
-            yield partial(self.detector, forward) if self.detector else forward
+            forward = _Forward(self, device, dtype, set_layout, folded, compiled)
+            if self.task == "segmentation":
+                yield partial(segment, forward, self.patch)
+            else:
+                yield partial(self.detector, forward) if self.detector else forward
 
 
 def out_of_memory(error: BaseException) -> bool:
@@ -70,9 +85,11 @@ class _Forward:
         dtype: torch.dtype,
         set_layout: Callable[[bool], None],
         folded: ExitStack,
+        compiled: bool,
     ) -> None:
         self._network, self._dtype, self._set_layout, self._folded = network, dtype, set_layout, folded
-        preprocessing = network.preprocessing
+        preprocessing, self._function = network.preprocessing, network.function
+        self._to_compile = compiled
         mean, std = (
             torch.tensor(values, dtype=torch.float64).expand(preprocessing.channels or len(values))
             for values in (preprocessing.mean, preprocessing.std)
@@ -89,7 +106,7 @@ class _Forward:
         if len(self._shift) > 1 and pixels.shape[1] not in (1, len(self._shift)):
             raise InputError(f"The model takes {len(self._shift)} channels, but the images have {pixels.shape[1]}.")
         images = normalise(pixels, self._scales[pixels.dtype], self._shift, channels_last=self._channels_last)
-        function = self._network.function
+        function = self._function
         try:
             if not self._has_run and isinstance(function, torch.nn.Module):
                 self._folded.close()
@@ -110,4 +127,7 @@ class _Forward:
                 "If it needs another shape, give --size and --channels (assay.Model(size=..., channels=...))."
             ) from error
         self._has_run = True
+        if self._to_compile:  # Only now, so that a wrong input has given a plain error and the layers are final.
+            self._function, self._to_compile = torch.compile(function), False
+            return self(pixels)
         return outputs

@@ -29,19 +29,20 @@ class OnnxFunction:
         providers: list[object] = ["CPUExecutionProvider"]
         if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index, "use_tf32": 0}))
+        self.path = path
         with fetching(str(path)):
             self.session = runtime.InferenceSession(path, options, providers=providers)
         self._input, *others = self.session.get_inputs()
-        if others or len(self._input.shape) != 4 or self._input.type not in _DTYPES:
+        if others or len(self._input.shape) not in (4, 5) or self._input.type not in _DTYPES:
             inputs = ", ".join(f"{given.type} {given.shape}" for given in self.session.get_inputs())
             raise InputError(f"{path} must take one batch of float images; it takes {inputs}.")
         self._batch, *shape = (side if isinstance(side, int) and side > 0 else None for side in self._input.shape)
-        self._channel_last = shape[2] in (1, 3) and shape[0] not in (1, 3)
-        self.channels, height, width = (shape[2], *shape[:2]) if self._channel_last else shape
-        self.size = (height, width) if height and width else None
+        self._channel_last = shape[-1] in (1, 3) and shape[0] not in (1, 3)
+        self.channels, *sides = (shape[-1], *shape[:-1]) if self._channel_last else shape
+        self.size = tuple(filter(None, sides)) if all(sides) else None
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
-        array = (images.permute(0, 2, 3, 1) if self._channel_last else images).detach().cpu().numpy()
+        array = (images.movedim(1, -1) if self._channel_last else images).detach().cpu().numpy()
         step, outputs = self._batch or len(array), []
         for at in range(0, len(array), step):
             # A fixed batch size is filled up with repeats, whose outputs are cut off below.
@@ -83,7 +84,7 @@ def open_onnx(path: Path, device: torch.device, options: Model) -> Network:
     network = Network(
         name=path.name,
         function=function,
-        preprocessing=Preprocessing(size=function.size, channels=function.channels),
+        preprocessing=Preprocessing(size=None if options.patch else function.size, channels=function.channels),
         digest=digest(map(file_digest, files)),
         notes=["The ONNX model ran on the CPU. Install onnxruntime-gpu to run it on the GPU."] * on_cpu,
     )

@@ -4,7 +4,7 @@ import copy
 import os
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,16 @@ from assay.preprocessing import Preprocessing, as_size, per_channel
 from assay.scripts import user_script
 
 _SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx or FILE.py:FUNCTION"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataHints:
+    """What the data shows of a model: how it was normalised, whether channels are open, and the task."""
+
+    normalised: Normalisation | None = None
+    from_files: bool = False
+    has_scans: bool = False
+    task: str | None = None
 
 
 def _call_builder(spec: str) -> Any:
@@ -89,9 +99,9 @@ def _normalisation(network: Network, options: Model, of_data: Normalisation | No
     return of_data or own
 
 
-def _override(network: Network, options: Model, normalised: Normalisation | None, from_files: bool) -> Network:
+def _override(network: Network, options: Model, data: DataHints) -> Network:
     own = network.preprocessing
-    mean, std = _normalisation(network, options, normalised)
+    mean, std = _normalisation(network, options, data.normalised)
     size = own.size if options.size is None else as_size(options.size, "size")
     resize = own.resize
     if options.resize is not None:
@@ -101,9 +111,9 @@ def _override(network: Network, options: Model, normalised: Normalisation | None
         scaled = as_size([side * new // old for side, new, old in zip(as_size(own.resize, ""), size, own.size)], "")  # noqa: B905
         resize = max(scaled) if isinstance(own.resize, int) else scaled
     channels = options.channels or own.channels or (len(mean) if len(mean) > 1 else None)
-    if channels is None and from_files:
-        module = network.function
-        channels = 1 if isinstance(module, torch.nn.Module) and first_channels(module) == 1 else 3
+    if channels is None and data.from_files:
+        first = first_channels(network.function) if isinstance(network.function, torch.nn.Module) else None
+        channels = first if first in (1, 3) else None if data.has_scans else 3
     if channels and len(mean) not in (1, channels):
         raise InputError(
             f"The model takes {channels} channel(s), but its mean has {len(mean)}. "
@@ -142,20 +152,28 @@ def _override(network: Network, options: Model, normalised: Normalisation | None
     )
 
 
-def _with_task(network: Network, options: Model, has_boxes: bool) -> tuple[Network, Model]:
+def _with_task(network: Network, options: Model, of_data: str | None) -> tuple[Network, Model]:
     """Settle the task. A detector's size is for after the perturbation, so it is taken from the options here."""
     if options.task is not None:
-        check_choice("task", options.task, ("classification", "detection"))
-        if network.task not in (None, options.task):
+        check_choice("task", options.task, ("classification", "multilabel", "detection", "segmentation"))
+        if network.task not in (None, options.task) and (network.task, options.task) != (
+            "classification",
+            "multilabel",
+        ):
             raise InputError(f"{network.name} is a {network.task} model, not one for {options.task}.")
     if options.nms_iou is not None and not (network.detector and network.detector.fit == "letterbox"):
         raise InputError("nms_iou applies only to YOLO exports.")
-    task = (
-        options.task
-        or network.task
-        or ("detection" if has_boxes and not network.preprocessing.size else "classification")
-    )
-    if task == "classification":
+    shown = None if of_data == "detection" and network.preprocessing.size else of_data
+    own = None if (network.task, of_data) == ("classification", "multilabel") else network.task
+    task = options.task or own or shown or "classification"
+    if options.patch is not None and task != "segmentation":
+        raise InputError("patch applies only to segmenters.")
+    if task == "segmentation":
+        if options.resize is not None:
+            raise InputError("A segmenter is scored on the whole mask, so its input cannot be cropped. Drop resize.")
+        patch = None if options.patch is None else as_size(options.patch, "patch")[: np.size(options.patch)]
+        network = replace(network, patch=patch, preprocessing=replace(network.preprocessing, resize=None))
+    if task != "detection":
         return replace(network, task=task), options
     detector = network.detector or Detector()
     if idle := [name for name in ("resize", "interpolation", "outputs") if getattr(options, name) is not None]:
@@ -167,10 +185,7 @@ def _with_task(network: Network, options: Model, has_boxes: bool) -> tuple[Netwo
     return replace(network, task=task, detector=detector), replace(options, size=None)
 
 
-def open_model(
-    options: Model, device: torch.device, *, normalised: Normalisation | None, from_files: bool, has_boxes: bool
-) -> Network:
-    """The last three are about the data: how it was normalised, and what it shows of the channels and the task."""
+def open_model(options: Model, device: torch.device, data: DataHints) -> Network:
     given, name = options.module, None
     given = os.fspath(given) if isinstance(given, os.PathLike) else given
     if isinstance(given, str) and given.rpartition(":")[0].endswith(".py"):
@@ -182,4 +197,4 @@ def open_model(
     state = None if options.weights is None else read_state(options.weights)
     network = _from_spec(given, state, device, options) if isinstance(given, str) else _from_function(given, state)
     name = (name or network.name) + (f" ({Path(options.weights).name})" if options.weights else "")
-    return _override(*_with_task(replace(network, name=name), options, has_boxes), normalised, from_files)
+    return _override(*_with_task(replace(network, name=name), options, data.task), data)

@@ -14,11 +14,13 @@ class Model:
         module: A torch module, a callable, or a spec such as ``"timm:resnet18.a1_in1k"``.
         mean: With `std`, the normalisation of [0, 1] pixels that the model expects.
         std: See `mean`.
-        size: The input's side, or (height, width). Without it, images keep their own size.
+        size: The input's side, (height, width), or a volume's three sides. Without it, images keep their own size.
         resize: Resize the shorter side to this and crop the centre to `size`, instead of resizing to `size`.
         interpolation: ``"bilinear"`` (the default), ``"bicubic"``, ``"nearest"`` or ``"lanczos"``.
         channels: The number of input channels.
-        task: ``"classification"`` or ``"detection"``, where neither the model nor the data shows it.
+        task: ``"classification"``, ``"multilabel"``, ``"detection"`` or ``"segmentation"``, where neither the model
+            nor the data shows it.
+        patch: For a segmenter, the side or sides of a window to slide over each image or volume.
         outputs: ``"logits"`` (the default) or ``"probabilities"``.
         classes: The class names, in the order of the outputs. With one output: negative, then positive.
         nms_iou: For a YOLO export, the IoU above which a box suppresses another; 0.7 by default.
@@ -37,4 +39,5 @@ class Model:
     outputs: str | None = None
     classes: Sequence[str] | None = None
     nms_iou: float | None = None
+    patch: int | Sequence[int] | None = None
     weights: str | Path | None = None

@@ -15,6 +15,7 @@ from assay.models.network import Network
 from assay.preprocessing import Preprocessing, as_size
 
 IMAGENET_CLASSES = 1000
+_CONVOLUTIONS = (torch.nn.Conv2d, torch.nn.Conv3d)
 
 
 @contextmanager
@@ -39,7 +40,7 @@ def imagenet_classes() -> list[tuple[str, ...]]:
 
 def first_channels(module: torch.nn.Module) -> int | None:
     """The input channels of a module's first convolution."""
-    return next((part.in_channels for part in module.modules() if isinstance(part, torch.nn.Conv2d)), None)
+    return next((part.in_channels for part in module.modules() if isinstance(part, _CONVOLUTIONS)), None)
 
 
 def _with_state(build: Callable[..., torch.nn.Module], state: State, channels: str | None = None) -> torch.nn.Module:

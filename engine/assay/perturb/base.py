@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from assay.calibration import Calibration
 from assay.errors import InputError
 from assay.perturb.draws import Draws
 
@@ -56,17 +57,35 @@ class Scale:
 
 @dataclass(frozen=True, kw_only=True)
 class Perturbation(Scale):
-    """`function` maps a batch of pixels to a new batch of the same shape and dtype, and leaves its input alone."""
+    """`function` maps a batch of pixels to a new batch of the same shape and dtype, and leaves its input alone.
+
+    Attributes:
+        images: Whether it takes images.
+        volumes: Whether it takes volumes.
+        by_slice: Whether it needs a volume's slices along the first axis.
+    """
 
     function: Function
+    images: bool = True
     volumes: bool = False
+    by_slice: bool = False
 
-    def __call__(self, pixels: torch.Tensor, strength: float, draws: Draws) -> torch.Tensor:
+    def __call__(
+        self, pixels: torch.Tensor, strength: float, draws: Draws, calibration: Calibration | None = None
+    ) -> torch.Tensor:
         if pixels.ndim == 5 and not self.volumes:
             raise InputError(f"{self.name} works on images, not on volumes of shape {tuple(pixels.shape[1:])}.")
+        if pixels.ndim == 4 and not self.images:
+            raise InputError(f"{self.name} works on volumes, not on images.")
         if strength == self.identity or not len(pixels):
             return pixels.clone()
-        return self.function(pixels, draws, strength)
+        return self._apply(pixels, strength, draws, calibration or Calibration(pixels))
+
+    def _apply(self, pixels: torch.Tensor, strength: float, draws: Draws, calibration: Calibration) -> torch.Tensor:
+        if not (self.by_slice and pixels.ndim == 5):
+            return self.function(pixels, draws, strength)
+        axis = 2 + calibration.through
+        return self.function(pixels.movedim(axis, 2).contiguous(), draws, strength).movedim(2, axis).contiguous()
 
 
 def tabled(name: str, function: Function, *rows: tuple[Any, ...]) -> Perturbation:

@@ -14,10 +14,14 @@ from assay_kernels.resample import resample
 from assay_kernels.shifted_sum import shifted_sum
 from assay_kernels.shuffle import shuffle
 
+_NONE = 1e-3
+"""A sigma too small to reach the next pixel."""
+
 
 @on_floats
 def gaussian_blur(images: torch.Tensor, draws: Draws, sigma: float) -> torch.Tensor:
-    return gaussian(images, sigma)
+    blurred = gaussian(images.flatten(1, -3), sigma).reshape(images.shape)
+    return gaussian(blurred.flatten(3), (sigma, _NONE)).reshape(images.shape) if images.ndim == 5 else blurred
 
 
 @lru_cache(16)
@@ -58,6 +62,11 @@ PERTURBATIONS = (
     tabled("motion_blur", motion_blur, (10, 3), (15, 5), (15, 8), (15, 12), (20, 15)),
     tabled("zoom_blur", zoom_blur, (0.01, 12), (0.01, 16), (0.02, 11), (0.02, 13), (0.03, 11)),
     Perturbation(
-        name="gaussian_blur", unit="sigma in pixels", severities=(1, 2, 3, 4, 6), limits=(0, 64), function=gaussian_blur
+        name="gaussian_blur",
+        unit="sigma in pixels",
+        severities=(1, 2, 3, 4, 6),
+        limits=(0, 64),
+        function=gaussian_blur,
+        volumes=True,
     ),
 )

@@ -1,4 +1,4 @@
-"""Brightness, contrast and saturation. The HSV operations are in closed form: none of them needs the hue."""
+"""Brightness, contrast, gamma and saturation. The HSV operations are in closed form: none of them needs the hue."""
 
 import torch
 
@@ -36,6 +36,11 @@ def saturate(images: torch.Tensor, draws: Draws, factor: float, offset: float) -
     return value - below.mul_(wanted)
 
 
+@on_floats
+def gamma(images: torch.Tensor, draws: Draws, power: float) -> torch.Tensor:
+    return images.log().mul_(power).exp_()  # Several times as fast as pow.
+
+
 PERTURBATIONS = (
     Perturbation(
         name="brightness",
@@ -51,6 +56,15 @@ PERTURBATIONS = (
         identity=1,
         function=contrast,
         volumes=True,
+    ),
+    *(
+        Perturbation(
+            name=name, unit="power", severities=powers, limits=limits, identity=1, function=gamma, volumes=True
+        )
+        for name, powers, limits in (
+            ("gamma_dark", (1.3, 1.4, 1.6, 1.8, 2), (1, 10)),
+            ("gamma_bright", (0.9, 0.8, 0.7, 0.6, 0.4), (0.1, 1)),
+        )
     ),
     tabled("saturate", saturate, (0.3, 0), (0.1, 0), (2, 0), (5, 0.1), (20, 0.2)),
 )

@@ -1,17 +1,13 @@
-"""Warping, lost resolution and compression."""
+"""Warping and compression."""
 
-from functools import lru_cache
-
-import numpy as np
 import torch
 from torch.nn import functional
 
 from assay.perturb.base import Perturbation
 from assay.perturb.draws import Draws
-from assay.perturb.filters import as_taps, gaussian
+from assay.perturb.filters import gaussian
 from assay.perturb.floats import on_floats
 from assay_kernels.jpeg import jpeg
-from assay_kernels.resample import Taps, resample
 
 
 def _smooth_field(draws: Draws, height: int, width: int) -> torch.Tensor:
@@ -28,25 +24,6 @@ def elastic_transform(images: torch.Tensor, draws: Draws, alpha: float) -> torch
     return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
 
-@lru_cache(256)
-def _block_taps(size: int, scale: float, device: torch.device) -> tuple[Taps, Taps]:
-    """Pillow's box filter down to `scale`, and its nearest neighbour back up."""
-    small = max(1, int(size * scale))
-    centres = (np.arange(small) + 0.5) * (size / small)
-    first, last = ((centres + side * size / small + 0.5).astype(int).clip(0, size) for side in (-0.5, 0.5))
-    index = first + np.arange((last - first).max())[:, None]
-    offsets = (index - centres + 0.5) * (1 / (size / small))
-    inside = (index < last) & (offsets > -0.5) & (offsets <= 0.5)
-    nearest = np.cumsum([0.5 * small / size] + [small / size] * (size - 1)).astype(int)
-    down = as_taps(index.clip(max=size - 1)[None], (inside / inside.sum(0))[None], device)
-    return down, as_taps(nearest[None, None], np.ones(1), device)
-
-
-def pixelate(pixels: torch.Tensor, draws: Draws, scale: float) -> torch.Tensor:
-    down, up = zip(*(_block_taps(size, scale, pixels.device) for size in pixels.shape[2:]), strict=True)
-    return resample(resample(pixels, *down), *up)
-
-
 PERTURBATIONS = (
     Perturbation(
         name="elastic_transform",
@@ -54,14 +31,6 @@ PERTURBATIONS = (
         severities=(12.5, 16.25, 21.25, 25, 30),
         limits=(0, 200),
         function=elastic_transform,
-    ),
-    Perturbation(
-        name="pixelate",
-        unit="scale",
-        severities=(0.6, 0.5, 0.4, 0.3, 0.25),
-        limits=(0.01, 1),
-        identity=1,
-        function=pixelate,
     ),
     Perturbation(
         name="jpeg_compression",

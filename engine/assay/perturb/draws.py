@@ -8,6 +8,9 @@ import torch
 from assay.hashing import key_of
 from assay_kernels import philox
 
+_APART = 0x9E3779B9 << 16
+"""Keeps the keys of a sample's parts away from those of samples that are numbered 0, 1, 2..."""
+
 
 @dataclass(frozen=True)
 class Draws:
@@ -29,6 +32,11 @@ class Draws:
 
     def __getitem__(self, rows: torch.Tensor | slice) -> "Draws":
         return replace(self, keys=self.keys[rows])
+
+    def for_slices(self, count: int) -> "Draws":
+        """Draws for `count` parts of each sample, one after another, each part independent of the others."""
+        parts = torch.arange(count, device=self.keys.device) * _APART
+        return replace(self, keys=(self.keys[:, None] ^ parts).flatten())
 
     def uniform(self, *shape: int) -> torch.Tensor:
         """(n, *shape) float32 in [0, 1), on the batch's device."""

@@ -37,6 +37,8 @@ def _with_kernel(
 ) -> torch.Tensor:
     """On a CPU, kornia takes several times as long."""
     for axis, (sigma, radius) in enumerate(zip(sigmas, radii, strict=True)):
+        if axis and not radius:
+            break
         shifts = torch.zeros((len(images), 2, 2 * radius + 1), dtype=torch.int32, device="cpu")
         shifts[:, axis] = steps = torch.arange(-radius, radius + 1, device="cpu")
         images = shifted_sum(

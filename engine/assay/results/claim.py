@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,7 +19,11 @@ _MANIFEST = "run.json"
 _LOCK = ".assay.lock"
 _LITTER = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", _MANIFEST + PARTIAL}
 ANONYMOUS = "anonymous-"
-"""Starts the made-up `run_id` of a run whose model or data cannot be hashed, which thus matches no other."""
+
+
+def anonymous_id() -> str:
+    """A `run_id` for a run whose model or data cannot be hashed, which thus matches no other."""
+    return ANONYMOUS + uuid.uuid4().hex
 
 
 def read_json(path: Path) -> dict[str, Any]:

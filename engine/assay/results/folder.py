@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import pandas as pd
 
@@ -17,11 +18,16 @@ FORMAT = 1
 _FIELDS = ("job", "metrics", "undefined", "notes", "settings", "identity", "environment")
 
 
+def _table_file(name: str) -> str:
+    """A table may be named after a user's model."""
+    return f"tables/{quote(name, safe='')}"
+
+
 def write_result(folder: Path, result: "Result") -> None:
     """Write every file, the summary last: a folder that has it is complete."""
     (folder / "tables").mkdir(exist_ok=True)
     frames = {"table": result.table, "pictures": result.pictures}
-    for name, frame in (frames | {f"tables/{name}": frame for name, frame in result.tables.items()}).items():
+    for name, frame in (frames | {_table_file(name): frame for name, frame in result.tables.items()}).items():
         with atomic(folder / f"{name}.parquet") as partial:
             frame.to_parquet(partial)
     write_csv(folder / "table.csv", result.table)
@@ -33,8 +39,8 @@ def write_result(folder: Path, result: "Result") -> None:
     result.folder = folder
 
 
-def read_result(folder: Path) -> dict[str, Any]:
-    """The arguments of the Result in `folder`."""
+def read_summary(folder: Path) -> dict[str, Any]:
+    """What ``result.json`` holds."""
     if not (folder / SUMMARY).is_file():
         if (folder / PARTS).is_dir():
             raise InputError(f"The run in {folder} has not finished. The command that began it carries it on.")
@@ -44,10 +50,16 @@ def read_result(folder: Path) -> dict[str, Any]:
         raise InputError(
             f"{folder} has format {summary.get('format')!r}; this Assay reads format {FORMAT}. Upgrade it."
         )
+    return summary
+
+
+def read_result(folder: Path) -> dict[str, Any]:
+    """The arguments of the Result in `folder`."""
+    summary = read_summary(folder)
     try:
         return {name: summary[name] for name in _FIELDS} | {
             "table": pd.read_parquet(folder / "table.parquet"),
-            "tables": {name: pd.read_parquet(folder / "tables" / f"{name}.parquet") for name in summary["tables"]},
+            "tables": {name: pd.read_parquet(folder / f"{_table_file(name)}.parquet") for name in summary["tables"]},
             "draw_pictures": pd.read_parquet(folder / "pictures.parquet").copy,
             "sample_store": SavedSamples(folder.resolve() / "samples.parquet"),
             "folder": folder,

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from assay.overlay import COLOURS
-from assay.results import wording
+from assay.results import ranking, wording
 
 if TYPE_CHECKING:
     from assay.results.result import Result
@@ -37,12 +37,12 @@ def _templates() -> jinja2.Environment:
     templates.filters |= {name: getattr(wording, name) for name in ("percent", "decimal", "strength")}
     templates.filters |= {"named": wording.title, "heat": _heat, "base64": lambda data: base64.b64encode(data).decode()}
     templates.tests["missing"] = pd.isna
-    templates.globals |= {"wording": wording, "zip": zip, "colours": COLOURS, "log10": np.log10}
+    templates.globals |= {"wording": wording, "ranking": ranking, "zip": zip, "colours": COLOURS, "log10": np.log10}
     return templates
 
 
 def render(result: "Result") -> str:
-    boxes = result.settings.get("task") == "detection" and result.job != "sweep"
+    boxes = result.settings.get("task") == "detection" and result.job in ("evaluate", "detections")
     return _templates().get_template("detections.html" if boxes else f"{result.job}.html").render(result=result)
 
 

@@ -1,5 +1,6 @@
 """A result's per-sample table, put together only when it is asked for."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,8 +32,24 @@ class SavedSamples:
         copyfile(self.path, path)
 
 
+class _Tables(ABC):
+    @abstractmethod
+    def _tables(self) -> Iterator[pa.Table]: ...
+
+    def frame(self) -> pd.DataFrame:
+        return pa.concat_tables([pa.table({}), *self._tables()], promote_options="default").to_pandas()
+
+    def write(self, path: Path) -> None:
+        write_groups(
+            path,
+            self._tables(),
+            pa.unify_schemas([pa.schema([]), *(table.schema for table in self._tables())]),
+            _GROUP_ROWS,
+        )
+
+
 @dataclass(frozen=True)
-class RecordedSamples:
+class RecordedSamples(_Tables):
     """Each condition's `records`, beside the columns that all conditions share and the values that name each one."""
 
     shared: pa.Table
@@ -43,10 +60,15 @@ class RecordedSamples:
         for names, records in zip(self.names, self.records, strict=True):
             columns = dict(zip(self.shared.column_names, self.shared.columns, strict=True))
             columns |= {name: pa.repeat(value, len(records)) for name, value in names.items()}
-            yield pa.table(columns | {name: records[name] for name in records.column_names if name != "sample"})
+            own = (name for name in records.column_names if name != "sample" and not name.startswith("_"))
+            yield pa.table(columns | {name: records[name] for name in own})
 
-    def frame(self) -> pd.DataFrame:
-        return pa.concat_tables(self._tables(), promote_options="default").to_pandas()
 
-    def write(self, path: Path) -> None:
-        write_groups(path, self._tables(), pa.unify_schemas([table.schema for table in self._tables()]), _GROUP_ROWS)
+@dataclass(frozen=True)
+class JoinedSamples(_Tables):
+    """Several models' samples, one below the other."""
+
+    parts: Sequence[RecordedSamples]
+
+    def _tables(self) -> Iterator[pa.Table]:
+        return (table for part in self.parts for table in part._tables())

@@ -1,17 +1,18 @@
 """A result as plain text."""
 
 import textwrap
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from assay.results import generative_text, wording
+from assay.results import generative_text, ranking, wording
 
 if TYPE_CHECKING:
     from assay.results.result import Result
 
 _WIDTH = 100
-_CLASSES_SHOWN = 20
+_ROWS_SHOWN = 30
 
 
 def _sweep(result: "Result") -> list[str]:
@@ -43,23 +44,48 @@ def _plain(result: "Result", table: pd.DataFrame) -> list[str]:
         (name, f"{value:,}" if isinstance(value, int) else wording.decimal(value))
         for name, value in result.metrics.items()
     ]
-    shown = table.head(_CLASSES_SHOWN).apply(
+    return [_shown(table), wording.aligned(pd.DataFrame(values, columns=["metric", "value"]))]
+
+
+def _shown(table: pd.DataFrame) -> str:
+    shown = table.head(_ROWS_SHOWN).apply(
         lambda column: column.map(wording.decimal) if column.dtype == float else column
     )
-    more = f"\n... and {len(table) - len(shown):,} more rows" * (len(table) > len(shown))
-    return [wording.aligned(shown) + more, wording.aligned(pd.DataFrame(values, columns=["metric", "value"]))]
+    return wording.aligned(shown) + f"\n... and {len(table) - len(shown):,} more rows" * (len(table) > len(shown))
 
 
-def _body(result: "Result") -> list[str]:
-    if result.job in generative_text.BODIES:
-        return generative_text.BODIES[result.job](result)
-    if result.job == "sweep":
-        return _sweep(result)
-    return (
-        _detections(result)
-        if result.settings["task"] == "detection"
-        else _plain(result, result.table.drop(columns="class"))
-    )
+def _compare(result: "Result") -> list[str]:
+    tables = ranking.summary(result), ranking.differences(result)
+    return [textwrap.fill(ranking.verdict(result), _WIDTH), *(_shown(table) for table in tables if len(table))]
+
+
+def _report(result: "Result") -> list[str]:
+    columns = ["rank", "model", "clean", "mpc", "rpc", "robustness", "run"]
+    return [
+        "{data}: {metric} under {conditions}\n".format_map(board.iloc[0]) + _shown(board[columns])
+        for _, board in result.table.groupby("board")
+    ]
+
+
+def _evaluate(result: "Result") -> list[str]:
+    if result.settings["task"] == "detection":
+        return _detections(result)
+    return _plain(result, result.table.drop(columns="class"))
+
+
+def _strata(result: "Result") -> list[str]:
+    return [_shown(wording.strata(result))] if "strata" in result.tables else []
+
+
+_BODIES: dict[str, Callable[["Result"], list[str]]] = {
+    "sweep": _sweep,
+    "evaluate": _evaluate,
+    "detections": _detections,
+    "compare": _compare,
+    "profile": lambda result: _plain(result, result.table.drop(columns="kind")),
+    "report": _report,
+    **generative_text.BODIES,
+}
 
 
 def render(result: "Result") -> str:
@@ -67,6 +93,6 @@ def render(result: "Result") -> str:
         textwrap.fill(note, _WIDTH, initial_indent="Note: ", subsequent_indent="      ")
         for note in wording.notes(result)
     ]
-    blocks = [result.settings["title"], *_body(result), "\n".join(notes)]
+    blocks = [result.settings["title"], *_BODIES[result.job](result), *_strata(result), "\n".join(notes)]
     # File and class names are the user's text: they must not steer the terminal.
     return "".join(char if char.isprintable() or char == "\n" else "?" for char in "\n\n".join(filter(None, blocks)))

@@ -16,6 +16,7 @@ _CAPITALS = {
     for name in ("AP", "AP50", "AP75", "AR100", "IoU", "GIoU", "DIoU", "CIoU", "EIoU", "MSE", "RMSE", "MAE", "MAPE")
 }
 _CAPITALS |= {"auc": "AUC", "f1": "F1", "mpc": "mPC", "rpc": "rPC", "mce": "mCE", "relative_mce": "relative mCE"}
+_CAPITALS |= {"dice": "Dice", "hd95": "HD95", "ece": "ECE", "brier": "Brier", "latency_ms": "latency, ms"}
 
 
 def percent(value: Any) -> str:
@@ -29,6 +30,8 @@ def decimal(value: Any) -> str:
 def strength(value: float) -> str:
     """Small whole or half numbers of 8-bit levels, as attack budgets are, read better as fractions."""
     levels = round(255 * value, 4)
+    if value >= 1000:
+        return count(value)
     return (
         f"{levels:g}/255"
         if 0 < levels < 51 and (4 * levels).is_integer() and round(value, 4) != value
@@ -44,22 +47,32 @@ def interval(low: Any, high: Any) -> str:
     return MISSING if pd.isna(low) else f"{100 * low:.1f} to {percent(high)}"
 
 
+def count(value: float) -> str:
+    """1, 10, 100, 1k, 10k... for an axis."""
+    power = min(3, int(np.log10(max(value, 1))) // 3)
+    return f"{value / 1000**power:g}{('', 'k', 'M', 'B')[power]}"
+
+
+def scope(settings: dict[str, Any], kind: str = "images") -> str:
+    """What was scored: images, or groups of them."""
+    images = f"{settings['samples']:,} {kind}"
+    return f"{settings['groups']:,} groups of {images}" if settings.get("per_group") else images
+
+
 def verdict(result: "Result") -> list[str]:
     """A sweep in two or three sentences."""
     metrics, settings, scores = result.metrics, result.settings, result.tables["scores"]
     metric, clean = title(settings["metric"]), metrics["clean"]
-    images, average = f"{settings['samples']:,}", percent(metrics["mpc"])
+    images, average = scope(settings, "clean images"), percent(metrics["mpc"])
     metric = metric[0].upper() + metric[1:]
     if clean is None:
-        sentences = [f"{metric} averages {average} under perturbation, on {images} images."]
+        sentences = [f"{metric} averages {average} under perturbation, on {scope(settings)}."]
     elif metrics["mpc"] is None:
-        sentences = [f"{metric} is {percent(clean)} on {images} clean images. It has no overall score: see the notes."]
+        sentences = [f"{metric} is {percent(clean)} on {images}. It has no overall score: see the notes."]
     elif settings["metric"] == "agreement":
-        sentences = [f"On {images} unlabelled images, {average} of predictions survive perturbation."]
+        sentences = [f"On {scope(settings, 'unlabelled images')}, {average} of predictions survive perturbation."]
     else:
-        sentences = [
-            f"{metric} is {percent(clean)} on {images} clean images and averages {average} under perturbation."
-        ]
+        sentences = [f"{metric} is {percent(clean)} on {images} and averages {average} under perturbation."]
     if clean and metrics["mpc"] is not None:
         perturbed, worst = result.table.iloc[1:], scores.loc[scores["mean"].idxmin()]
         sentences.append(
@@ -121,3 +134,15 @@ def aligned(table: pd.DataFrame) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
     return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def strata(result: "Result") -> pd.DataFrame:
+    """A row for each value of each column: the clean headline metric with its interval, and any mPC."""
+    table = result.tables["strata"]
+    names = [name for name in ("column", "level", "model") if name in table]
+    clean = table[table["perturbation"] == "clean"].set_index(names)
+    shown = clean[["samples"]].assign(
+        **{result.settings["metric"]: clean["value"], "95% interval": list(map(interval, clean["low"], clean["high"]))}
+    )
+    curves = table[table["perturbation"] != "clean"].groupby([*names, "perturbation"])["value"].mean()
+    return (shown.assign(mpc=curves.groupby(names).mean()) if len(curves) else shown).sort_index().reset_index()

@@ -2,17 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from assay.boxes import offsets_of
 from assay.data.batch import Batch
 from assay.errors import InputError
 from assay.models.network import out_of_memory
-from assay.tasks.base import Record
+from assay.tasks.records import Record, as_table
 
 Step = Callable[[Batch], Iterable[Record]]
 """Gives a batch's record for each condition, always in the same order."""
@@ -32,21 +30,6 @@ def default_batch_size(pixels_per_image: int, device: torch.device) -> int:
     return int(np.clip(_BATCH_PIXELS[device.type] // pixels_per_image, 1, 256 if device.type == "cpu" else 2048))
 
 
-def _column(pieces: Sequence[torch.Tensor]) -> Any:
-    if pieces[0].ndim == 3:
-        tables = [piece.cpu().numpy() for piece in pieces]
-        real = [~np.isnan(table[..., 0]) for table in tables]
-        values = np.concatenate([table[rows] for table, rows in zip(tables, real, strict=True)])
-        offsets = offsets_of(np.concatenate([rows.sum(axis=1) for rows in real]))
-        return pa.LargeListArray.from_arrays(
-            offsets, pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-        )
-    values = torch.cat(list(pieces)).cpu().numpy()
-    if values.ndim == 1:
-        return pa.array(values)
-    return pa.LargeListArray.from_arrays(np.arange(len(values) + 1) * values.shape[1], values.ravel())
-
-
 class Loop:
     """Runs `step`, which gives `conditions` records per batch. Out of memory halves `batch_size`, for good."""
 
@@ -58,6 +41,11 @@ class Loop:
         self._waiting: list[tuple[np.ndarray, list[Record]]] = []
 
     def run(self, batches: Iterable[Batch]) -> None:
+        for _ in self.steps(batches):
+            pass
+
+    def steps(self, batches: Iterable[Batch]) -> Iterator[int]:
+        """Run batch by batch, yielding each one's length."""
         due = 0.0  # The first batch is flushed at once, so that a wrong set-up shows at once.
         try:
             for batch in batches:
@@ -66,6 +54,7 @@ class Loop:
                     if time.monotonic() >= due or len(self._waiting) * self._conditions >= _FLUSH_RECORDS:
                         self._flush()
                         due = time.monotonic() + FLUSH_SECONDS
+                yield len(batch)
         except InputError:
             self._waiting.clear()
             raise
@@ -92,9 +81,8 @@ class Loop:
         waiting, self._waiting = self._waiting, []
         if not waiting:
             return
-        samples = pa.array(np.concatenate([indices for indices, _ in waiting]), pa.int32())
-        tables = []
-        for pieces in zip(*(records for _, records in waiting), strict=True):
-            columns = {name: _column([piece[name] for piece in pieces]) for name in pieces[0]}
-            tables.append(pa.table({"sample": samples, **columns}))
-        self._sink(tables)
+        samples, conditions = (
+            np.concatenate([indices for indices, _ in waiting]),
+            zip(*(each for _, each in waiting), strict=True),
+        )
+        self._sink([as_table(samples, pieces) for pieces in conditions])

@@ -1,10 +1,11 @@
 """How an Engine runs things."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from assay.errors import InputError, check_choice
 
@@ -21,6 +22,8 @@ class Settings:
     batch_size: int | None
     dtype: str
     loader: str
+    distributed: bool
+    compile: bool
     progress: bool | None
     frost_textures: Path | None
 
@@ -44,4 +47,17 @@ class Settings:
             raise InputError(
                 f"The device {self.wanted_device!r} is not there: torch sees {torch.cuda.device_count()} GPU(s)."
             )
-        return torch.device("cuda", int(index or torch.cuda.current_device()))
+        # Under torchrun, each process takes its own GPU, unless the caller has set one up for it.
+        launched = self.distributed and not torch.distributed.is_initialized() and "LOCAL_RANK" in os.environ
+        own = int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count() if launched else torch.cuda.current_device()
+        return torch.device("cuda", int(index or own))
+
+    def describe(self) -> dict[str, Any]:
+        return {"seed": self.seed, "dtype": self.dtype, "compile": self.compile or None, "device": str(self.device)}
+
+    def environment(self) -> dict[str, Any]:
+        import torch
+
+        from assay.results.environment import environment
+
+        return environment(torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else None)

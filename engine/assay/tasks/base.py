@@ -1,5 +1,6 @@
 """What a task provides. The runner and the jobs know no task by name."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,18 +12,17 @@ import torch
 
 from assay.attacks.arena import Goal
 from assay.data.batch import Batch
+from assay.data.source import Source
 from assay.errors import InputError, check_choice, listing
 from assay.metrics.detection import Rules
+from assay.metrics.intervals import Statistic
 from assay.metrics.measures import Measures
-from assay.overlay import Mark
+from assay.models.network import Network
+from assay.overlay import Mark, Outlines
 from assay.perturb.draws import Draws
 from assay.tasks.findings import Findings
-
-Record = dict[str, torch.Tensor]
-"""One condition's outcome for a batch: a few small tensors with a row per sample, left on the device.
-
-A tensor of (samples, k, columns) is a table for each sample, padded with rows of NaN.
-"""
+from assay.tasks.pooling import RULES
+from assay.tasks.records import Record
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +38,21 @@ class TaskOptions:
     rules: Rules = field(default_factory=Rules)
     ap_intervals: bool = False
     perturb_at: str = "image"
+    per_group: str | None = None
     all_metrics: bool = False
     attacked: bool = False
 
     def __post_init__(self) -> None:
         check_choice("value of perturb_at", self.perturb_at, ("image", "model"))
+        check_choice("rule for per_group", self.per_group or "mean", RULES)
+        if not 0 < self.threshold < 1:
+            raise InputError(f"threshold must lie between 0 and 1, not {self.threshold}.")
+        if self.per_group and self.attacked:
+            raise InputError("Attacks work on single samples, so they cannot be scored by group. Drop per_group.")
+
+    @property
+    def threshold_odds(self) -> float:
+        return math.log(self.threshold / (1 - self.threshold))
 
     def refuse(self, kind: str, *names: str) -> None:
         """Refuse options that this kind of model would ignore."""
@@ -59,6 +69,38 @@ class Task(ABC):
 
     metric: str
     """The headline metric."""
+    pictured = 256
+    """How many samples, those with the least keys, the report's strips may be chosen from."""
+    _clean: pa.Table
+
+    def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
+        if source.task not in (None, network.task):
+            raise InputError(f"{source.name} is labelled for {source.task}, but {network.name} is for {network.task}.")
+        if options.per_group and type(self).per_group is Task.per_group:
+            raise InputError(f"The option per_group does not apply to {network.task}.")
+        if options.per_group and source.groups is None:
+            raise InputError("Scoring by group needs groups: a column called group or patient, or --column group=NAME.")
+        self._network, self._source, self._options, self._labelled = network, source, options, True
+
+    def _past_threshold(self, logits: torch.Tensor, positive: int | None) -> torch.Tensor:
+        """Logits whose largest is the prediction, also under a threshold other than 0.5."""
+        if self._options.threshold == 0.5:
+            return logits
+        chosen = torch.arange(2, device=logits.device).eq(positive or 0)
+        return logits - self._options.threshold_odds * chosen.view(2, *[1] * (logits.ndim - 2))
+
+    def _refuse_failures(self, clean: pa.Table, failed: np.ndarray) -> None:
+        if len(names := self._source.ids[clean["sample"].to_numpy()[failed]]):
+            raise InputError(f"The model gives NaN or infinite outputs on clean images: {listing(names)}.")
+
+    def _tally(self, measures: Measures, records: pa.Table, failed: np.ndarray) -> None:
+        """Add what a sweep counts for every task."""
+        if not (self._options.all_metrics and records is self._clean):
+            measures.add("non_finite", failed.sum())
+        if "target_hit" in records.column_names:
+            measures.add("target_rate", records["target_hit"].to_numpy().mean())
+        if "no_gradient" in records.column_names:
+            measures.add("no_gradient", records["no_gradient"].to_numpy().sum())
 
     @abstractmethod
     def targets(self, batch: Batch, outputs: Any) -> Any:
@@ -71,6 +113,14 @@ class Task(ABC):
     @abstractmethod
     def goal(self, batch: Batch, outputs: Any, targets: Any, aim: Draws | None) -> Goal:
         """What an attack on this batch climbs, and when it has won. A targeted attack brings draws to `aim` with."""
+
+    def settle(self, kept: Record, outputs: Any, targets: Any) -> Record:
+        """A condition's record, from what the goal kept of an attack's best attempts. `outputs` are the clean ones."""
+        return kept
+
+    def per_group(self, conditions: Sequence[pa.Table], units: np.ndarray) -> list[pa.Table]:
+        """The same conditions with a row for each group, under its first sample. Some tasks have no such thing."""
+        raise NotImplementedError
 
     @abstractmethod
     def check(self, clean: pa.Table) -> None:
@@ -85,8 +135,21 @@ class Task(ABC):
         """Every metric of one condition."""
 
     @abstractmethod
-    def intervals(self, conditions: Sequence[pa.Table], units: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
-        """(conditions, 2) bounds on the headline metric, and the method's name. `units` numbers each sample's group."""
+    def statistic(self, metric: str, records: pa.Table, units: np.ndarray) -> Statistic:
+        """One condition's metric under resampling. `units` numbers each sample's group."""
+
+    @property
+    def no_intervals(self) -> str | None:
+        """Why the headline metric is not resampled, if it is not."""
+        return None
+
+    def exact_interval(self, records: pa.Table) -> tuple[tuple[float, float], str] | None:
+        """Bounds on the headline metric and the method's name, where a formula gives them."""
+        return None
+
+    def agreement(self, first: pa.Table, second: pa.Table) -> np.ndarray:
+        """For each sample, whether two clean records of it come to the same."""
+        return np.array([self.caption(first, row) == self.caption(second, row) for row in range(len(first))])
 
     @abstractmethod
     def findings(self, perturbed: Sequence[pa.Table]) -> Findings:
@@ -100,6 +163,6 @@ class Task(ABC):
     def caption(self, records: pa.Table, row: int) -> tuple[str, bool]:
         """What the model made of one sample, and whether that was right."""
 
-    def marks(self, records: pa.Table, row: int) -> list[Mark] | None:
-        """Boxes to draw over one sample."""
+    def marks(self, records: pa.Table, row: int) -> list[Mark] | Outlines | None:
+        """Boxes or masks to draw over one sample."""
         return None

@@ -1,37 +1,37 @@
 """Single-label classification."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import torch
 
 from assay.attacks.arena import Goal
-from assay.data.batch import Batch, send
+from assay.data.batch import Batch
 from assay.data.source import Source
 from assay.errors import InputError, check_choice, listing, unknown
 from assay.metrics import classification as counting
 from assay.metrics import ranking
-from assay.metrics.intervals import Statistic, bootstrap, wilson
+from assay.metrics.intervals import Statistic, wilson
 from assay.metrics.measures import Measures
+from assay.metrics.reliability import expected_error, reliability
 from assay.models.network import Network
 from assay.models.zoo import IMAGENET_CLASSES, imagenet_classes
 from assay.perturb.draws import Draws
-from assay.tasks.base import Record, Task, TaskOptions
+from assay.pixels import send
+from assay.tasks.base import Task, TaskOptions
 from assay.tasks.classification_findings import Outcomes, describe
 from assay.tasks.classification_goal import ClassGoal, choose_targets
 from assay.tasks.findings import Findings
 from assay.tasks.labels import Labels, are_wordnet_ids
 from assay.tasks.outputs import as_logits, as_scores, check_kind
+from assay.tasks.pooling import first_samples, group_labels, pooled_log_chances, pooled_log_odds
+from assay.tasks.records import Record, as_table, matrix
 
-METRICS = ("accuracy", *counting.RATES, "auc")
+METRICS = ("accuracy", *counting.ALL_RATES, "auc")
 _NO_POSITIVE = "with two named classes, say which is positive: --positive NAME (positive=...)"
-
-
-def _scores(records: pa.Table) -> np.ndarray:
-    return records["scores"].combine_chunks().flatten().to_numpy().reshape(len(records), -1)
 
 
 class Classification(Task):
@@ -43,9 +43,8 @@ class Classification(Task):
     labels: Labels
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
+        super().__init__(network, source, options)
         options.refuse("a classifier", "metrics", "rules", "ap_intervals", "perturb_at")
-        if source.has_boxes:
-            raise InputError(f"{source.name} is labelled with boxes, but {network.name} is a classifier.")
         self.metric = options.metric or "accuracy"
         check_choice("metric", self.metric, METRICS)
         check_choice("rule for targets", options.targets or "random", ("random", "least_likely"))
@@ -53,13 +52,10 @@ class Classification(Task):
             raise InputError(
                 "Attacks stop at a sample's first mistake, so AUC means nothing for them. Use another metric."
             )
-        if not 0 < options.threshold < 1:
-            raise InputError(f"threshold must lie between 0 and 1, not {options.threshold}.")
-        self._network, self._source, self._options = network, source, options
         self._probabilities = network.outputs == "probabilities"
-        self._keep_scores = options.keep_scores or self.metric == "auc"
+        self._keep_scores = options.keep_scores or self.metric == "auc" or options.per_group
         self._width: int | None = None
-        self._labelled = False
+        self._kind_checked = False
         self._positive: int | None = None
 
     def _bind(self, width: int, labels: Sequence[Any] | None) -> None:
@@ -80,7 +76,12 @@ class Classification(Task):
                 raise unknown("positive class", options.positive, self.labels.names)
         elif count == 2 and (self.labels.numeric or width == 1):
             self._positive = self.labels.find("1") if self.labels.numeric else 1
-        needed = options.all_metrics or self.metric in counting.RATES or options.threshold != 0.5
+        needed = (
+            options.all_metrics
+            or self.metric in counting.ALL_RATES
+            or options.threshold != 0.5
+            or options.per_group == "max"
+        )
         if count == 2 and self._positive is None and needed:
             either = " or ".join(map(repr, self.labels.names))
             raise InputError(f"Is {either} the positive class? Use --positive NAME (positive=...).")
@@ -96,27 +97,18 @@ class Classification(Task):
             raise InputError(f"The model returned {self._width} scores per image, and later {scores.shape[1]}.")
         return scores, as_logits(scores, self._probabilities)
 
-    def _decisive(self, logits: torch.Tensor) -> torch.Tensor:
-        """Logits whose largest is the prediction, also under a threshold other than 0.5."""
-        threshold = self._options.threshold
-        if threshold == 0.5:
-            return logits
-        return logits - math.log(threshold / (1 - threshold)) * (
-            torch.arange(2, device=logits.device) == self._positive
-        )
-
     def targets(self, batch: Batch, outputs: Any) -> torch.Tensor:
         scores, logits = self._logits(outputs, len(batch))
         if self._width is None:
             self._bind(scores.shape[1], batch.labels)
         if batch.labels is None:
-            return self._decisive(logits).argmax(dim=1)
+            return self._past_threshold(logits, self._positive).argmax(dim=1)
         return self._encoded(batch.labels, logits.device)
 
     def _score(self, outputs: Any, labels: torch.Tensor) -> tuple[torch.Tensor, Record]:
         """The logits that decide, and the part of a record that every condition has."""
         scores, logits = self._logits(outputs, len(labels))
-        decisive = self._decisive(logits)
+        decisive = self._past_threshold(logits, self._positive)
         chosen = decisive.argmax(dim=1)
         prediction = torch.where((scores * 0).sum(dim=1) == 0, chosen, -1)
         confidence = logits.softmax(dim=1).gather(1, chosen[:, None])[:, 0]
@@ -145,24 +137,50 @@ class Classification(Task):
         return send(torch.tensor(self.labels.encode(labels), device="cpu"), device)
 
     def check(self, clean: pa.Table) -> None:
-        if len(failed := clean["sample"].to_numpy()[clean["prediction"].to_numpy() < 0]):
-            raise InputError(
-                f"The model gives NaN or infinite outputs on clean images: {listing(self._source.ids[failed])}."
-            )
-        check_kind(_scores(clean), self._network.outputs, complete=False)
+        self._refuse_failures(clean, clean["prediction"].to_numpy() < 0)
+        check_kind(matrix(clean, "scores"), self._network.outputs, complete=False)
+
+    def _log_chances(self, records: pa.Table) -> torch.Tensor:
+        scores = torch.tensor(matrix(records, "scores"), dtype=torch.float64, device="cpu")
+        return as_logits(scores, self._probabilities).log_softmax(dim=1)
+
+    def _pooled_scores(self, records: pa.Table, units: np.ndarray) -> torch.Tensor:
+        """What the model would return for the group's mean probabilities, or its most positive slice."""
+        chances = self._log_chances(records).numpy()
+        if self._options.per_group == "mean":
+            pooled = torch.from_numpy(pooled_log_chances(chances, units))
+        else:
+            signs = np.where(np.arange(2) == self._positive, 0.5, -0.5)
+            pooled = torch.from_numpy(pooled_log_odds(2 * chances @ signs[:, None], units, "max") * signs)
+        if self._probabilities:
+            return pooled.softmax(dim=1)[:, 1:] if self._width == 1 else pooled.softmax(dim=1)
+        return pooled.diff(dim=1) if self._width == 1 else pooled
+
+    def per_group(self, conditions: Sequence[pa.Table], units: np.ndarray) -> list[pa.Table]:
+        self.begin_scoring(conditions[0])
+        if self._options.per_group == "max" and self.labels.count > 2:
+            raise InputError(f"per_group='max' applies to two classes, but the model has {self.labels.count}.")
+        scores, flip = [self._pooled_scores(records, units) for records in conditions], int(self._positive == 0)
+        if self._labelled:
+            labels = torch.from_numpy(group_labels(self._truth ^ flip, units, str(self._options.per_group)) ^ flip)
+        else:
+            labels = self._past_threshold(self._logits(scores[0], len(scores[0]))[1], self._positive).argmax(dim=1)
+        samples = first_samples(conditions[0], units)
+        return [as_table(samples, [self.record(each, labels, clean=each is scores[0])]) for each in scores]
 
     def begin_scoring(self, clean: pa.Table) -> None:
         if self._width is None:  # Every record came from an earlier start of this run.
             self._bind(len(clean["scores"][0]), [] if "label" in clean.column_names else None)
-        if self._width == 1:
-            check_kind(_scores(clean), self._network.outputs, complete=True)
+        if self._width == 1 and not self._kind_checked:
+            check_kind(matrix(clean, "scores"), self._network.outputs, complete=True)
+            self._kind_checked = True
         self._clean = clean
         self._truth = clean["label" if self._labelled else "prediction"].to_numpy()
         self._clean_auc = self._class_auc(clean) if self._labelled else {}
 
     def _cases(self, records: pa.Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each class that AUC covers, which samples belong to it and how they score."""
-        scores, failed = _scores(records), records["prediction"].to_numpy() < 0
+        scores, failed = matrix(records, "scores"), records["prediction"].to_numpy() < 0
         scores = np.where(failed[:, None], 0, scores) if failed.any() else scores
         classes = self._ranked_classes()
         columns: Iterator[np.ndarray]
@@ -193,8 +211,9 @@ class Classification(Task):
         else:
             measures.add("accuracy", share_right)
             counts = counting.class_counts(self._truth, predicted, self.labels.count)
-            why = {"precision": "nothing was predicted positive", "recall": "no sample is positive"}
-            for name in counting.RATES:
+            why = {"precision": "nothing was predicted positive", "specificity": "no sample is negative"}
+            why |= dict.fromkeys(("recall", "sensitivity"), "no sample is positive")
+            for name in counting.ALL_RATES:
                 if self.labels.count == 2 and self._positive is None:
                     measures.add(name, np.nan, _NO_POSITIVE)
                 else:
@@ -203,28 +222,39 @@ class Classification(Task):
             if "scores" in records.column_names:
                 areas = self._clean_auc if records is self._clean else self._class_auc(records)
                 measures.add("auc", np.mean(list(areas.values())), "only one class is present")
-        if not self._options.all_metrics:
-            measures.add("non_finite", int(np.count_nonzero(predicted < 0)))
-        if "target_hit" in records.column_names:
-            measures.add("target_rate", records["target_hit"].to_numpy().mean())
+            if self._options.all_metrics and records is self._clean:
+                measures.add("ece", expected_error(self._reliability()))
+                measures.add("brier", self._brier())
+        self._tally(measures, records, predicted < 0)
         return measures
 
-    def _statistic(self, records: pa.Table, units: np.ndarray) -> Statistic:
-        if self.metric == "auc":
-            return ranking.resampled_auc(list(self._cases(records)), units)
-        if self.metric in counting.RATES:
+    def _reliability(self) -> pd.DataFrame:
+        return reliability(self._clean["confidence"].to_numpy().astype(float), self._clean["correct"].to_numpy())
+
+    def _brier(self) -> float:
+        """The mean squared distance from the probabilities to the label's corner; halved for two classes."""
+        total = 0.0
+        for at in range(0, len(self._truth), step := max(1, 2**20 // self.labels.count)):
+            chances = self._log_chances(self._clean.slice(at, step)).exp().numpy()
+            chances[np.arange(len(chances)), self._truth[at : at + step]] -= 1
+            total += np.square(chances).sum()
+        return total / len(self._truth) / (2 if self.labels.count == 2 else 1)
+
+    def statistic(self, metric: str, records: pa.Table, units: np.ndarray) -> Statistic:
+        if metric == "auc":
+            return ranking.resampled_auc((*case, units) for case in self._cases(records))
+        if metric in counting.ALL_RATES:
             predicted = records["prediction"].to_numpy()
-            return counting.resampled_rate(
-                self.metric, self._truth, predicted, self.labels.count, self._positive, units
-            )
+            return counting.resampled_rate(metric, self._truth, predicted, self.labels.count, self._positive, units)
         return counting.resampled_mean(records["correct"].to_numpy(), units)
 
-    def intervals(self, conditions: Sequence[pa.Table], units: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
-        grouped = self._source.groups is not None
-        if self.metric in ("accuracy", "agreement") and not grouped:
-            return np.array([wilson(int(each["correct"].to_numpy().sum()), len(each)) for each in conditions]), "Wilson"
-        statistics = [self._statistic(records, units) for records in conditions]
-        return bootstrap(statistics, units.max() + 1, seed), f"bootstrap over {'groups' if grouped else 'samples'}"
+    def exact_interval(self, records: pa.Table) -> tuple[tuple[float, float], str] | None:
+        if self.metric not in ("accuracy", "agreement") or self._source.groups is not None:
+            return None
+        return wilson(int(records["correct"].to_numpy().sum()), len(records)), "Wilson"
+
+    def agreement(self, first: pa.Table, second: pa.Table) -> np.ndarray:
+        return first["prediction"].to_numpy() == second["prediction"].to_numpy()
 
     def findings(self, perturbed: Sequence[pa.Table]) -> Findings:
         right = np.zeros(len(self._truth), np.int64)
@@ -243,7 +273,10 @@ class Classification(Task):
             conditions=len(perturbed),
             right=right,
         )
-        return describe(outcomes)
+        findings = describe(outcomes)
+        if self._labelled and self._options.all_metrics:
+            findings.tables["reliability"] = self._reliability()
+        return findings
 
     def describe(self) -> dict[str, Any]:
         described: dict[str, Any] = {"metric": self.metric, "outputs": self._network.outputs or "logits"}

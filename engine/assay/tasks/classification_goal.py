@@ -8,14 +8,9 @@ import torch
 
 from assay.attacks.arena import Record, Verdict
 from assay.perturb.draws import Draws
+from assay.tasks.outputs import lead
 
 _RIVALS = 9
-
-
-def _lead(logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
-    """The log-odds of each row's class. Its gradient points the way that cross-entropy's does, but never saturates."""
-    own = logits.gather(1, classes[:, None])[:, 0]
-    return own - logits.scatter(1, classes[:, None], -torch.inf).logsumexp(dim=1)
 
 
 def choose_targets(rule: str, logits: torch.Tensor, labels: torch.Tensor, draws: Draws) -> torch.Tensor:
@@ -53,5 +48,5 @@ class ClassGoal:
         targets = self.targets[rows]
         hit = record["prediction"] == targets
         return Verdict(
-            _lead(logits, targets), wrong.int() + hit, hit, record | {"target": targets.int(), "target_hit": hit}
+            lead(logits, targets), wrong.int() + hit, hit, record | {"target": targets.int(), "target_hit": hit}
         )

@@ -14,21 +14,23 @@ from assay.boxes import Boxes
 from assay.data.annotations.arrays import gather
 from assay.data.annotations.base import Hints
 from assay.data.annotations.classes import Classes, ClassSide, unite
-from assay.data.batch import Batch, send
+from assay.data.batch import Batch
 from assay.data.source import Source
-from assay.errors import InputError, check_choice, listing
+from assay.errors import InputError, check_choice
 from assay.metrics.detection import GROUPS, Comparison, chosen_metrics
-from assay.metrics.intervals import Statistic, bootstrap
+from assay.metrics.intervals import Statistic
 from assay.metrics.measures import Measures
 from assay.models.detectors import Detections
 from assay.models.network import Network
 from assay.names import plain_name
 from assay.overlay import Mark
 from assay.perturb.draws import Draws
-from assay.tasks.base import Record, Task, TaskOptions
+from assay.pixels import send
+from assay.tasks.base import Task, TaskOptions
 from assay.tasks.detection_findings import Breakdown
 from assay.tasks.detection_goal import BoxGoal
 from assay.tasks.findings import Findings
+from assay.tasks.records import Record
 
 HEADLINES = (
     *GROUPS["coco"],
@@ -68,6 +70,7 @@ class Detection(Task):
     """
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
+        super().__init__(network, source, options)
         options.refuse("a detector", "positive", "threshold", "keep_scores", "targets")
         if source.attack_targets is not None:
             raise InputError("A targeted attack on a detector makes objects vanish; it takes no target classes.")
@@ -76,9 +79,7 @@ class Detection(Task):
         self._chosen = chosen_metrics(
             options.metrics and [*options.metrics, self.metric, *("matched", "miss_rate") * (not options.all_metrics)]
         )
-        self._network, self._source, self._options = network, source, options
         self._names = dict(enumerate(names[0] for names in network.classes)) if network.classes else None
-        self._labelled = True
         if source.annotations:  # Fail now if the two class lists cannot be matched.
             self._classes(
                 source.annotations.boxes.labels, np.array(list(self._names or [max(source.annotations.classes or [0])]))
@@ -152,8 +153,7 @@ class Detection(Task):
 
     def check(self, clean: pa.Table) -> None:
         ids = self._source.ids[clean["sample"].to_numpy()]
-        if len(failed := ids[clean["failed"].to_numpy()]):
-            raise InputError(f"The model gives NaN or infinite outputs on clean images: {listing(failed)}.")
+        self._refuse_failures(clean, clean["failed"].to_numpy())
         found = self._boxes(clean)
         if invalid := found.first_invalid():
             raise InputError(
@@ -197,7 +197,7 @@ class Detection(Task):
             classes = self._classes(self._truth.labels, found.labels, records is self._clean)
             truth, found = replace(self._truth, labels=classes.truth), replace(found, labels=classes.predictions)
             comparison = Comparison(truth, found, len(classes.names), self._options.rules)
-            ids = self._source.ids[records["sample"].to_numpy()].tolist()
+            ids = self._source.shown_ids[records["sample"].to_numpy()].tolist()
             self._latest = records, Breakdown(comparison, classes.names, ids, self._chosen + GROUPS["matching"])
             if records is self._clean:
                 self._class_notes = classes.notes
@@ -209,11 +209,10 @@ class Detection(Task):
             measures = Measures()
             for name in self._chosen:
                 measures.add(name, np.nan, "the data has no labels")
-        if not self._options.all_metrics:
-            measures.add("non_finite", records["failed"].to_numpy().sum())
+        self._tally(measures, records, records["failed"].to_numpy())
         return measures
 
-    def _statistic(self, records: pa.Table, units: np.ndarray) -> Statistic:
+    def statistic(self, metric: str, records: pa.Table, units: np.ndarray) -> Statistic:
         order = np.argsort(units, kind="stable")
 
         def statistic(weights: np.ndarray) -> np.ndarray:
@@ -223,18 +222,15 @@ class Detection(Task):
                 drawn = Comparison(
                     whole.truth.of_images(images), whole.predictions.of_images(images), whole.classes, whole.rules
                 )
-                values.append(drawn.measure([self.metric]).values[self.metric])
+                values.append(drawn.measure([metric]).values[metric])
             return np.array(values)
 
         return statistic
 
-    def intervals(self, conditions: Sequence[pa.Table], units: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
-        if self.metric in GROUPS["coco"] and not self._options.ap_intervals:
-            return np.full((len(conditions), 2), np.nan), "none for AP, unless asked for with --ap-intervals"
-        statistics = [self._statistic(records, units) for records in conditions]
-        return bootstrap(
-            statistics, units.max() + 1, seed
-        ), f"bootstrap over {'images' if self._source.groups is None else 'groups'}"
+    @property
+    def no_intervals(self) -> str | None:
+        unwanted = self.metric in GROUPS["coco"] and not self._options.ap_intervals
+        return "none for AP, unless asked for with --ap-intervals" if unwanted else None
 
     def findings(self, perturbed: Sequence[pa.Table]) -> Findings:
         def class_ap(records: pa.Table) -> pd.Series:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from assay.data.masks import is_mask
 from assay.errors import InputError, listing, unknown
 from assay.names import plain_name
 
@@ -57,7 +58,12 @@ class Labels:
         if any(isinstance(label, dict) for label in labels):
             raise InputError("The labels are dicts. If they hold boxes, use assay.Model(model, task='detection').")
         if any(isinstance(label, list) for label in labels):
-            raise InputError("Each sample needs one label, not a vector. For one-hot labels, pass their argmax.")
+            raise InputError(
+                "Each sample needs one label, not a vector. For one-hot labels, pass their argmax; "
+                "for several at once, use assay.Model(model, task='multilabel')."
+            )
+        if any(is_mask(label) for label in labels):
+            raise InputError("The labels are masks. Use assay.Model(model, task='segmentation').")
         found = {label: self.find(label) for label in set(labels) - self._known.keys()}
         if None in found.values():
             raise self._mismatch(found)
@@ -80,6 +86,8 @@ class Labels:
         words = [label for label in lost if isinstance(label, str) and _whole(label) is None]
         if not words:
             return InputError(f"Labels must be whole numbers or class names, not {listing(lost)}.")
+        if any("|" in word for word in words):
+            return InputError("Some labels list several classes. Use --task multilabel, with --classes.")
         if self.named:
             return InputError(
                 f"{unknown('label', words[0], self.names)} {len(lost)} label(s) match none of the model's classes. "

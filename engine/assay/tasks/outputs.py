@@ -38,6 +38,12 @@ def as_logits(scores: torch.Tensor, probabilities: bool) -> torch.Tensor:
     return scores.clamp_min(torch.finfo(scores.dtype).tiny).log() if probabilities else scores
 
 
+def lead(logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
+    """The log-odds of `classes`. Its gradient points the way that cross-entropy's does, but never saturates."""
+    own = logits.gather(1, classes[:, None])[:, 0]
+    return own - logits.scatter(1, classes[:, None], -torch.inf).logsumexp(dim=1)
+
+
 def check_kind(scores: np.ndarray, stated: str | None, *, complete: bool) -> None:
     """Refuse clean scores that plainly are not of the `stated` kind. `complete` says that these are all of them."""
     bounded = scores.min() >= 0 and scores.max() <= 1 + 1e-4
@@ -52,7 +58,7 @@ def check_kind(scores: np.ndarray, stated: str | None, *, complete: bool) -> Non
     option = "--outputs probabilities (assay.Model(outputs='probabilities'))"
     if scores.shape[1] == 1:
         if complete and bounded and stated is None and len(scores) >= _ENOUGH:
-            raise InputError(f"The model's one output always lies in [0, 1]. Say what it is: {option}, or logits.")
+            raise InputError(f"The model's output always lies in [0, 1]. Say what it is: {option}, or logits.")
     # One-hot rows give the same decisions either way.
     elif bounded and np.abs(sums - 1).max() < 1e-3 and scores.max(axis=1).min() < 1:
         raise InputError(f"The model returns probabilities (each row sums to 1), not logits. Use {option}.")

@@ -7,10 +7,14 @@ from assay.models.network import Network
 from assay.tasks.base import Task, TaskOptions
 from assay.tasks.classification import Classification
 from assay.tasks.detection import Detection
+from assay.tasks.multilabel import Multilabel
+from assay.tasks.segmentation import Segmentation
 
 TASKS: dict[str, Callable[[Network, Source, TaskOptions], Task]] = {
     "classification": Classification,
     "detection": Detection,
+    "multilabel": Multilabel,
+    "segmentation": Segmentation,
 }
 
 

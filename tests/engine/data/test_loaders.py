@@ -28,7 +28,7 @@ def test_real_photos_match_torchvision(shared, loader, device, interpolation, mo
     transform = transforms.Compose([transforms.Resize(235, mode), transforms.CenterCrop(224), transforms.PILToTensor()])
     expected = torch.stack([transform(Image.open(path).convert("RGB")) for path in sorted(folder.iterdir())])
     if loader == "dali":
-        monkeypatch.setattr(files, "read_image", lambda *arguments: pytest.fail("DALI left a plain JPEG to Pillow"))
+        monkeypatch.setattr(files, "decode", lambda *arguments: pytest.fail("DALI left a plain JPEG to Pillow"))
     error = (levels(folder, loader, device, size=224, resize=235, interpolation=interpolation) - expected).abs()
     assert (
         error.max() < 0.001 if loader == "pillow" else error.mean((1, 2, 3)).max() < (0.5 if device == "cpu" else 1.5)

@@ -33,7 +33,7 @@ def test_wilson_is_scipys(count, share):
 def test_the_bootstrap_is_scipys_and_is_paired():
     values = np.random.default_rng(0).gamma(2, size=400)
     means = [classification.resampled_mean(values + shift, np.arange(400)) for shift in (0, 5)]
-    bounds = intervals.bootstrap(means, 400, seed=1)
+    bounds = [*map(intervals.bounds, intervals.resample(means, 400, seed=1))]
     expected = stats.bootstrap((values,), np.mean, method="percentile", rng=0).confidence_interval
     assert bounds[0] == pytest.approx(tuple(expected), abs=0.025)
     assert bounds[1] == pytest.approx(bounds[0] + 5)
@@ -48,7 +48,7 @@ def test_resampled_metrics_equal_scikit_learn_on_the_resample(seed, name):
     expected = getattr(sk, f"{name}_score")(truth[rows], predicted[rows], average="macro", zero_division=0)
     assert classification.resampled_rate(name, truth, predicted, 6, None, units)(weights) == pytest.approx(expected)
     area = sk.roc_auc_score(truth[rows] < 2, scores[rows])
-    assert ranking.resampled_auc([(truth < 2, scores)], units)(weights) == pytest.approx(area)
+    assert ranking.resampled_auc([(truth < 2, scores, units)])(weights) == pytest.approx(area)
     assert ranking.auc(truth[rows] < 2, scores[rows]) == pytest.approx(area)
 
 

@@ -77,7 +77,7 @@ def test_both_gaussian_routes_are_scipys(route, size, border, mode):
 
 @pytest.mark.parametrize("name", PERTURBATIONS)
 def test_the_gpu_bodies_give_the_same_images(body, name, monkeypatch):
-    pixels = toys.images(2, (33, 40))[0]
+    pixels = toys.suited(toys.images(2, (33, 40))[0], name)
     got = Engine().perturb(pixels.to(body), name, 2).cpu()
     monkeypatch.undo()
     assert (got.float() - Engine().perturb(pixels, name, 2)).abs().mean() < 0.1
@@ -86,7 +86,7 @@ def test_the_gpu_bodies_give_the_same_images(body, name, monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", PERTURBATIONS)
 def test_no_perturbation_waits_for_the_gpu(name):
-    pixels = toys.images(4, (64, 64))[0].cuda()
+    pixels = toys.suited(toys.images(4, (64, 64))[0], name).cuda()
     Engine().perturb(pixels, name, 3)  # Tables are copied to the device once.
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -104,7 +104,7 @@ def test_the_gpu_path_reads_no_value_and_has_no_loop_over_images(name, monkeypat
     counts = []
     for count in (2, 64):
         launches.clear()
-        pixels = torch.empty((count, 3, 224, 224), dtype=torch.uint8, device="meta")
+        pixels = toys.suited(torch.empty((count, 3, 224, 224), dtype=torch.uint8, device="meta"), name)
         assert Engine().perturb(pixels, name, 3).shape == pixels.shape
         counts.append(len(launches))
     assert counts[0] == counts[1]

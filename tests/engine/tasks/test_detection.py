@@ -328,7 +328,7 @@ def test_detr_equals_transformers_own_pipeline(shared, tmp_path):
         (lambda x: [each | {"boxes": each["boxes"].flip(1)} for each in Blobs()(x)], "yolo", {}, "pixel xyxy"),
         (Blobs(), "voc", {}, "--classes"),
         (Model(Blobs(), classes=["a", "b", "c"]), "yolo", {}, "no class name in common"),
-        (Model(Blobs(), task="classification"), "yolo", {}, "labelled with boxes"),
+        (Model(Blobs(), task="classification"), "yolo", {}, "labelled for detection"),
         (build(), "coco.json", {}, "--root"),
         (build(), "yolo", {"metric": "miss_rate"}, "headline metric"),
         (build(), "yolo", {"threshold": 0.4}, "does not apply"),

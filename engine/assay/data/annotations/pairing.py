@@ -125,9 +125,7 @@ def _class_side(read: Annotations, boxes: Boxes, option: str) -> ClassSide:
     )
 
 
-def pair(
-    truth: Annotations, predictions: Annotations, folder: Path | None, image_size: tuple[int, int] | None
-) -> Paired:
+def pair(truth: Annotations, predictions: Annotations, folder: Path | None, image_size: Sequence[int] | None) -> Paired:
     """`folder` holds the images, and `image_size` is (height, width)."""
     if truth.kind == "results":
         raise InputError(

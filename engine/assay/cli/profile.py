@@ -1,0 +1,32 @@
+"""``assay profile``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import assay
+from assay.cli import inputs, options, parsing
+from assay.cli.groups import with_groups
+
+
+@with_groups(
+    model=inputs.model_argument,
+    data=inputs.data_argument,
+    output=options.Output,
+    effort=options.effort_options,
+    engine=options.engine_options,
+)
+def profile(
+    model: "assay.Model",
+    data: "assay.Data",
+    output: options.Output,
+    engine: "assay.Engine",
+    effort: dict[str, Any],
+    perturbations: options.Perturbations = None,
+    samples: Annotated[int | None, Option(help="How many images to time. Default: four batches.")] = None,
+    trace: Annotated[Path | None, Option(help="A new file for a Chrome trace.")] = None,
+) -> None:
+    """Show where a sweep's time goes."""
+    selection = parsing.selection(perturbations)
+    output.show(lambda: engine.profile(model, data, selection, output.out, samples=samples, trace=trace, **effort))

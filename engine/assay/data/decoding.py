@@ -1,0 +1,81 @@
+"""One file's way to a sample: decoding, which models can share, then each model's own resize."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from assay.calibration import Scan
+from assay.data.headers import Unreadable, opened
+from assay.data.images import from_pillow, resized
+from assay.data.listing import IMAGE_SUFFIXES, is_dicom, is_nifti, suffix
+from assay.data.masks import read_mask
+from assay.data.scans.dicom import read_dicom, read_series
+from assay.data.scans.nifti import read_nifti
+from assay.data.scans.raw import Raw, oriented
+from assay.data.scans.windows import Scaling
+from assay.preprocessing import Preprocessing
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A picture, or a scan's windowed pixels, at its own size."""
+
+    content: Image.Image | torch.Tensor
+    scan: Scan
+    notes: tuple[str, ...] = ()
+    mask: torch.Tensor | None = None
+
+    def pixels(self, preprocessing: Preprocessing) -> torch.Tensor:
+        if isinstance(self.content, Image.Image):
+            return from_pillow(self.content, preprocessing)
+        return resized(self.content[None], preprocessing)[0]
+
+
+def _read(path: Path, scaling: Scaling) -> Image.Image | Raw:
+    if suffix(path.name) in IMAGE_SUFFIXES:
+        with opened(path) as image:
+            ImageOps.exif_transpose(image, in_place=True)
+        deep = scaling.window and image.mode.startswith(("I", "F"))
+        return Raw(values=np.asarray(image, np.float32)[None]) if deep else image
+    if is_nifti(path.name):
+        return read_nifti(path)
+    if path.is_dir():
+        return read_series(path)
+    if is_dicom(path):
+        return read_dicom(path)
+    raise Unreadable("not a picture, DICOM or NIfTI file" if path.exists() else "No such file or directory")
+
+
+def decode(path: Path, mask: Path | None, scaling: Scaling) -> Decoded:
+    content, raw = _read(path, scaling), None
+    if isinstance(content, Raw):
+        decoded = Decoded(*scaling.apply(raw := oriented(content, scaling.orientation)))
+    else:
+        decoded = Decoded(content, scaling.as_made((content.height, content.width)))
+    return replace(decoded, mask=read_mask(mask, decoded.scan.shape, raw, scaling.orientation)) if mask else decoded
+
+
+class SharedDecoding:
+    """Lets `readers` loaders, which go through the same samples in step, decode each once between them."""
+
+    def __init__(self, readers: int) -> None:
+        self._readers, self._lock = readers, threading.Lock()
+        self._held: dict[int, tuple[Future[Decoded], int]] = {}
+
+    def get(self, index: int, make: Callable[[], Decoded]) -> Decoded:
+        with self._lock:
+            future, served = self._held.pop(index, (Future(), 0))
+            if served + 1 < self._readers:
+                self._held[index] = future, served + 1
+        if not served:
+            try:
+                future.set_result(make())
+            except Exception as error:
+                future.set_exception(error)
+        return future.result()

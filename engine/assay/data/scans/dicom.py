@@ -1,0 +1,201 @@
+"""DICOM files, of one frame or many, and folders that hold one series."""
+
+import importlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from assay.data.headers import Unreadable
+from assay.data.listing import is_dicom, list_files
+from assay.data.scans.raw import Raw, check_voxels
+from assay.errors import InputError, import_extra
+
+_PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_TO_RAS = np.diag([-1.0, -1, 1, 1])
+_UNEVEN = 0.1
+"""How far the gaps between slices may stray from their median, as a share of it."""
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """`position` is the first pixel's, and `directions` those along a row and down a column."""
+
+    raw: Raw
+    position: np.ndarray | None
+    directions: np.ndarray | None
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    """pydicom reads lazily and raises many kinds of error, whose texts may quote the header."""
+    try:
+        yield
+    except (Unreadable, InputError, MemoryError):
+        raise
+    except Exception as error:
+        reason = getattr(error, "strerror", None) or f"its DICOM header is damaged ({type(error).__name__})"
+        raise Unreadable(reason) from error
+
+
+def _open(path: Path) -> Any:
+    return import_extra("pydicom", "medical").dcmread(path, force=True)
+
+
+def _has_pixels(dataset: Any) -> bool:
+    return any(name in dataset for name in _PIXELS)
+
+
+def _stored(dataset: Any) -> np.ndarray:
+    """(frames, channels, rows, columns) values, with colour as RGB."""
+    if not _has_pixels(dataset):
+        raise Unreadable("it holds no DICOM pixel data")
+    if (syntax := dataset.file_meta.get("TransferSyntaxUID")) is None:
+        raise Unreadable("its DICOM header names no transfer syntax")
+    frames, channels = int(dataset.get("NumberOfFrames") or 1), dataset.SamplesPerPixel
+    check_voxels(frames * channels * dataset.Rows * dataset.Columns)
+    pixels = importlib.import_module("pydicom.pixels")
+    try:
+        values = pixels.pixel_array(dataset, allow_excess_frames=False)
+    except (RuntimeError, ValueError, NotImplementedError, AttributeError) as error:
+        kind = f"{dataset.BitsStored}-bit {syntax.name}"
+        raise Unreadable(f"its pixel data ({kind}) is cut short, damaged or has no decoder") from error
+    values = values.reshape(frames, dataset.Rows, dataset.Columns, channels)
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        values = pixels.apply_color_lut(values[..., 0], dataset)[..., :3]
+    return np.moveaxis(values, -1, 1)
+
+
+def _item(dataset: Any, frame: int, sequence: str) -> Any:
+    """Where a frame's attributes stand: in its own functional group, in the shared one, or in the data set."""
+    for groups, at in (("PerFrameFunctionalGroupsSequence", frame), ("SharedFunctionalGroupsSequence", 0)):
+        if len(dataset.get(groups) or ()) > at and dataset.get(groups)[at].get(sequence):
+            return dataset.get(groups)[at].get(sequence)[0]
+    return dataset
+
+
+def _numbers(item: Any, name: str) -> np.ndarray | None:
+    return None if item.get(name) in (None, "") else np.array(item.get(name), float).ravel()
+
+
+def _header_span(item: Any) -> tuple[float, float] | None:
+    centre, width = _numbers(item, "WindowCenter"), _numbers(item, "WindowWidth")
+    if centre is None or width is None or width[0] <= 0:
+        return None
+    low, high = centre[0] - width[0] / 2, centre[0] + width[0] / 2
+    # The standard's LINEAR counts levels, so it ends one short.
+    return (low, high - 1) if (item.get("VOILUTFunction") or "LINEAR") == "LINEAR" and width[0] > 1 else (low, high)
+
+
+def _grey(dataset: Any, number: int, stored: np.ndarray) -> Raw:
+    pixels = importlib.import_module("pydicom.pixels")
+    values = pixels.apply_modality_lut(stored, _item(dataset, number, "PixelValueTransformationSequence"))
+    window, notes = _item(dataset, number, "FrameVOILUTSequence"), []
+    if window.get("VOILUTFunction") == "SIGMOID" or (window.get("VOILUTSequence") and not _header_span(window)):
+        notes.append("Some DICOM headers give a curve in place of a linear window. The curve was not applied.")
+    return Raw(
+        values=values.astype(np.float32) * np.float32(dataset.get("DoseGridScaling") or 1),
+        header_span=_header_span(window),
+        inverted=dataset.PhotometricInterpretation == "MONOCHROME1",
+        notes=tuple(notes),
+    )
+
+
+def _frames(dataset: Any) -> Iterator[_Frame]:
+    offsets = _numbers(dataset, "GridFrameOffsetVector")
+    for number, stored in enumerate(frames := _stored(dataset)):
+        if len(stored) == 1:
+            raw = _grey(dataset, number, stored)
+        else:
+            palette = dataset.PhotometricInterpretation == "PALETTE COLOR"
+            white = 2.0 ** (8 * stored.itemsize if palette else dataset.BitsStored) - 1
+            raw = Raw(values=stored.astype(np.float32), header_span=(0, white), fixed=True)
+        spacing = _numbers(_item(dataset, number, "PixelMeasuresSequence"), "PixelSpacing")
+        spacing = _numbers(dataset, "ImagerPixelSpacing") if spacing is None else spacing
+        place = _item(dataset, number, "PlanePositionSequence")
+        position = _numbers(place, "ImagePositionPatient")
+        directions = _numbers(_item(dataset, number, "PlaneOrientationSequence"), "ImageOrientationPatient")
+        if position is not None and directions is not None and len(frames) > 1 and place is dataset:
+            normal = np.cross(directions[:3], directions[3:])
+            position = None if offsets is None else position + (offsets[number] - offsets[0]) * normal
+        modality = str(dataset.get("Modality") or "OT")
+        burnt_in = dataset.get("BurnedInAnnotation")
+        raw = replace(
+            raw,
+            spacing=tuple(spacing.tolist()) if spacing is not None and len(spacing) == 2 and spacing.all() else None,
+            modality=modality,
+            # Screen captures and ultrasound usually show the patient's name, whether or not they say so.
+            annotated=burnt_in == "YES" or (burnt_in != "NO" and (modality == "US" or "ConversionType" in dataset)),
+        )
+        yield _Frame(raw, position, directions)
+
+
+def _stacked(frames: Sequence[_Frame]) -> Raw:
+    """Frames as one volume, with the middle one's window."""
+    if len({(frame.raw.values.shape, frame.raw.inverted) for frame in frames}) > 1:
+        raise Unreadable("its slices differ in size or kind")
+    check_voxels(len(frames) * frames[0].raw.values.size)
+    return replace(
+        frames[len(frames) // 2].raw,
+        values=np.stack([frame.raw.values for frame in frames], axis=1),
+        spacing=None,
+        annotated=any(frame.raw.annotated for frame in frames),
+    )
+
+
+def _placed(frames: Sequence[_Frame]) -> bool:
+    return all(frame.position is not None and frame.directions is not None for frame in frames)
+
+
+def _volume(frames: Sequence[_Frame]) -> Raw:
+    """Slices in order of their position along the normal, which no numbering can be trusted to give."""
+    positions, directions = (np.array([getattr(f, name) for f in frames]) for name in ("position", "directions"))
+    if np.ptp(directions, axis=0).max() > 1e-3:
+        raise Unreadable("its slices are not parallel")
+    across, down = directions[0, :3], directions[0, 3:]
+    order = np.argsort(heights := positions @ np.cross(across, down), kind="stable")
+    gaps = np.diff(heights[order])
+    if gaps.min() < 1e-4:
+        raise Unreadable("several of its slices lie at one position, as with echoes, phases or copies")
+    if np.abs(gaps - np.median(gaps)).max() > _UNEVEN * np.median(gaps):
+        raise Unreadable(f"its slices are {gaps.min():.3g} to {gaps.max():.3g} mm apart; some may be missing")
+    volume, in_plane = _stacked([frames[at] for at in order]), frames[0].raw.spacing
+    first, last, (row, column) = positions[order[0]], positions[order[-1]], in_plane or (1, 1)
+    affine = np.eye(4)
+    affine[:3] = np.column_stack([(last - first) / len(gaps), down * row, across * column, first])
+    return replace(volume, affine=_TO_RAS @ affine, spacing=in_plane and (float(gaps.mean()), *in_plane))
+
+
+def read_dicom(path: Path) -> Raw:
+    """An image; or a volume if there are several frames, in their stored order if they have no places."""
+    with _failures():
+        frames = list(_frames(_open(path)))
+        if len(frames) == 1:
+            return frames[0].raw
+        return _volume(frames) if _placed(frames) else _stacked(frames)
+
+
+def read_series(folder: Path) -> Raw:
+    """The volume that a folder's DICOM images make."""
+    frames: list[_Frame] = []
+    series = set()
+    for name in list_files(folder):
+        try:
+            with _failures():
+                # A slice that is cut short has lost its pixels too, but still says that it had rows.
+                if is_dicom(folder / name) and "Rows" in (dataset := _open(folder / name)):
+                    series.add(dataset.get("SeriesInstanceUID"))
+                    frames += _frames(dataset)
+        except Unreadable as error:
+            raise Unreadable(f"{name}: {error}") from error
+        if len(series) > 1:
+            raise Unreadable("it holds several series; give each a folder of its own")
+    if len(frames) < 2:
+        raise Unreadable(f"it holds {len(frames)} DICOM slice(s), too few for a volume")
+    if not _placed(frames):
+        raise Unreadable("its slices give no positions to be sorted by")
+    with _failures():
+        return _volume(frames)

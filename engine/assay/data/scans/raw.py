@@ -1,0 +1,64 @@
+"""A scan as its file holds it, and its place in the patient."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from assay.data.headers import Unreadable
+from assay.errors import InputError, import_extra
+
+MAX_VOXELS = 2**30
+STORED = "stored"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Raw:
+    """(channels, ...) `values` in the file's own unit, with two or three further axes.
+
+    Attributes:
+        spacing: mm along each of those axes.
+        affine: For a volume, from its indices to mm rightwards, forwards and upwards.
+        modality: DICOM's code for it.
+        header_span: The values that the header's first window shows as black and white.
+        fixed: Whether that span is the only one that makes sense, as for colour.
+        inverted: Whether low values are white.
+    """
+
+    values: np.ndarray
+    spacing: tuple[float, ...] | None = None
+    affine: np.ndarray | None = None
+    through: int = 0
+    modality: str | None = None
+    header_span: tuple[float, float] | None = None
+    fixed: bool = False
+    inverted: bool = False
+    annotated: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def check_voxels(count: int) -> None:
+    if count > MAX_VOXELS:
+        raise Unreadable(f"its {count:,} values are over the limit of {MAX_VOXELS:,}")
+
+
+def check_orientation(codes: str) -> None:
+    if codes != STORED and (len(codes) != 3 or not all(set(codes) & set(pair) for pair in ("LR", "AP", "SI"))):
+        raise InputError(f"orientation takes 'stored' or a direction for each axis, as RAS or SPL; not {codes!r}.")
+
+
+def oriented(raw: Raw, codes: str) -> Raw:
+    """Swap and flip a volume's axes, so that each runs towards its letter in `codes`. Nothing is resampled."""
+    if raw.affine is None or codes == STORED:
+        return raw
+    tools = import_extra("nibabel", "medical").orientations
+    if not np.isfinite(raw.affine).all() or np.isnan(own := tools.io_orientation(raw.affine)).any():
+        raise Unreadable("its axes have no valid directions; use --orientation stored")
+    change = tools.ornt_transform(own, tools.axcodes2ornt(codes))
+    order = np.argsort(change[:, 0]).tolist()
+    return replace(
+        raw,
+        values=np.moveaxis(tools.apply_orientation(np.moveaxis(raw.values, 0, -1), change), -1, 0),
+        spacing=raw.spacing and tuple(raw.spacing[axis] for axis in order),
+        affine=raw.affine @ tools.inv_ornt_aff(change, raw.values.shape[1:]),
+        through=order.index(raw.through),
+    )

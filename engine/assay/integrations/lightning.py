@@ -1,0 +1,88 @@
+"""A Lightning callback that sweeps the model as it trains."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+import assay
+from assay.errors import InputError, import_extra
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback
+
+    from assay.jobs.plan import Selection
+else:
+    Callback = import_extra("lightning.pytorch", "lightning").Callback
+
+_LOGGED = ("clean", "mpc", "rpc", "robustness")
+
+
+class RobustnessCallback(Callback):
+    """After validation, logs ``assay/clean``, ``assay/mpc``, ``assay/rpc`` and ``assay/robustness``.
+
+    The ranks share the sweep, and all log the same values. Training goes on exactly as it would without it.
+
+    Args:
+        perturbations: As in `Engine.sweep`; attacks too.
+        every_n_epochs: Counted as `ModelCheckpoint` counts, so give both the same.
+        samples: The size of a seeded subset that is the same every time; None for all.
+        mean: With `std`, how the validation loader normalises its images.
+        std: See `mean`.
+        data: Anything that `Engine.sweep` takes, in place of the first validation loader.
+        model_options: For `assay.Model`, such as ``{"task": "segmentation"}``.
+        sweep_options: For `Engine.sweep`, such as ``{"attack_steps": 5}``.
+
+    Attributes:
+        result: The latest sweep.
+    """
+
+    def __init__(
+        self,
+        perturbations: "Selection" = "quick",
+        *,
+        every_n_epochs: int = 1,
+        samples: int | None = 512,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        data: Any = None,
+        seed: int = 0,
+        prefix: str = "assay/",
+        model_options: Mapping[str, Any] | None = None,
+        sweep_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(every_n_epochs, int) or every_n_epochs < 1:
+            raise InputError(f"every_n_epochs must be a positive whole number, not {every_n_epochs!r}.")
+        self._perturbations, self._every, self._seed, self._prefix = perturbations, every_n_epochs, seed, prefix
+        self._data, self._mean, self._std = data, mean, std
+        self._model_options = model_options or {}
+        self._sweep_options: dict[str, Any] = {"samples": samples, "pictures": False, **(sweep_options or {})}
+        self.result: assay.Result | None = None
+
+    def _sweep(self, trainer: Any, module: Any, samples: int | None) -> "assay.Result":
+        data = self._data
+        if data is None:
+            loaders = trainer.val_dataloaders
+            loaders = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
+            data = loaders[0] if isinstance(loaders, list | tuple) else loaders
+        if not isinstance(data, assay.Data):
+            data = assay.Data(data, mean=self._mean, std=self._std)
+        shared = trainer.world_size > 1 and torch.distributed.is_initialized()
+        engine = assay.Engine(module.device, self._seed, distributed=shared, progress=False)
+        model = assay.Model(module, **self._model_options)
+        options: dict[str, Any] = self._sweep_options | {"samples": samples}
+        return engine.sweep(model, data, self._perturbations, **options)
+
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if trainer.sanity_checking:  # A wrong set-up should end the run now, and not after its first epochs.
+            self._sweep(trainer, pl_module, 2)
+        elif trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self._every == 0:
+            self.result = self._sweep(trainer, pl_module, self._sweep_options["samples"])
+            values = {self._prefix + name: self.result.metrics[name] for name in _LOGGED}
+            # The greatest of equal values is that value, exactly.
+            pl_module.log_dict(
+                {name: math.nan if value is None else value for name, value in values.items()},
+                sync_dist=True,
+                reduce_fx="max",
+            )

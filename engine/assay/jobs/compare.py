@@ -1,0 +1,218 @@
+"""Several classifiers on one data set: quality against size, with paired intervals."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from assay.data.listing import short_name
+from assay.errors import InputError, listing
+from assay.jobs.collecting import Collector
+from assay.jobs.latency import latency
+from assay.jobs.outcome import Outcome, Scored, Scorer, agreement_notes
+from assay.jobs.running import session
+from assay.jobs.sampling import collect_enough
+from assay.jobs.trial import Request, Trial
+from assay.metrics.comparison import PARTS, Blend, pareto
+from assay.metrics.intervals import bounds, resample
+from assay.metrics.measures import Measures
+from assay.models.options import Model
+from assay.models.parameters import layers
+from assay.results import claim
+from assay.results.result import Result
+from assay.results.samples import JoinedSamples
+from assay.runner.settings import Settings
+
+_SHOWN = (*PARTS, "f1", "sensitivity", "specificity", "ece", "brier")
+_SWEPT = ("mpc", "rpc", "robustness")
+
+
+def _name(model: Model, *, whole: bool) -> str:
+    """Its checkpoint's or its spec's name; if `whole`, both, with the checkpoint's folder."""
+    spec = Path(model.module).name if isinstance(model.module, str | Path) else type(model.module).__name__
+    if model.weights is None:
+        return spec
+    return f"{spec} ({short_name(Path(model.weights))})" if whole else Path(model.weights).stem
+
+
+def _named(models: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
+    """Models in a list are named by their specs and checkpoints."""
+    if isinstance(models, Mapping):
+        names, given = list(map(str, models)), list(models.values())
+    elif isinstance(models, list | tuple):
+        given = [model if isinstance(model, Model) else Model(model) for model in models]
+        names = [_name(model, whole=False) for model in given]
+        names = names if len(set(names)) == len(names) else [_name(model, whole=True) for model in given]
+    else:
+        raise InputError(f"Give the models as {{name: model}} or as a list, not as {type(models).__name__}.")
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"Each model needs a name of its own, as {{name: model}} or NAME=MODEL; got {listing(names)}.")
+    return dict(zip(names, given, strict=True))
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One model's results. `swept` is there if there were perturbations."""
+
+    name: str
+    outcome: Outcome
+    swept: Scored | None
+    blend: Blend
+
+    @cached_property
+    def layers(self) -> pd.DataFrame | None:
+        return layers(self.outcome.trial.network)
+
+    @cached_property
+    def measures(self) -> Measures:
+        clean, measures = self.outcome.measures[0], Measures()
+        count = np.nan if self.layers is None else self.layers["parameters"].sum()
+        measures.add("parameters", count, "a plain callable's layers cannot be seen; pass the module")
+        for name in _SHOWN:
+            measures.add(name, clean.values.get(name, np.nan), clean.reasons.get(name, "the data has no labels"))
+        for name, value in self.blend(np.array([measures.values[name] for name in PARTS])).items():
+            measures.add(name, value, next((measures.reasons[part] for part in PARTS if part in measures.reasons), ""))
+        for name in _SWEPT if self.swept else ():
+            measures.add(name, self.swept.measures.values[name], self.swept.measures.reasons.get(name, ""))  # type: ignore[union-attr]
+        for name, draws in self.draws.items():
+            measures.add_interval(name, bounds(draws))
+        measures.add("latency_ms", 1000 * latency(self.outcome.trial, self.outcome.samples[:1]))
+        if (agreement := self.outcome.float32_agreement()) is not None:
+            measures.add("float32_agreement", agreement)
+        return measures
+
+    @cached_property
+    def draws(self) -> dict[str, np.ndarray]:
+        """Every model gets the same draws, so their differences are paired."""
+        outcome, task, trial = self.outcome, self.outcome.task, self.outcome.trial
+        statistics = [task.statistic(name, outcome.records[0], outcome.units) for name in PARTS]
+        values = resample(statistics, outcome.units.max() + 1, trial.settings.seed)
+        draws = dict(zip(PARTS, values, strict=True)) | {"L": self.blend(values)["L"]}
+        return draws | ({"mpc": self.swept.draws["mpc"]} if self.swept else {})
+
+    def notes(self) -> list[str]:
+        own = [
+            *self.outcome.findings.notes,
+            *(self.swept.notes if self.swept else ()),
+            *self.outcome.trial.network.notes,
+        ]
+        return [f"{self.name}: {note}" for note in own + agreement_notes(self.measures.values.get("float32_agreement"))]
+
+
+def _differences(entries: Sequence[_Entry]) -> pd.DataFrame:
+    rows = []
+    for first, second in itertools.combinations(entries, 2):
+        for metric in first.draws:
+            low, high = bounds(first.draws[metric] - second.draws[metric])
+            difference = first.measures.values[metric] - second.measures.values[metric]
+            rows.append((first.name, second.name, metric, difference, low, high, not (low > 0 or high < 0)))
+    return pd.DataFrame(rows, columns=["model", "other", "metric", "difference", "low", "high", "tie"])
+
+
+def _table(entries: Sequence[_Entry], differences: pd.DataFrame) -> pd.DataFrame:
+    table = pd.DataFrame([{"model": entry.name, **entry.measures.values} for entry in entries])
+    table = table.assign(**{name: np.nan for name in ("L_low", "L_high") if name not in table})
+    ranks = table["L"].rank(ascending=False, method="min", na_option="bottom").astype(int)
+    best, ties = table["model"][ranks.idxmin()], differences[differences["tie"] & (differences["metric"] == "L")]
+    tied = {best, *ties.loc[ties["model"] == best, "other"], *ties.loc[ties["other"] == best, "model"]}
+    front = pareto(table["parameters"].to_numpy(float), table["L"].to_numpy())
+    return table.assign(pareto=front, rank=ranks, ties_best=table["model"].isin(tied) & table["L"].notna())
+
+
+def _tables(entries: Sequence[_Entry]) -> dict[str, pd.DataFrame]:
+    """The models' own tables, one below the other; a confusion matrix each."""
+    stacks: dict[str, list[pd.DataFrame]] = {}
+    apart = {}
+    for entry in entries:
+        own = entry.outcome.tables() | {"layers": entry.layers}
+        own |= {"conditions": entry.swept.table, **entry.swept.tables} if entry.swept else {}
+        for name, table in own.items():
+            if name in ("confusion", "skipped"):
+                apart[name if name == "skipped" else f"confusion/{entry.name}"] = table
+            elif table is not None:
+                stacks.setdefault(name, []).append(table.assign(model=entry.name)[["model", *table.columns]])
+    return {name: pd.concat(tables, ignore_index=True) for name, tables in stacks.items()} | apart
+
+
+def _check_alike(outcomes: Mapping[str, Outcome]) -> None:
+    first = next(iter(outcomes.values()))
+    if any(not np.array_equal(outcome.samples, first.samples) for outcome in outcomes.values()):
+        raise InputError("Some files can be read at one model's size and not at another's. Remove them.")
+    if "data has no labels" in first.measures[0].reasons.get("accuracy", ""):
+        raise InputError("Comparing classifiers needs labels, and the data has none.")
+    positives = {name: outcome.task.describe().get("positive") for name, outcome in outcomes.items()}
+    if len({positive for positive in positives.values() if not str(positive).isdecimal()}) > 1:
+        raise InputError(f"The models' positive classes differ: {positives}. Choose one with --positive.")
+
+
+def _result(outcomes: Mapping[str, Outcome], score: Scorer | None, blend: Blend, identity: dict[str, Any]) -> Result:
+    _check_alike(outcomes)
+    entries = [_Entry(name, outcome, score(outcome) if score else None, blend) for name, outcome in outcomes.items()]
+    differences, totals, first = _differences(entries), Measures(), entries[0].outcome
+    for entry in entries:
+        for name, value in entry.measures.values.items():
+            totals.add(f"{name}/{entry.name}", value, entry.measures.reasons.get(name, ""))
+    notes = [*first.data_notes(), *(note for entry in entries for note in entry.notes())]
+    if blend.k > blend.greatest_safe_k:
+        notes.append(f"With k above {blend.greatest_safe_k:.3f}, a better metric can lower L.")
+    described = {entry.name: entry.outcome.describe() for entry in entries}
+    settings = described[entries[0].name] | {
+        "title": f"{len(entries)} classifiers on {first.trial.source.shown_name}",
+        "model": {name: own["model"] for name, own in described.items()},
+        "preprocessing": {name: own["preprocessing"] for name, own in described.items()},
+        "outputs": {name: own["outputs"] for name, own in described.items()},
+        "intervals": f"paired bootstrap over {'samples' if first.trial.source.groups is None else 'groups'}",
+        "metric_weights": dict(zip(PARTS, blend.weights, strict=True)),
+        "k": blend.k,
+    }
+    return Result(
+        job="compare",
+        metrics=totals.public(),
+        undefined=totals.reasons,
+        table=_table(entries, differences),
+        tables={"differences": differences} | _tables(entries),
+        notes=notes,
+        settings=settings,
+        identity=identity,
+        environment=first.trial.settings.environment(),
+        sample_store=JoinedSamples([entry.outcome.sample_store(model=entry.name) for entry in entries]),
+    )
+
+
+def compare(request: Request, score: Scorer | None, blend: Blend, settings: Settings) -> Result:
+    """`request` holds all the models. With a plan comes the `score` of its sweep."""
+    models, folder = _named(request.model), request.folder
+    with session(settings, folder) as shared:
+        request = request.opened()
+        trials = {name: Trial(replace(request, model=model), settings) for name, model in models.items()}
+        tasks = {trial.network.task for trial in trials.values()}
+        if tasks not in ({"classification"}, {"multilabel"}):
+            raise InputError(
+                f"compare takes classifiers of one kind, not {listing(tasks)}. Use sweeps and assay report."
+            )
+        own = {name: trial.identity(shared.ranks) for name, trial in trials.items()}
+        identity: dict[str, Any] = {
+            key: {name: each[key] for name, each in own.items()} for key in next(iter(own.values()))
+        }
+        identity |= {"job": "compare", "models": list(own), "metric_weights": blend.weights, "k": blend.k}
+        identity |= {
+            "data": next(iter(identity["data"].values())),
+            "run_id": max(identity["run_id"].values(), key=bool),
+        }
+        if finished := shared.take(folder, identity):
+            return finished
+        parts = [folder and folder / claim.PARTS / str(number) for number in range(len(trials))]
+        collector = Collector(list(trials.values()), parts, shared.ranks)
+        collect_enough(collector, list(trials.values()), shared.ranks)
+
+        def scored() -> Result:
+            outcomes = {name: Outcome(trial, collector.records(trial)) for name, trial in trials.items()}
+            return _result(outcomes, score, blend, identity)
+
+        with collector.committing():
+            return shared.publish(folder, scored)

@@ -1,0 +1,179 @@
+"""From a trial's records to what a job scores, and from the job's numbers to a Result."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from assay.errors import listing
+from assay.jobs.collecting import Collector
+from assay.jobs.pictures import Album
+from assay.jobs.trial import Trial
+from assay.metrics.intervals import bounds, resample
+from assay.metrics.measures import Measures
+from assay.perturb.ct import approximation
+from assay.results.result import Result
+from assay.results.samples import RecordedSamples
+from assay.runner.ranks import Ranks
+from assay.tasks.base import Task
+from assay.tasks.findings import Findings
+
+_AGREEMENT_SAMPLES = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scored:
+    """A job's own part of the Result, and its totals under resampling."""
+
+    measures: Measures
+    table: pd.DataFrame
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    draws: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+class Outcome:
+    """A trial's records, on the first rank. Making one has its `task` begin scoring.
+
+    Attributes:
+        by_sample: Each condition's records, clean first.
+        records: The same, or their groups' where those are scored.
+        units: What the bootstrap resamples each row of `records` with.
+    """
+
+    def __init__(self, trial: Trial, by_sample: Sequence[pa.Table], task: Task | None = None) -> None:
+        self.trial, self.by_sample, self.task, source = trial, by_sample, task or trial.task, trial.source
+        self.samples = by_sample[0]["sample"].to_numpy()
+        # Units are numbered by name or key, so that the order of the samples changes no interval.
+        names = source.keys if source.groups is None else source.groups
+        self.records, self.units = by_sample, np.unique(names[self.samples], return_inverse=True)[1]
+        if trial.request.options.per_group:
+            self.records, self.units = self.task.per_group(by_sample, self.units), np.arange(self.units.max() + 1)
+        self.task.begin_scoring(self.records[0])
+
+    @cached_property
+    def draws(self) -> np.ndarray:
+        """(conditions, draws) values of the headline metric under resampling; NaN where there is to be none."""
+        if self.task.no_intervals:
+            return np.full((len(self.records), 1), np.nan)
+        statistics = [self.task.statistic(self.task.metric, records, self.units) for records in self.records]
+        return resample(statistics, self.units.max() + 1, self.trial.settings.seed)
+
+    @cached_property
+    def intervals(self) -> tuple[np.ndarray, str]:
+        """(conditions, 2) bounds on the headline metric, and the method's name."""
+        if exact := list(filter(None, map(self.task.exact_interval, self.records))):
+            return np.array([interval for interval, _ in exact]), exact[0][1]
+        method = f"bootstrap over {'samples' if self.trial.source.groups is None else 'groups'}"
+        return np.array([*map(bounds, self.draws)]), self.task.no_intervals or method
+
+    @cached_property
+    def measures(self) -> list[Measures]:
+        return [self.task.measure(records) for records in self.records]
+
+    @cached_property
+    def findings(self) -> Findings:
+        return self.task.findings(self.records[1:]) if self.trial.request.has_clean else Findings(tables={})
+
+    def metrics(self) -> pd.DataFrame:
+        """A row per condition: the headline ``value`` with its ``low`` and ``high``, then every metric."""
+        metrics, (low, high) = pd.DataFrame([measures.values for measures in self.measures]), self.intervals[0].T
+        value = metrics.get(self.task.metric, np.nan)
+        return pd.DataFrame({"value": value, "low": low, "high": high}).join(metrics)
+
+    def _strata(self) -> pd.DataFrame:
+        tables = []
+        for column, values in self.trial.source.strata.items():
+            for level in np.unique(own := values[self.samples]):
+                part = Outcome(self.trial, [each.filter(own == level) for each in self.by_sample], copy.copy(self.task))
+                names = {"column": column, "level": str(level), "samples": len(part.samples)}
+                tables.append(
+                    pd.DataFrame(names, self.trial.conditions.index).join([self.trial.conditions, part.metrics()])
+                )
+        return pd.concat(tables, ignore_index=True)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = dict(self.findings.tables)
+        if self.trial.source.strata:
+            tables["strata"] = self._strata()
+        if len(skipped := self.trial.feed.skipped()):
+            tables["skipped"] = skipped
+        return tables
+
+    def data_notes(self) -> list[str]:
+        """What holds for any model on this data."""
+        trial, notes = self.trial, sorted(self.trial.source.notes)
+        if len(skipped := trial.feed.skipped()):
+            notes.insert(0, f"{len(skipped):,} unreadable file(s) were left out: {listing(skipped['id'])}.")
+        if any(series.name == "low_dose" for series in trial.request.plan):
+            first = trial.feed.again(self.samples[:1]).values()
+            notes += filter(None, (approximation(batch.scans[0] if batch.scans else None) for batch in first))
+        return notes
+
+    def float32_agreement(self) -> float | None:
+        """Of a few samples, the share on which plain float32 comes to the same. None if that is what ran."""
+        trial, settings = self.trial, self.trial.settings
+        if (settings.dtype == "float32" and not settings.compile) or not trial.request.has_clean:
+            return None
+        rows = np.sort(np.argsort(trial.source.keys[self.samples], kind="stable")[:_AGREEMENT_SAMPLES])
+        plain = copy.copy(trial)
+        plain.settings = replace(settings, dtype="float32", compile=False, progress=False)
+        plain.request, plain.conditions = replace(trial.request, plan=()), trial.conditions[:1]
+        plain.task = copy.copy(trial.task)
+        (collector := Collector([plain], [None], Ranks())).collect(self.samples[rows])
+        plain.task.begin_scoring(reference := collector.records(plain)[0])
+        return float(plain.task.agreement(self.by_sample[0].take(rows), reference).mean())
+
+    def describe(self) -> dict[str, Any]:
+        groups = None if self.trial.source.groups is None else int(self.units.max() + 1)
+        counts = {"samples": len(self.samples), "groups": groups, "intervals": self.intervals[1]}
+        settings = self.trial.describe()
+        return {name: settings[name] for name in ("title", "model", "data")} | counts | settings
+
+    def sample_store(self, **names: Any) -> RecordedSamples:
+        """`names` are further columns, with one value each."""
+        trial, groups = self.trial, self.trial.source.shown_groups
+        shared = {"id": trial.source.shown_ids[self.samples]} | (
+            {} if groups is None else {"group": groups[self.samples]}
+        )
+        conditions = trial.conditions.to_dict("records") if trial.request.plan else [{}]
+        shown = slice(0 if trial.request.has_clean else 1, None)
+        return RecordedSamples(pa.table(shared), [names | each for each in conditions[shown]], self.by_sample[shown])
+
+
+Scorer = Callable[[Outcome], Scored]
+
+
+def agreement_notes(share: float | None) -> list[str]:
+    if share is None or share >= 0.99:
+        return []
+    return [f"Only {share:.1%} of a sample of clean results are the same as plain float32 gives."]
+
+
+def result_of(outcome: Outcome, score: Scorer, identity: dict[str, Any]) -> Result:
+    trial, scored = outcome.trial, score(outcome)
+    if (agreement := outcome.float32_agreement()) is not None:
+        scored.measures.add("float32_agreement", agreement)
+    album = Album(trial.feed, trial.settings.seed, trial.prepare)
+    if trial.request.pictures and trial.request.has_clean:
+        album.add_strips(trial.task, trial.request.plan, outcome.by_sample)
+        album.add_showcases(trial.task, outcome.records[0], outcome.findings.showcases)
+    own_notes = [*outcome.findings.notes, *scored.notes, *trial.network.notes, *agreement_notes(agreement)]
+    return Result(
+        job=trial.request.job,
+        metrics=scored.measures.public(),
+        undefined=scored.measures.reasons,
+        table=scored.table,
+        tables=scored.tables | outcome.tables(),
+        notes=[*outcome.data_notes(), *own_notes],
+        settings=outcome.describe(),
+        identity=identity,
+        environment=trial.settings.environment(),
+        sample_store=outcome.sample_store(),
+        draw_pictures=album.draw,
+    )

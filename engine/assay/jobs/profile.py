@@ -1,0 +1,163 @@
+"""Where a sweep's time goes."""
+
+import resource
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+
+from assay.attacks.catalogue import Attack
+from assay.data.loading import Clock
+from assay.errors import InputError
+from assay.jobs.collecting import Collector
+from assay.jobs.latency import finish, seconds_per_call
+from assay.jobs.outcome import Outcome
+from assay.jobs.running import session
+from assay.jobs.sampling import subset
+from assay.jobs.trial import Request, Trial
+from assay.models.network import out_of_memory
+from assay.results.claim import anonymous_id
+from assay.results.files import atomic
+from assay.results.result import Result
+from assay.results.samples import RecordedSamples
+from assay.runner.ranks import Ranks
+from assay.runner.settings import Settings
+
+_SAME_SPEED = 0.97
+"""A smaller batch is preferred if it reaches this share of the best speed."""
+
+_ADVICE = {
+    "decode": "Use the DALI loader on a GPU, give each rank more cores, or store the images nearer the model's size.",
+    "transfer": "Keep the images as uint8, or on the device.",
+    "perturbation": "Drop it or give it fewer strengths; or run several models in one plan, which share it.",
+    "attack": "Lower --attack-steps or --attack-queries, or attack fewer images with --samples.",
+    "model": "Try --dtype bfloat16 or --compile, add ranks, or stop early with --tolerance.",
+    "metrics": "Choose a cheaper headline metric, and leave out --keep-scores and --ap-intervals.",
+    "ranks": "The ranks' shares take unequal times. Use more samples, or ranks of equal speed.",
+}
+
+
+class _Stopwatch:
+    """Seconds by stage. A GPU is waited for at both ends, so each stage has its own work."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        finish(self._device)
+        start = time.perf_counter()
+        yield
+        finish(self._device)
+        self.seconds[stage] += time.perf_counter() - start
+
+
+def _sweep(trial: Trial, samples: np.ndarray, ranks: Ranks, clock: Clock = nullcontext) -> float:
+    """The seconds that sweeping and scoring `samples` takes."""
+    start = time.perf_counter()
+    (collector := Collector([trial], [None], ranks, clock)).collect(samples)
+    with clock("metrics"):
+        ranks.first(lambda: Outcome(trial, collector.records(trial)).metrics())
+    return time.perf_counter() - start
+
+
+def _batch_sizes(trial: Trial, sample: np.ndarray) -> pd.DataFrame:
+    """The bare model's speed from a quarter of the batch size in use to four times it, or until memory runs out."""
+    settings, rows = trial.settings, []
+    pixels = trial.prepare(next(iter(trial.feed.again(sample).values())).pixels)
+    with trial.network.running(settings.device, getattr(torch, settings.dtype), settings.compile) as forward:
+        for size in sorted({max(1, int(trial.feed.batch_size * 2.0**step)) for step in range(-2, 3)}):
+            try:
+                call = partial(forward, pixels.repeat(size, *[1] * (pixels.ndim - 1)))
+                rows.append((size, size / seconds_per_call(call, settings.device, 0.2)))
+            except (RuntimeError, MemoryError) as error:
+                if not out_of_memory(error):
+                    raise
+                break
+            if size > trial.feed.batch_size and rows[-1][1] < max(speed for _, speed in rows):
+                break
+    return pd.DataFrame(rows, columns=["batch_size", "images_per_second"])
+
+
+def _stages(trial: Trial, seconds: dict[str, float], images: int) -> pd.DataFrame:
+    kinds = {
+        series.name: "attack" if isinstance(series.scale, Attack) else "perturbation" for series in trial.request.plan
+    }
+    order = [name for name in ("decode", "transfer", *kinds, "model", "metrics", "ranks") if name in seconds]
+    table = pd.DataFrame({"stage": order, "kind": [kinds.get(name, name) for name in order]})
+    table["seconds"] = [seconds[name] for name in order]
+    return table.assign(share=table["seconds"] / table["seconds"].sum(), images_per_second=images / table["seconds"])
+
+
+def profile(request: Request, settings: Settings, trace: Path | None) -> Result:
+    """Sweep a few samples: once to warm up, once stage by stage, once as usual, and once more for a `trace`."""
+    if trace and trace.exists():
+        raise InputError(f"{trace} exists already. Choose a new file for the trace.")
+    on_gpu = settings.device.type == "cuda"
+    with session(settings, request.folder) as shared:
+        trial, ranks = Trial(request, settings), shared.ranks
+        samples = subset(trial, request.samples or 4 * trial.feed.batch_size * ranks.size)
+        identity = ranks.first(lambda: {"job": "profile", "run_id": anonymous_id()})
+        shared.take(request.folder, identity)
+        _sweep(trial, samples[: trial.feed.batch_size * ranks.size], ranks)
+        if on_gpu:
+            torch.cuda.reset_peak_memory_stats(settings.device)
+        staged = _sweep(trial, samples, ranks, stopwatch := _Stopwatch(settings.device))
+        usual = _sweep(trial, samples, ranks)
+        host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = torch.cuda.max_memory_allocated(settings.device) if on_gpu else host
+        if trace:
+            with torch.profiler.profile() as profiler:
+                _sweep(trial, samples[: 2 * trial.feed.batch_size * ranks.size], ranks, torch.profiler.record_function)
+            if ranks.rank == 0:
+                trace.parent.mkdir(parents=True, exist_ok=True)
+                with atomic(trace) as partial_file:
+                    profiler.export_chrome_trace(str(partial_file))
+
+        def result() -> Result:
+            readable = np.setdiff1d(samples, list(trial.feed.reading.skipped))
+            table, sizes = (
+                _stages(trial, stopwatch.seconds, len(ranks.share(readable))),
+                _batch_sizes(trial, readable[:1]),
+            )
+            bare, passes = sizes["images_per_second"].max(), len(readable) * len(trial.conditions) / usual
+            slowest, attacked = table.loc[table["seconds"].idxmax()], bool((table["kind"] == "attack").any())
+            metrics = {
+                "images_per_second": len(readable) / usual,
+                "passes_per_second": passes,
+                "bare_passes_per_second": float(bare),
+                "share_of_bare": None if attacked else passes / bare / ranks.size,
+                "best_batch_size": int(sizes["batch_size"][sizes["images_per_second"] >= _SAME_SPEED * bare].min()),
+                "peak_memory_mb": peak / 1e6,
+                "seconds": usual,
+                "staged_seconds": staged,
+            }
+            advice = f"The bottleneck is {slowest['stage']}, with {slowest['share']:.0%} of the time."
+            described = trial.describe() | {"samples": len(readable), "bottleneck": slowest["stage"]}
+            return Result(
+                job="profile",
+                metrics=metrics,
+                undefined={"share_of_bare": "an attack calls the model many times for one condition"}
+                if attacked
+                else {},
+                table=table,
+                tables={"batch_sizes": sizes},
+                notes=[f"{advice} {_ADVICE[slowest['kind']]}"],
+                settings=described,
+                identity=identity,
+                environment=settings.environment(),
+                sample_store=RecordedSamples(
+                    pa.table({"id": trial.source.shown_ids[readable]}), [{}], [pa.table({"sample": readable})]
+                ),
+            )
+
+        return shared.publish(request.folder, result)

@@ -1,0 +1,149 @@
+"""Sharing one job between the ranks of torch.distributed. Only host objects are exchanged, over a gloo side group."""
+
+import atexit
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from torch import distributed
+
+from assay.errors import InputError, listing
+
+T = TypeVar("T")
+
+_PATIENCE = timedelta(days=7)
+"""One rank may wait long for another's share. A rank that dies closes its connections, which ends the wait."""
+_POLL_SECONDS = 1.0
+_SIDE_GROUPS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+class Ranks:
+    """One process on its own. In a group, every rank must make the same calls in the same order."""
+
+    rank, size = 0, 1
+
+    def share(self, indices: np.ndarray) -> np.ndarray:
+        return indices[self.rank :: self.size]
+
+    def first(self, make: Callable[[], T]) -> T:
+        """What `make` gives on the first rank, on every rank."""
+        return make()
+
+    def gather(self, items: Sequence[T]) -> list[T]:
+        """Every rank's items, on the first; nothing on the others."""
+        return list(items)
+
+    def agree(self, facts: Mapping[str, Any]) -> None:
+        """Refuse ranks that were given different jobs."""
+
+    def check(self) -> None:
+        """Raise another rank's failure, if there has been one. Cheap, and free to call at any time."""
+
+
+class _Group(Ranks):
+    def __init__(self) -> None:
+        self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
+        self._store = distributed.PrefixStore("assay", distributed.distributed_c10d._get_default_store())
+        self._flag, self._checked, self.over = f"failed/{self._meet()}", time.monotonic(), False
+        world = distributed.group.WORLD
+        if world not in _SIDE_GROUPS:
+            _SIDE_GROUPS[world] = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+        self._group = _SIDE_GROUPS[world]
+
+    def _meet(self) -> int:
+        """Wait for the others in the store, which a rank can leave unharmed. Returns the job's number."""
+        job = (self._store.add("arrivals", 1) - 1) // self.size
+        deadline = time.monotonic() + (seconds := float(os.environ.get("ASSAY_RANK_TIMEOUT", 120)))
+        while (absent := (job + 1) * self.size - self._store.add("arrivals", 0)) > 0:
+            if time.monotonic() > deadline:
+                self._store.add("arrivals", -1)
+                raise InputError(
+                    f"{absent} of the {self.size} ranks did not join within {seconds:g} s (ASSAY_RANK_TIMEOUT). "
+                    "With distributed=True every rank must make the call; leave it False to work on one alone."
+                )
+            time.sleep(0.005)
+        return job
+
+    def sync(self, error: BaseException | None = None) -> None:
+        """Every exchange starts here, so a rank that has failed meets the others at whichever comes next."""
+        failure = None
+        if error is not None:
+            self._store.set(self._flag, "1")
+            failure = isinstance(error, InputError), str(error) if isinstance(error, InputError) else repr(error)
+        failures: list[Any] = [None] * self.size
+        self.over = True
+        distributed.all_gather_object(failures, failure, self._group)
+        self.over = any(failures)
+        if self.over and error is None:
+            rank, (bad_input, text) = next((rank, each) for rank, each in enumerate(failures) if each)
+            raise InputError(text) if bad_input else RuntimeError(f"rank {rank} failed: {text}")
+
+    def first(self, make: Callable[[], T]) -> T:
+        made: list[Any] = [make() if self.rank == 0 else None]
+        self.sync()
+        distributed.broadcast_object_list(shared := made.copy(), 0, self._group)
+        return (shared if self.rank else made)[0]
+
+    def gather(self, items: Sequence[T]) -> list[T]:
+        """One item at a time, since sending pickles it."""
+        self.sync()
+        counts: list[Any] = [None] * self.size
+        distributed.all_gather_object(counts, len(items), self._group)
+        if self.rank:
+            for item in items:
+                distributed.send_object_list([item], 0, self._group)
+            return []
+        gathered = list(items)
+        for rank in np.repeat(np.arange(1, self.size), counts[1:]).tolist():
+            box: list[Any] = [None]
+            distributed.recv_object_list(box, rank, self._group)
+            gathered += box
+        return gathered
+
+    def agree(self, facts: Mapping[str, Any]) -> None:
+        theirs = self.first(lambda: facts)
+        if differing := [name for name in facts if facts[name] != theirs.get(name)]:
+            raise InputError(f"Rank {self.rank} was given another job than rank 0: it differs in {listing(differing)}.")
+
+    def check(self) -> None:
+        if time.monotonic() - self._checked > _POLL_SECONDS:
+            self._checked = time.monotonic()
+            if self._store.check([self._flag]):
+                self.sync()
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+def _join() -> None:
+    if distributed.is_initialized():
+        return
+    if "WORLD_SIZE" not in os.environ:
+        raise InputError("distributed=True needs a process group: start under torchrun, or call init_process_group.")
+    distributed.init_process_group("gloo")
+    atexit.register(_leave)
+
+
+@contextmanager
+def together(shared: bool) -> Iterator[Ranks]:
+    """One job, on every rank if it is `shared`. An error on any rank then ends the block on all, with its message."""
+    if not shared:
+        yield Ranks()
+        return
+    _join()
+    group = _Group()
+    try:
+        yield group
+    except BaseException as error:
+        if not group.over:
+            with suppress(RuntimeError):  # The others may be gone.
+                group.sync(error)
+        raise
+    group.sync()

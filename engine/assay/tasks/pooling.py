@@ -1,0 +1,43 @@
+"""Scoring by group: one answer for each patient, from those for the slices."""
+
+import numpy as np
+import pyarrow as pa
+
+from assay.errors import InputError
+
+RULES = ("mean", "max")
+
+
+def _reduced(operation: np.ufunc, values: np.ndarray, units: np.ndarray) -> np.ndarray:
+    order = np.argsort(units, kind="stable")
+    with np.errstate(invalid="ignore"):  # A non-finite slice makes its group's answer non-finite.
+        return operation.reduceat(values[order], np.flatnonzero(np.diff(units[order], prepend=-1)))
+
+
+def first_samples(records: pa.Table, units: np.ndarray) -> np.ndarray:
+    return _reduced(np.minimum, records["sample"].to_numpy(), units)
+
+
+def pooled_log_chances(log_chances: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """The logarithm of each group's mean probability, for each class."""
+    return _reduced(np.logaddexp, log_chances, units) - np.log(np.bincount(units))[:, None]
+
+
+def pooled_log_odds(log_odds: np.ndarray, units: np.ndarray, rule: str) -> np.ndarray:
+    """For yes-or-no answers: the log-odds of each group's mean or greatest probability."""
+    if rule == "max":
+        return _reduced(np.maximum, log_odds, units)
+    with np.errstate(invalid="ignore"):
+        yes, no = (pooled_log_chances(-np.logaddexp(0, sign * log_odds), units) for sign in (-1, 1))
+    return yes - no
+
+
+def group_labels(labels: np.ndarray, units: np.ndarray, rule: str) -> np.ndarray:
+    """Each group's label. Under "max" the labels are yes-or-no, and one yes makes the group's."""
+    highest = _reduced(np.maximum, labels, units)
+    if rule == "mean" and (mixed := (highest != _reduced(np.minimum, labels, units)).reshape(len(highest), -1)).any():
+        raise InputError(
+            f"{mixed.any(axis=1).sum():,} group(s) hold samples with different labels, so they have no one label. "
+            "Where one positive slice makes a patient positive, use --per-group max."
+        )
+    return highest
