@@ -70,3 +70,18 @@ def lookup(scores):
 def suited(pixels, perturbation):
     """Images, cut into volumes of four slices for a perturbation that takes nothing else."""
     return pixels if PERTURBATIONS[perturbation].images else pixels.unflatten(3, (4, -1)).contiguous()
+
+
+def blobs(count, size=(20, 24), seed=0):
+    """uint8 grey images of a bright rectangle in noise, and the rectangles' masks."""
+    generator, masks = np.random.default_rng(seed), np.zeros((count, *size), np.uint8)
+    for mask in masks:
+        top, left, height, width = generator.integers(4, 10, 4)
+        mask[top : top + height, left : left + width] = 1
+    levels = 40 + 85 * masks + generator.integers(90, size=masks.shape)
+    return torch.tensor(levels[:, None], dtype=torch.uint8), torch.from_numpy(masks)
+
+
+def bright_pixels(x):
+    """A segmenter with one output."""
+    return 20 * (x[:, :1] - 0.5)

@@ -101,7 +101,16 @@ class _Entry:
             *(self.swept.notes if self.swept else ()),
             *self.outcome.trial.network.notes,
         ]
-        return [f"{self.name}: {note}" for note in own + agreement_notes(self.measures.values.get("float32_agreement"))]
+        return own + agreement_notes(self.measures.values.get("float32_agreement"))
+
+
+def _notes(entries: Sequence[_Entry]) -> list[str]:
+    """Each once, after the models that it is about."""
+    about: dict[str, list[str]] = {}
+    for entry in entries:
+        for note in entry.notes():
+            about.setdefault(note, []).append(entry.name)
+    return [f"{listing(names)}: {note}" for note, names in about.items()]
 
 
 def _differences(entries: Sequence[_Entry]) -> pd.DataFrame:
@@ -157,7 +166,7 @@ def _result(outcomes: Mapping[str, Outcome], score: Scorer | None, blend: Blend,
     for entry in entries:
         for name, value in entry.measures.values.items():
             totals.add(f"{name}/{entry.name}", value, entry.measures.reasons.get(name, ""))
-    notes = [*first.data_notes(), *(note for entry in entries for note in entry.notes())]
+    notes = [*first.data_notes(), *_notes(entries)]
     if blend.k > blend.greatest_safe_k:
         notes.append(f"With k above {blend.greatest_safe_k:.3f}, a better metric can lower L.")
     described = {entry.name: entry.outcome.describe() for entry in entries}

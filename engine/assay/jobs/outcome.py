@@ -14,7 +14,7 @@ from assay.errors import listing
 from assay.jobs.collecting import Collector
 from assay.jobs.pictures import Album
 from assay.jobs.trial import Trial
-from assay.metrics.intervals import bounds, resample
+from assay.metrics.intervals import bounds, resample, widened
 from assay.metrics.measures import Measures
 from assay.perturb.ct import approximation
 from assay.results.result import Result
@@ -70,7 +70,9 @@ class Outcome:
         if exact := list(filter(None, map(self.task.exact_interval, self.records))):
             return np.array([interval for interval, _ in exact]), exact[0][1]
         method = f"bootstrap over {'samples' if self.trial.source.groups is None else 'groups'}"
-        return np.array([*map(bounds, self.draws)]), self.task.no_intervals or method
+        return np.array(
+            [widened(bounds(draws), self.units.max() + 1) for draws in self.draws]
+        ), self.task.no_intervals or method
 
     @cached_property
     def measures(self) -> list[Measures]:

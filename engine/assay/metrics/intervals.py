@@ -50,3 +50,8 @@ def bounds(values: np.ndarray) -> np.ndarray:
     """The interval of one statistic's draws, leaving out those in which it is undefined."""
     usable = values[~np.isnan(values)]
     return np.quantile(usable, [0.025, 0.975]) if len(usable) else np.full(2, np.nan)
+
+
+def widened(interval: np.ndarray, units: int) -> np.ndarray:
+    """Where every draw is 0, or every draw 1, the bootstrap claims certainty. Wilson's, on the units, does not."""
+    return np.array(wilson(int(interval[0]) * units, units)) if interval[0] == interval[1] in (0, 1) else interval

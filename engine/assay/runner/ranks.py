@@ -69,7 +69,7 @@ class _Group(Ranks):
             time.sleep(0.005)
         return job
 
-    def sync(self, error: BaseException | None = None) -> None:
+    def sync(self, error: BaseException | None = None, *, then_over: bool = False) -> None:
         """Every exchange starts here, so a rank that has failed meets the others at whichever comes next."""
         failure = None
         if error is not None:
@@ -78,31 +78,36 @@ class _Group(Ranks):
         failures: list[Any] = [None] * self.size
         self.over = True
         distributed.all_gather_object(failures, failure, self._group)
-        self.over = any(failures)
-        if self.over and error is None:
+        self.over = then_over or any(failures)
+        if any(failures) and error is None:
             rank, (bad_input, text) = next((rank, each) for rank, each in enumerate(failures) if each)
             raise InputError(text) if bad_input else RuntimeError(f"rank {rank} failed: {text}")
 
+    @contextmanager
+    def _exchange(self) -> Iterator[None]:
+        """A rank that is stopped halfway is out of step with the others, so it must start no further exchange."""
+        self.sync(then_over=True)
+        yield
+        self.over = False
+
     def first(self, make: Callable[[], T]) -> T:
         made: list[Any] = [make() if self.rank == 0 else None]
-        self.sync()
-        distributed.broadcast_object_list(shared := made.copy(), 0, self._group)
+        with self._exchange():
+            distributed.broadcast_object_list(shared := made.copy(), 0, self._group)
         return (shared if self.rank else made)[0]
 
     def gather(self, items: Sequence[T]) -> list[T]:
         """One item at a time, since sending pickles it."""
-        self.sync()
         counts: list[Any] = [None] * self.size
-        distributed.all_gather_object(counts, len(items), self._group)
-        if self.rank:
-            for item in items:
+        gathered = [] if self.rank else list(items)
+        with self._exchange():
+            distributed.all_gather_object(counts, len(items), self._group)
+            for item in items if self.rank else ():
                 distributed.send_object_list([item], 0, self._group)
-            return []
-        gathered = list(items)
-        for rank in np.repeat(np.arange(1, self.size), counts[1:]).tolist():
-            box: list[Any] = [None]
-            distributed.recv_object_list(box, rank, self._group)
-            gathered += box
+            for rank in () if self.rank else np.repeat(np.arange(1, self.size), counts[1:]).tolist():
+                box: list[Any] = [None]
+                distributed.recv_object_list(box, rank, self._group)
+                gathered += box
         return gathered
 
     def agree(self, facts: Mapping[str, Any]) -> None:

@@ -112,15 +112,17 @@ def distances(points: np.ndarray, targets: np.ndarray, spacing: np.ndarray) -> n
             for x in range(width):
                 if not points[z, y, x]:
                     continue
-                best, away = 0.0 if targets[z, y, x] else np.inf, 0
-                while (gap := (away * spacing[1]) ** 2) < best and away <= max(y, height - 1 - y):
+                best = 0.0 if targets[z, y, x] else np.inf
+                for away in range(max(y + 1, height - y)):
+                    gap = (away * spacing[1]) ** 2
+                    if gap >= best:
+                        break
                     for row in (y - away, y + away):
                         if 0 <= row < height:
                             if not ready[row]:
                                 _along_rows(steps[z, row], spacing, plane[row], sites, heights, ends)
                                 ready[row] = True
                             best = min(best, gap + plane[row, x])
-                    away += 1
                 found[count] = np.sqrt(best)
                 count += 1
     return found

@@ -1,0 +1,7 @@
+"""What the fork server of `tests.ranks` loads, so that each rank need not."""
+
+import lightning  # noqa: F401
+
+from assay import facade  # noqa: F401
+from assay.jobs import running, sweep  # noqa: F401
+from assay_kernels.cpu import noise, occlusion  # noqa: F401

@@ -1,0 +1,163 @@
+"""What the ranks of the tests do. They are here so that other processes can import them."""
+
+import os
+import signal
+import sys
+import time
+
+import lightning
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch import distributed, nn
+from torch.distributed.fsdp import fully_shard
+from torch.utils.data import DataLoader, TensorDataset
+
+from assay import Data, Engine, Model, cli
+from assay.integrations.lightning import RobustnessCallback
+from assay.results import records
+from assay.runner import loop
+from tests import toys
+
+
+def box_of_bright_pixels(images):
+    def found(mask):
+        ys, xs = mask.nonzero().T.tolist() if mask.any() else ([0], [0])
+        return {
+            "boxes": [[min(xs), min(ys), max(xs) + 1, max(ys) + 1]],
+            "labels": [0],
+            "scores": [mask.float().mean() + 0.3],
+        }
+
+    return [found(image[0] > 0.55) for image in images]
+
+
+def every_task(count, shared=True, out=None):
+    engine, (images, masks), (pixels, labels) = (
+        Engine(distributed=shared, batch_size=3),
+        toys.blobs(count),
+        toys.images(count),
+    )
+    boxes = Model(box_of_bright_pixels, task="detection")
+    truth = [{"boxes": each["boxes"], "labels": [0]} for each in box_of_bright_pixels(masks[:, None].float())]
+    grouped = Data((pixels, labels), groups=torch.arange(count) // 2)
+    return [
+        engine.sweep(toys.Brightest(), grouped, ["quick", "pgd_targeted"], out),
+        engine.sweep(toys.bright_pixels, (images, masks), ["rician_noise", "fgsm"]),
+        engine.sweep(boxes, (list(images), truth), "gaussian_noise"),
+        engine.sweep(Model(toys.Brightest(), task="multilabel"), (pixels, torch.eye(3)[labels]), "occlusion"),
+        engine.sweep(toys.Brightest(), toys.images(30 * count, (4, 4)), "gaussian_noise", tolerance=0.06),
+        engine.compare({"a": toys.Brightest(), "b": Model(toys.Brightest(), size=6)}, grouped, "occlusion"),
+    ]
+
+
+def one_rank_fails(how):
+    def model(x):
+        if os.environ["RANK"] == "1":
+            if how == "dies":
+                os.kill(os.getpid(), signal.SIGKILL)
+            return x.mean((2, 3)) * (torch.nan if how == "input" else {}["the cause"])
+        time.sleep(0.05)
+        return x.mean((2, 3))
+
+    engine, started = Engine(distributed=True, batch_size=1), time.monotonic()
+    try:
+        engine.sweep(model, toys.images(3 if how == "dies" else 300), "quick")
+    except Exception as error:
+        seconds = time.monotonic() - started
+        return error, seconds, None if how == "dies" else engine.evaluate(toys.Brightest(), toys.images()).metrics
+
+
+def different_jobs():
+    return Engine(distributed=True, seed=int(os.environ["RANK"])).sweep(toys.Brightest(), toys.images())
+
+
+def skipping(folder):
+    return Engine(distributed=True).evaluate(
+        Model(toys.Brightest(), classes=toys.NAMES), Data(folder, skip_unreadable=True)
+    )
+
+
+class Slow(toys.Brightest):
+    def forward(self, x):
+        time.sleep(0.003)
+        return super().forward(x)
+
+
+def eager_command(*arguments):
+    """The command, committing after every batch. Returns its exit code."""
+    loop.FLUSH_SECONDS = records.COMMIT_SECONDS = 0
+    sys.argv = ["assay", *map(str, arguments)]
+    try:
+        cli.main()
+    except SystemExit as stop:
+        return stop.code
+
+
+def calls_that_must_not_hang():
+    distributed.init_process_group("gloo")
+    wrapped, outcomes = nn.parallel.DistributedDataParallel(toys.Brightest()), []
+
+    def attempt(shared, model):
+        try:
+            outcomes.append(Engine(distributed=shared).sweep(model, toys.images(), "pgd").metrics["clean"])
+        except Exception as error:
+            outcomes.append(str(error))
+
+    if distributed.get_rank() == 0:
+        attempt(False, wrapped)
+        os.environ["ASSAY_RANK_TIMEOUT"] = "0.2"
+        attempt(True, wrapped)
+        del os.environ["ASSAY_RANK_TIMEOUT"]
+    distributed.barrier()
+    sharded = fully_shard(toys.Brightest())
+    if distributed.get_rank() == 0:
+        attempt(False, sharded)
+    attempt(True, sharded)
+    attempt(True, wrapped)
+    return outcomes
+
+
+class Learner(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(
+            nn.Conv2d(3, 8, 3),
+            nn.BatchNorm2d(8),
+            nn.Dropout(0.2),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+            nn.Linear(8, 3),
+        )
+
+    def forward(self, x):
+        return self.net(x)
+
+    def training_step(self, batch):
+        return nn.functional.cross_entropy(self(batch[0] + 0.01 * torch.randn_like(batch[0])), batch[1])
+
+    def validation_step(self, batch):
+        self(batch[0])
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 0.05)
+
+
+def train(folder, with_callback):
+    lightning.seed_everything(0)
+    pixels, labels = toys.images(90, (8, 8))
+    data = TensorDataset((pixels / 255 - 0.45) / 0.1, labels)
+    sweeps = RobustnessCallback(["quick", "pgd"], every_n_epochs=2, samples=41, mean=0.45, std=0.1)
+    best = ModelCheckpoint(folder, monitor="assay/mpc", mode="max", every_n_epochs=2)
+    trainer = lightning.Trainer(
+        accelerator="cpu",
+        devices=int(os.environ["WORLD_SIZE"]),
+        strategy="ddp",
+        max_epochs=5,
+        callbacks=[sweeps, best] * with_callback,
+        enable_checkpointing=with_callback,
+        logger=False,
+        enable_progress_bar=False,
+    )
+    trainer.fit(module := Learner(), DataLoader(data, 8, shuffle=True), DataLoader(data, 8))
+    logged = {name: value.item() for name, value in trainer.callback_metrics.items()}
+    return module.state_dict(), logged, best.best_model_path, sweeps.result
