@@ -30,10 +30,12 @@ $(VENV)/.base: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/pip install -e .
 	touch $@
 
-# Two references for the tests come without their dependencies: an OpenCV that needs a display, and an old requests.
+# Three references for the tests come without their dependencies: an OpenCV that needs a display, and an old requests.
+# MediaPipe's wheel is only downloaded, for the landmark network in it: the package would pin an old NumPy.
 $(VENV)/.dev: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/pip install -e ".[dev]"
-	$(BIN)/pip install --no-deps imagecorruptions-imaug torchattacks
+	$(BIN)/pip install --no-deps clean-fid imagecorruptions-imaug torchattacks
+	$(BIN)/pip download --no-deps --python-version 3.11 --platform manylinux_2_28_x86_64 -d $(VENV)/share/assay mediapipe==0.10.21
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.dev

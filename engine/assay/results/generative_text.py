@@ -3,7 +3,20 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from assay.results import wording
+
 if TYPE_CHECKING:
     from assay.results.result import Result
 
-BODIES: dict[str, Callable[["Result"], list[str]]] = {}
+
+def _fid(result: "Result") -> list[str]:
+    metrics, settings = result.metrics, result.settings
+    line = f"FID {metrics['fid']:.6g}"
+    if metrics.get("kid") is not None:
+        line += f"   KID {metrics['kid']:.4g}" + (f" ± {metrics['kid_error']:.2g}" if "kid_error" in metrics else "")
+    sets = result.table.astype(object).fillna(wording.MISSING)[["name", "kind", "samples"]]
+    how = f"Features of {settings['network']}. Resize {settings['resize']}." if settings["network"] else ""
+    return [line, wording.aligned(sets), how]
+
+
+BODIES: dict[str, Callable[["Result"], list[str]]] = {"fid": _fid}

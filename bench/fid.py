@@ -1,0 +1,143 @@
+"""FID from features beside torchmetrics and pytorch-fid, from JPEG files beside the bare network, and its memory."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
+
+import numpy as np
+import torch
+from pytorch_fid import fid_score, inception
+from torchmetrics.image.fid import FrechetInceptionDistance
+from torchvision.models import Inception3
+
+import assay
+from assay.models.inception import fid_inception
+from bench.inputs import jpeg_folder
+from bench.memory import peak_megabytes
+from bench.timing import Row, race
+
+DIMENSIONS, SAMPLES, IMAGES = 2048, (200, 10_000), 256
+MEMORY_IMAGES = 6_000, 24_000
+"""Both are past the features that KID keeps."""
+
+
+def random_inception(file: Path) -> dict[str, torch.Tensor]:
+    """Save weights for FID's Inception that keep its activations alive. Speed does not depend on their values."""
+    torch.manual_seed(0)
+    module = Inception3(num_classes=1008, aux_logits=False, init_weights=False)
+    for part in module.modules():
+        if isinstance(part, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(part.weight)
+    torch.save(module.state_dict(), file)
+    return module.state_dict()
+
+
+def reference_inception(state: dict[str, torch.Tensor]) -> torch.nn.Module:
+    """pytorch-fid's network, with `state` in place of its download."""
+    with mock.patch.object(inception, "load_state_dict_from_url", return_value=state):
+        return inception.InceptionV3().eval()
+
+
+def _features(count: int, seed: int) -> torch.Tensor:
+    """Positive and correlated, with a falling spectrum, as pooled activations are."""
+    mixing = np.random.default_rng(0).normal(size=(DIMENSIONS, DIMENSIONS)) / np.arange(8, DIMENSIONS + 8)[:, None]
+    values = np.random.default_rng(seed).normal(size=(count, DIMENSIONS)) @ mixing
+    return torch.from_numpy((values + 0.1 * seed).clip(0)).float()
+
+
+class _Given(torch.nn.Identity):
+    num_features = DIMENSIONS
+
+
+def _torchmetrics(a: torch.Tensor, b: torch.Tensor) -> float:
+    metric = FrechetInceptionDistance(_Given()).to(a.device)
+    metric.update(a, real=True)
+    metric.update(b, real=False)
+    return float(metric.compute())
+
+
+def _pytorch_fid(a: torch.Tensor, b: torch.Tensor) -> float:
+    arrays = (side.cpu().double().numpy() for side in (a, b))
+    moments = [moment for rows in arrays for moment in (rows.mean(axis=0), np.cov(rows, rowvar=False))]
+    with warnings.catch_warnings(action="ignore"):
+        return float(fid_score.calculate_frechet_distance(*moments))
+
+
+def _from_features(engine: assay.Engine, count: int) -> Row:
+    a, b = (_features(count, seed).to(engine.device) for seed in (1, 2))
+    contenders = {
+        "Assay": lambda: engine.fid(a, b, kid_pairs=0).metrics["fid"],
+        "with KID": lambda: engine.fid(a, b).metrics["fid"],
+        "torchmetrics": partial(_torchmetrics, a, b),
+        "pytorch-fid": partial(_pytorch_fid, a, b),
+    }
+    values = [call() for call in contenders.values()]
+    assert all(math.isclose(value, values[0], rel_tol=1e-3) for value in values), values
+    times = race(contenders, engine.device, rounds=3, warm=False)
+    ratios = {f"x {peer}": f"{times[peer].median / times['Assay'].median:.1f}" for peer in list(times)[2:]}
+    return {"samples": count, **{f"{name}, s": timing for name, timing in times.items()}, **ratios}
+
+
+@torch.inference_mode()
+def _bare(module: torch.nn.Module, batch: torch.Tensor, images: int) -> None:
+    for _ in range(images // len(batch)):
+        module(batch)
+
+
+def _from_folders(engine: assay.Engine, scratch: Path) -> Row:
+    device, weights = engine.device, scratch / "inception.pth"
+    count, sizes = (IMAGES * 32, (128, 256)) if device.type == "cuda" else (IMAGES, (4, 8, 16))
+    state = random_inception(weights)
+    module = fid_inception(state).to(device, memory_format=torch.channels_last)
+    theirs = reference_inception(state).to(device)
+    batches = [torch.rand(size, 3, 299, 299, device=device).to(memory_format=torch.channels_last) for size in sizes]
+    trials = race({str(len(batch)): partial(_bare, module, batch, 2 * sizes[-1]) for batch in batches}, device, 3)
+    best = min(batches, key=lambda batch: trials[str(len(batch))].median)
+    folders = jpeg_folder(scratch / "a", count), jpeg_folder(scratch / "b", count, 256, 256)
+    files = [sorted(folder.rglob("*.jpg")) for folder in folders]
+    values = []
+
+    def their_features() -> None:
+        values[:] = [fid_score.get_activations(own, theirs, 50, DIMENSIONS, device, 2) for own in files]
+
+    ours = partial(engine.fid, *folders, weights=weights)
+    contenders = {"bare": partial(_bare, module, best, 2 * count), "Assay": ours, "pytorch-fid": their_features}
+    times = race(contenders, device, rounds=3, warm=False)
+    assert math.isclose(ours().metrics["fid"], engine.fid(*values).metrics["fid"], rel_tol=1e-3)
+    return {
+        "JPEG files": 2 * count,
+        "bare network, images/s": f"{times['bare'].rate(2 * count)} (batch {len(best)})",
+        "Assay, images/s": times["Assay"].rate(2 * count),
+        "share": f"{times['bare'].median / times['Assay'].median:.0%}",
+        "pytorch-fid's features alone, images/s": times["pytorch-fid"].rate(2 * count),
+    }
+
+
+def wide_and_light() -> assay.Model:
+    """As many features as Inception has, for next to no work."""
+    layers = torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, DIMENSIONS)
+    return assay.Model(torch.nn.Sequential(*layers), size=32)
+
+
+def _memory(device: torch.device, scratch: Path) -> Iterator[Row]:
+    peaks, network = [], f"{__file__}:wide_and_light"
+    for count in MEMORY_IMAGES:
+        folder = jpeg_folder(scratch / str(count), count, 48, 48)
+        peaks.append(peak_megabytes("-m", "assay", "fid", folder, folder, "--network", network, "--device", device))
+        yield {
+            "images a set": count,
+            "peak memory, MB": f"{peaks[-1]:.0f}",
+            "growth": f"{peaks[-1] / peaks[0] - 1:.0%}",
+        }
+
+
+def run(device: torch.device) -> Iterator[Row]:
+    engine = assay.Engine(device, progress=False)
+    yield from (_from_features(engine, count) for count in SAMPLES)
+    with TemporaryDirectory() as scratch:
+        yield _from_folders(engine, Path(scratch))
+        yield from _memory(device, Path(scratch))

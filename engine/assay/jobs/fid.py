@@ -1,0 +1,251 @@
+"""FID and KID between two sets. `Comparison.collect` takes any share of the samples, and `result` merges shares."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+
+from assay.data.features import Statistics
+from assay.errors import InputError, import_extra, listing
+from assay.hashing import digest
+from assay.jobs.feature_sets import FeatureSet, ImageSet, Part, SavedSet, check_count, open_set
+from assay.jobs.once import run_folder, run_name, run_once
+from assay.metrics.kid import kid
+from assay.metrics.measures import Measures
+from assay.models.backbones import Backbone, open_backbone
+from assay.perturb.draws import Draws
+from assay.results.environment import environment
+from assay.results.files import atomic
+from assay.results.result import Result
+from assay.results.samples import RecordedSamples
+from assay.runner.guest import as_guest
+from assay.runner.settings import Settings
+from assay_kernels.frechet import Moments, frechet
+
+METHOD = 1
+"""Goes up whenever the same inputs would give other numbers."""
+
+KID_SAMPLES = 5000
+"""The most features of each set that are kept for KID, so that memory does not grow with the images."""
+
+ENOUGH = 10_000
+"""Below this many samples, FID's upward bias is flagged."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extraction:
+    """How images become features; see `Engine.fid`."""
+
+    network: Any
+    weights: str | Path | None
+    resize: str | None
+
+    def opener(self, device: torch.device) -> Callable[[], Backbone]:
+        """Opens the network when it is first wanted, and once."""
+        if device.type == "cuda":
+            import_extra("cupy", "cuda")
+        return cache(partial(open_backbone, self.network, self.weights, self.resize, device))
+
+
+def _check_dimensions(sets: Sequence[FeatureSet], dimensions: Sequence[int | None]) -> None:
+    if None not in dimensions and dimensions[0] != dimensions[1]:
+        raise InputError(
+            f"{sets[0].name} has features of {dimensions[0]:,} dimensions and {sets[1].name} of {dimensions[1]:,}. "
+            "Both must come from the same network."
+        )
+
+
+def _check_alike(first: FeatureSet, second: FeatureSet) -> None:
+    _check_dimensions((first, second), (first.dimensions, second.dimensions))
+    if first.origin and second.origin and (option := first.origin.differs(second.origin)):
+        one, other = (
+            origin.resize if option == "resize" else f"{origin.network}, weights {origin.weights[:8] or 'unknown'}"
+            for origin in (first.origin, second.origin)
+        )
+        raise InputError(
+            f"The sets differ in their {option}: {first.name} has ({one}) and {second.name} has ({other}). "
+            f"Give the same with --{option}, or make the statistics again."
+        )
+
+
+def _moments(side: FeatureSet, whole: Part, device: torch.device) -> tuple[Moments, int | None]:
+    """A set's moments, and its number of samples if that is known."""
+    if not isinstance(side, SavedSet):
+        check_count(side.name, len(whole.moments))
+        return whole.moments, len(whole.moments)
+    saved = side.statistics
+    return Moments.of_statistics(torch.tensor(saved.mean), torch.tensor(saved.covariance)).to(device), saved.count
+
+
+class Comparison:
+    """Two opened sets. Use it under `as_guest`."""
+
+    def __init__(
+        self, a: Any, b: Any, extraction: Extraction, kid_pairs: int, run_id: str | None, settings: Settings
+    ) -> None:
+        if not isinstance(kid_pairs, int | np.integer) or kid_pairs < 0:
+            raise InputError(f"kid_pairs must be a whole number, or 0 for no KID, not {kid_pairs!r}.")
+        self._settings, self._kid_pairs, self._started = settings, int(kid_pairs), time.perf_counter()
+        opener = extraction.opener(settings.device)
+        self.sets = open_set(a, opener, settings), open_set(b, opener, settings)
+        _check_alike(*self.sets)
+        self._images = [side for side in self.sets if isinstance(side, ImageSet)]
+        self._for_kid = [self._chosen(name, side) for name, side in zip("ab", self.sets, strict=True)]
+        self.identity = self._identity(run_id)
+
+    def _chosen(self, name: str, side: FeatureSet) -> np.ndarray:
+        """KID's samples, in an order that their keys decide. Each set draws its own, since files often pair up."""
+        if not self._kid_pairs or not all(map(len, self.sets)):
+            return side.keys[:0]
+        draws = Draws.of(self._settings.seed, f"kid/{name}", torch.from_numpy(side.keys))
+        return np.lexsort((side.keys, draws.uniform().numpy()))[:KID_SAMPLES]
+
+    def _identity(self, run_id: str | None) -> dict[str, Any]:
+        with ThreadPoolExecutor(2) as pool:
+            contents = list(pool.map(lambda side: side.digest(), self.sets))
+        identity: dict[str, Any] = {"job": "fid", "method": METHOD, "weights": None}
+        hashes = list(contents)
+        if self._images:
+            backbone = self._images[0].backbone
+            hashes.append(backbone.content_digest())
+            identity |= {
+                "weights": hashes[-1],
+                "preprocessing": backbone.describe(),
+                "decoder": [side.feed.source.decoder(side.feed.reading) for side in self._images],
+                "dtype": self._settings.dtype,
+            }
+        return identity | {
+            "data": None if None in contents else digest(contents),
+            "run_id": run_name(run_id, hashes),
+            "kid_pairs": self._kid_pairs,
+            "seed": self._settings.seed,
+        }
+
+    def __len__(self) -> int:
+        """The samples of the first set, then those of the second, are numbered from 0 to this."""
+        return sum(map(len, self.sets))
+
+    def collect(self, indices: np.ndarray) -> tuple[Part, Part]:
+        """What any share of the samples comes to, in each set."""
+        indices, parts = np.sort(np.asarray(indices, np.int64)), []
+        for side, chosen, start in zip(self.sets, self._for_kid, (0, len(self.sets[0])), strict=True):
+            own = indices[(indices >= start) & (indices < start + len(side))] - start
+            parts.append(side.collect(own, np.isin(np.arange(len(side)), chosen)) if len(own) else Part())
+        return parts[0], parts[1]
+
+    def result(self, shares: Sequence[tuple[Part, Part]]) -> Result:
+        """Merge shares, in any order, that hold each sample once between them."""
+        settings, device = self._settings, self._settings.device
+        wholes = [Part.merged(parts, device) for parts in zip(*shares, strict=True)]
+        moments, counts = zip(*map(_moments, self.sets, wholes, (device, device)), strict=True)
+        dimensions = [each.dimensions for each in moments]
+        _check_dimensions(self.sets, dimensions)
+        terms, measures = frechet(*moments), Measures()
+        for name, value in {"fid": sum(terms), "mean_term": terms[0], "covariance_term": terms[1]}.items():
+            measures.add(name, value)
+        if self._kid_pairs:
+            self._add_kid(measures, wholes)
+        skipped = pd.DataFrame(
+            [
+                (name, str(side.ids[index]), reason)
+                for name, side, whole in zip("ab", self.sets, wholes, strict=True)
+                for index, reason in sorted(whole.skipped.items())
+            ],
+            columns=["set", "id", "reason"],
+        )
+        notes = [f"{len(skipped):,} unreadable file(s) were left out: {listing(skipped['id'])}."] * bool(len(skipped))
+        origin = self.sets[0].origin or self.sets[1].origin
+        table = {"set": ["a", "b"]} | {key: [getattr(side, key) for side in self.sets] for key in ("name", "kind")}
+        return Result(
+            job="fid",
+            metrics=measures.public(),
+            undefined=measures.reasons,
+            table=pd.DataFrame(table | {"samples": pd.array(counts, "Int64")}),
+            tables={"skipped": skipped} if len(skipped) else {},
+            notes=[*notes, *self._notes(counts, dimensions[0])],
+            settings={
+                "title": f"{self.sets[1].name} against {self.sets[0].name}",
+                "network": origin and origin.network,
+                "resize": origin and origin.resize,
+                "dimensions": dimensions[0],
+                "kid_pairs": self._kid_pairs or None,
+                "loader": ", ".join(dict.fromkeys(self.identity.get("decoder", ()))) or None,
+                "seed": settings.seed,
+                "dtype": self.identity.get("dtype"),
+                "device": str(device),
+                "seconds": round(time.perf_counter() - self._started, 2),
+            },
+            identity=self.identity,
+            environment=environment(torch.cuda.get_device_name(device) if device.type == "cuda" else None),
+            sample_store=self._samples(wholes),
+        )
+
+    def _add_kid(self, measures: Measures, wholes: Sequence[Part]) -> None:
+        rows = [
+            [whole.kept[index] for index in chosen.tolist() if index in whole.kept]
+            for whole, chosen in zip(wholes, self._for_kid, strict=True)
+        ]
+        if min(map(len, rows)) < 2:
+            measures.add("kid", np.nan, "KID needs the features of both sets, which statistics do not hold")
+            return
+        value, error = kid(rows[0], rows[1], self._kid_pairs)
+        measures.add("kid", value)
+        if error is not None:
+            measures.add("kid_error", error)
+
+    def _notes(self, counts: Sequence[int | None], dimensions: int) -> list[str]:
+        notes = [note for side in self.sets for note in side.notes]
+        notes += self._images[0].backbone.network.notes if self._images else ()
+        if (fewest := min(count or ENOUGH for count in counts)) < ENOUGH:
+            singular = f", no more than the {dimensions:,} dimensions" * (fewest <= dimensions)
+            notes.append(
+                f"Small sample: a set has {fewest:,} samples{singular}. Below about {ENOUGH:,}, FID comes out too "
+                "high, so compare it only with values at the same counts. KID has no such bias."
+            )
+        for side, other in (self.sets, self.sets[::-1]):
+            if side.origin is None and (other.origin or isinstance(side, SavedSet)):
+                notes.append(f"{side.name} records no network or resize, so nothing shows that both sets had the same.")
+        return list(dict.fromkeys(notes))
+
+    def _samples(self, wholes: Sequence[Part]) -> RecordedSamples:
+        ids = [np.delete(side.ids, list(whole.skipped)) for side, whole in zip(self.sets, wholes, strict=True)]
+        named = pa.concat_arrays([pa.array(own).cast(pa.string()) for own in ids])
+        sides = pa.table({"set": np.repeat(["a", "b"], list(map(len, ids)))})
+        return RecordedSamples(pa.table({"id": named}), [{}], [sides])
+
+
+def fid(
+    a: Any, b: Any, extraction: Extraction, kid_pairs: int, run_id: str | None, out: Any, settings: Settings
+) -> Result:
+    folder = run_folder(out)
+    with as_guest(settings.device, settings.seed):
+        job = Comparison(a, b, extraction, kid_pairs, run_id, settings)
+        return run_once(folder, job.identity, lambda: job.result([job.collect(np.arange(len(job)))]))
+
+
+def save_statistics(data: Any, path: Path, extraction: Extraction, settings: Settings) -> list[str]:
+    """Write a set's mean and covariance to a new file. Returns the files that were left out as unreadable."""
+    if path.suffix.lower() != ".npz":
+        raise InputError(f"Statistics are saved as .npz, which {path.name} does not end in.")
+    if path.exists():
+        raise InputError(f"{path} exists already. Choose another name.")
+    if not path.parent.is_dir():
+        raise InputError(f"The folder {path.parent} does not exist.")
+    with as_guest(settings.device, settings.seed):
+        side = open_set(data, extraction.opener(settings.device), settings)
+        if isinstance(side, SavedSet):
+            raise InputError(f"{side.name} holds statistics already. Give images or features.")
+        part = side.collect(np.arange(len(side)), np.zeros(len(side), bool))
+        moments, count = _moments(side, part, settings.device)
+        mean, covariance = (values.numpy() for values in moments.statistics())
+    with atomic(path) as partial_path, partial_path.open("wb") as file:
+        Statistics(mean=mean, covariance=covariance, count=count, origin=side.origin).write(file)
+    return [str(side.ids[index]) for index in sorted(part.skipped)]

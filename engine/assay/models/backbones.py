@@ -1,0 +1,149 @@
+"""Networks that turn images into features for FID, each with its way of resizing."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from assay.errors import InputError, check_choice, import_extra, listing
+from assay.fingerprint import fingerprint
+from assay.hashing import file_digest
+from assay.models import inception
+from assay.models.checkpoints import read_state
+from assay.models.hub import open_hub
+from assay.models.network import Network
+from assay.models.opening import open_model
+from assay.models.options import Model
+from assay.models.zoo import fetching
+from assay.pixels import to_float
+from assay.preprocessing import Preprocessing
+
+INCEPTION = "inception"
+_FILTERS = {"pytorch-fid": ("bilinear", False), "clean-fid": ("bicubic", True)}
+"""Each tool's filter, and whether it widens when shrinking. Both squash the whole image and round nothing."""
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A network, a hash of its weights, and the name of its resize: a tool's, or ``"model"`` for its own."""
+
+    network: Network
+    weights: str | None
+    resize: str
+
+    @property
+    def reading(self) -> Preprocessing:
+        """What is left to the loader."""
+        own = self.network.preprocessing
+        return own if self.resize == "model" else Preprocessing(channels=own.channels)
+
+    def content_digest(self) -> str | None:
+        """For a run's identity, which also covers the user's code."""
+        return self.network.digest or self.network.content_digest()
+
+    def resized(self, pixels: torch.Tensor) -> torch.Tensor:
+        """The rest of the way from the loader's pixels to the network's size."""
+        if self.resize == "model":
+            return pixels
+        mode, antialias = _FILTERS[self.resize]
+        size = self.network.preprocessing.size
+        return torch.nn.functional.interpolate(to_float(pixels), size, mode=mode, antialias=antialias).clamp_(0, 1)
+
+    def describe(self) -> str:
+        """Everything that is done to an image, in words that saved statistics are compared by."""
+        own = self.network.preprocessing
+        geometry = own.describe()["geometry"] if self.resize == "model" else "{} x {}".format(*own.size or ())
+        mean, std = (", ".join(f"{value:.6g}" for value in values) for values in (own.mean, own.std))
+        return f"{self.resize}: {geometry}; mean {mean}; std {std}"
+
+    @contextmanager
+    def running(self, device: torch.device, dtype: torch.dtype) -> Iterator[Callable[[torch.Tensor], torch.Tensor]]:
+        """Yield a function from resized pixels to (n, d) float32 features."""
+        with self.network.running(device, dtype) as forward:
+            yield lambda pixels: self._features(forward(pixels), len(pixels))
+
+    def _features(self, outputs: Any, count: int) -> torch.Tensor:
+        if hasattr(outputs, "last_hidden_state"):  # A transformer without a pooler gives its class token.
+            pooled = getattr(outputs, "pooler_output", None)
+            outputs = outputs.last_hidden_state[:, 0] if pooled is None else pooled
+        if not torch.is_tensor(outputs) or outputs.ndim < 2 or outputs.numel() != count * outputs.shape[1]:
+            given = f"shape {tuple(outputs.shape)}" if torch.is_tensor(outputs) else f"a {type(outputs).__name__}"
+            raise InputError(f"{self.network.name} must give one vector of features for each image, not {given}.")
+        return outputs.reshape(count, -1).to(torch.float32, copy=True)
+
+
+def _open_inception(weights: str | Path | None) -> Network:
+    """A file of the user's own may hold other weights, and then says so in its name."""
+    own = weights is not None and Path(weights).expanduser().is_file()
+    path = Path(weights or "").expanduser() if own else inception.WEIGHTS.locate(weights)
+    digest = file_digest(path)
+    other = digest != inception.WEIGHTS.sha256
+    return Network(
+        name=INCEPTION + f" ({path.name})" * other,
+        function=inception.fid_inception(read_state(path)),
+        preprocessing=inception.PREPROCESSING,
+        digest=digest,
+        notes=[f"{path.name} is not FID's published Inception, so the scores compare with no published ones."] * other,
+    )
+
+
+def _open_hub_trunk(name: str) -> Network:
+    """`open_hub` wants weights for a head, which a backbone lacks. It gets a new one, which is then cut off."""
+    transformers = import_extra("transformers", "hub")
+    with ExitStack() as undo:
+        undo.callback(transformers.logging.set_verbosity, transformers.logging.get_verbosity())
+        transformers.logging.set_verbosity_error()  # It would warn about that head.
+        with fetching(f"hf:{name}"):
+            whole, report = transformers.AutoModelForImageClassification.from_pretrained(
+                name, output_loading_info=True, trust_remote_code=False, dtype="float32"
+            )
+        network = open_hub(name, whole.state_dict())
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("classifier")):
+        raise InputError(f"hf:{name} has no weights for {listing(missing, 4)}.")
+    return replace(network, function=getattr(whole, "vision_model", whole.base_model))
+
+
+def _open_other(options: Model, device: torch.device) -> Network:
+    given = options.module
+    if isinstance(given, str) and given.startswith("torchvision:"):
+        raise InputError(f"{given} gives class scores, not features. Use its timm name, or a module without its head.")
+    if isinstance(given, str) and given.startswith("hf:"):
+        if options != Model(given):
+            raise InputError("A hub backbone brings its own weights and preprocessing. Give its name alone.")
+        return _open_hub_trunk(given.removeprefix("hf:"))
+    network = open_model(options, device, normalised=None, from_files=True, has_boxes=False)
+    if network.detector:
+        raise InputError(f"{network.name} does not give one vector of features for each image.")
+    module: Any = network.function
+    if getattr(module, "pretrained_cfg", None) and module.num_classes:
+        module = copy.deepcopy(module)
+        module.reset_classifier(0)
+    return replace(network, function=module)
+
+
+def _lasting_hash(function: Any) -> str | None:
+    """Of weights and kinds of layers only: saved statistics outlive the libraries' versions, and their attributes."""
+    if not isinstance(function, torch.nn.Module):
+        return fingerprint(function)
+    return fingerprint((function.state_dict(), [type(part).__name__ for part in function.modules()]))
+
+
+def open_backbone(given: Any, weights: str | Path | None, resize: str | None, device: torch.device) -> Backbone:
+    """`weights` is a folder of published weights, or a checkpoint for this network."""
+    if isinstance(given, str) and given == INCEPTION:
+        network = _open_inception(weights)
+        resize = resize or "pytorch-fid"
+    else:
+        options = given if isinstance(given, Model) else Model(given)
+        if weights is not None and not Path(weights).expanduser().is_dir():
+            options = replace(options, weights=weights)
+        network = _open_other(options, device)
+    resize = resize or "model"
+    check_choice("resize", resize, (*_FILTERS, "model"))
+    if resize != "model" and network.preprocessing.size is None:
+        raise InputError(f"The resize {resize!r} needs the network's size: assay.Model(network, size=...).")
+    return Backbone(network, network.digest or _lasting_hash(network.function), resize)
