@@ -1,11 +1,14 @@
 """The jobs that score generated images."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from assay.facade.base import Jobs
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from assay.results.result import Result
 
 
@@ -62,3 +65,92 @@ class GenerativeJobs(Jobs):
 
         extraction = Extraction(network=network, weights=weights, resize=resize)
         return save_statistics(data, Path(file).expanduser(), extraction, self._settings)
+
+    def face_swap(
+        self,
+        pairs: Any,
+        models: Mapping[str, Any],
+        *,
+        root: str | Path | None = None,
+        weights: str | Path | None = None,
+        face_networks: Mapping[str, Any] | None = None,
+        network: Any = "inception",
+        resize: str | None = None,
+        score_weights: Mapping[str, float] | None = None,
+        expression: str = "mse",
+        pictures: bool = True,
+        run_id: str | None = None,
+        out: str | Path | None = None,
+    ) -> "Result":
+        """Six scores for each face-swap model and for two baselines, ranked by ``balanced``.
+
+        Args:
+            pairs: A CSV or Parquet file, or a DataFrame, with ``id``, ``set``, ``source``, ``template`` and optionally
+                ``mask``. The sets are ``natural``, ``high_res``, ``occlusion`` and ``pose``; `face_sets` builds them.
+            models: By name, a folder with an image named after each id; or a function from batches of sources and
+                templates, (n, 3, h, w) floats in [0, 1] on the device, to such a batch of results.
+            root: The folder that the table's paths start from; by default its own.
+            weights: A folder that holds the default networks' published files, instead of downloads.
+            face_networks: Your own network for ``detection``, ``landmarks``, ``recognition``, ``pose`` or
+                ``segmentation``: a module, an ONNX file or an `assay.Model`. None turns a role off.
+            network: FID's network, as for `fid`. None turns it off.
+            resize: As for `fid`.
+            score_weights: The scores' weights in ``total`` and ``balanced``; 1 for each that is not named.
+            expression: The landmarks' error, ``"mse"`` or ``"l1"``.
+            pictures: Whether the report shows the worst triples.
+            run_id: Lets `out` answer for a finished run although a function in it cannot be hashed.
+
+        Example:
+            >>> Engine().face_swap("sets/pairs.csv", {"ours": "results/ours"}, out="runs/swap")  # doctest: +SKIP
+        """
+        from assay.jobs.faces.swap import Request, face_swap
+        from assay.jobs.fid import Extraction
+
+        request = Request(
+            pairs=pairs,
+            models=models,
+            root=root,
+            extraction=Extraction(network=network, weights=weights, resize=resize),
+            face_networks=face_networks,
+            score_weights=score_weights,
+            expression=expression,
+            pictures=pictures,
+            run_id=run_id,
+            out=out,
+        )
+        return face_swap(request, self._settings)
+
+    def face_sets(
+        self,
+        faces: Any,
+        out: str | Path,
+        *,
+        sizes: Mapping[str, int] | None = None,
+        occluders: bool = False,
+        outlines: bool = False,
+        weights: str | Path | None = None,
+        face_networks: Mapping[str, Any] | None = None,
+    ) -> "pd.DataFrame":
+        """Write the four test sets, with ``pairs.csv`` for `face_swap`. Returns a row about each set.
+
+        Args:
+            faces: A folder with a subfolder for each person, or a table whose label is the person.
+            out: A new or empty folder.
+            sizes: The most pairs in a set; by default 2,000 ``natural`` and ``high_res``, and 200 of the others.
+            occluders: Fill the occlusion set by adding made-up occluders, with exact masks.
+            outlines: Mask the pose set's faces by their landmarks' outline, instead of by segmentation.
+            weights: As for `face_swap`.
+            face_networks: Likewise.
+        """
+        from assay.jobs.faces.building import Order, build_sets
+
+        order = Order(
+            faces=faces,
+            out=Path(out).expanduser(),
+            sizes=sizes,
+            occluders=occluders,
+            outlines=outlines,
+            weights=weights,
+            face_networks=face_networks,
+        )
+        return build_sets(order, self._settings)

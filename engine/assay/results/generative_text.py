@@ -19,4 +19,13 @@ def _fid(result: "Result") -> list[str]:
     return [line, wording.aligned(sets), how]
 
 
-BODIES: dict[str, Callable[["Result"], list[str]]] = {"fid": _fid}
+def _face_swap(result: "Result") -> list[str]:
+    table = result.table.set_index("model").loc[:, "naturalness":"balanced"]
+    cells = table.map("{:.3g}".format).mask(table.isna(), wording.MISSING)
+    return [
+        wording.aligned(cells.reset_index())
+        + "\nLower is better for the six scores, and higher for total and balanced, which ranks the models."
+    ]
+
+
+BODIES: dict[str, Callable[["Result"], list[str]]] = {"fid": _fid, "face_swap": _face_swap}

@@ -1,0 +1,1 @@
+"""Face-swap scoring, and the building of its test sets."""

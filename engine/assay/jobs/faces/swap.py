@@ -1,0 +1,248 @@
+"""Face-swap scoring. `Contest.collect` takes any share of the pairs, and `result` merges shares."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from PIL import Image
+
+from assay.data.batch import Batch
+from assay.data.bundles import Bundles
+from assay.data.files import file_keys
+from assay.data.options import Data
+from assay.data.pairs import MASKED_SETS, open_pairs
+from assay.errors import InputError, check_choice
+from assay.hashing import digest
+from assay.jobs.faces.measuring import Measured, Measurer
+from assay.jobs.faces.scoring import Scores
+from assay.jobs.faces.swappers import BASELINES, open_swappers
+from assay.jobs.faces.tally import Example, Tally
+from assay.jobs.feature_sets import HOST
+from assay.jobs.fid import Extraction
+from assay.jobs.inputs import Feed
+from assay.jobs.once import run_folder, run_name, run_once
+from assay.metrics.face_swap import POWERS, SETS, checked_weights
+from assay.models.backbones import INCEPTION, Backbone
+from assay.models.borrow import borrow
+from assay.models.faces.opening import open_face_networks
+from assay.models.published import Unavailable
+from assay.preprocessing import Preprocessing
+from assay.results.drawing import picture
+from assay.results.environment import environment
+from assay.results.result import Result
+from assay.results.samples import RecordedSamples
+from assay.runner.guest import as_guest
+from assay.runner.loop import Loop
+from assay.runner.progress import progress_bar
+from assay.runner.settings import Settings
+from assay.tasks.base import Record
+
+METHOD = 1
+"""Goes up whenever the same inputs would give other numbers."""
+
+_ROLES = {
+    "natural": {"detection", "landmarks", "recognition"},
+    "high_res": {"detection", "landmarks"},
+    "occlusion": {"detection", "landmarks"},
+    "pose": {"detection", "pose"},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What the user asked for; see `Engine.face_swap`."""
+
+    pairs: Any
+    models: Any
+    root: str | Path | None = None
+    extraction: Extraction
+    face_networks: Mapping[str, Any] | None = None
+    score_weights: Mapping[str, float] | None = None
+    expression: str = "mse"
+    pictures: bool = True
+    run_id: str | None = None
+    out: str | Path | None = None
+
+
+def _draw(worst: Mapping[tuple[str, str], Sequence[Example]], models: Sequence[str]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "section": score,
+            "heading": model,
+            "caption": f"{example.value:.3g}",
+            "remark": example.id,
+            "jpeg": picture(Image.fromarray(example.strip.transpose(1, 2, 0)), []),
+        }
+        for score in SETS
+        for model in models
+        for example in worst.get((score, model), ())
+    )
+
+
+class Contest:
+    """The pairs, the models and the networks, opened. Use it under `as_guest`."""
+
+    def __init__(self, request: Request, settings: Settings) -> None:
+        self._request, self._settings, self._started = request, settings, time.perf_counter()
+        check_choice("expression error", request.expression, POWERS)
+        self._weights = checked_weights(request.score_weights)
+        self._pairs = pairs = open_pairs(request.pairs, request.root)
+        self._swappers = open_swappers(request.models, pairs)
+        columns = {role: pairs.files(role) for role in ("source", "template", "mask")}
+        columns |= {swapper.column: swapper.files for swapper in self._swappers if swapper.files}
+        ids, rows = pairs.rows["id"].to_numpy(object), pairs.rows
+        self._source = Bundles(name=pairs.name, ids=ids, keys=file_keys(ids), columns=columns, pixels=1)
+        self._unmasked = set(rows["set"][rows["mask"] == ""]) & set(MASKED_SETS)
+        roles = set().union(*(_ROLES[name] for name in rows["set"].unique()), ["segmentation"] * bool(self._unmasked))
+        self._faces = open_face_networks(
+            roles, request.face_networks or {}, request.extraction.weights, settings.device
+        )
+        self._backbone, no_backbone = self._open_backbone()
+        self._lacking = self._find_lacking(no_backbone)
+        self.identity = self._identity()
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def _open_backbone(self) -> tuple[Backbone | None, str | None]:
+        extraction = self._request.extraction
+        if extraction.network is None or self._pairs.rows["set"].isin(MASKED_SETS).all():
+            return None, "FID's network was turned off"
+        try:
+            backbone = extraction.opener(self._settings.device)()
+        except Unavailable as error:
+            return None, f"there is no network for FID: {error}"
+        if backbone.network.preprocessing.size is None:
+            raise InputError("FID's network needs a size here: assay.Model(network, size=...).")
+        return backbone, None
+
+    def _find_lacking(self, no_backbone: str | None) -> dict[str, str]:
+        lacking = self._faces.lacking
+        reasons = {"identity": lacking("detection", "recognition"), "expression": lacking("detection", "landmarks")}
+        for name in ("natural", "high_res"):
+            reasons |= {f"{name}_fid": no_backbone, f"{name}_eye_fid": no_backbone or reasons["expression"]}
+        for name in self._unmasked:
+            if reason := lacking("segmentation", "detection", *["landmarks"] * (name == "occlusion")):
+                reasons[name] = f"some pairs have no mask file, and {reason}"
+        return {name: reason for name, reason in reasons.items() if reason}
+
+    def _feed(self, pixels: int) -> Feed:
+        source = replace(self._source, pixels=pixels)
+        return Feed.of(source, Data(source), Preprocessing(channels=3), self._settings)
+
+    def _identity(self) -> dict[str, Any]:
+        request, backbone = self._request, self._backbone
+        hashes = {**self._faces.hashes, **{swapper.column: swapper.digest() for swapper in self._swappers}}
+        preprocessing: dict[str, Any] = {role: own.describe() for role, own in self._faces.networks.items()}
+        if backbone:
+            hashes["fid"], preprocessing["fid"] = backbone.content_digest(), backbone.describe()
+        return {
+            "job": "face_swap",
+            "method": METHOD,
+            "weights": digest([repr(hashes)]),
+            "data": digest([repr(self._pairs.rows.to_numpy().tolist()), self._source.content_digest()]),
+            "run_id": run_name(request.run_id, hashes.values()),
+            "models": [swapper.name for swapper in self._swappers],
+            "preprocessing": preprocessing,
+            "decoder": self._feed(1).reading.loader,
+            "score_weights": self._weights,
+            "expression": request.expression,
+            "pictures": request.pictures,
+            "seed": self._settings.seed,
+            "dtype": self._settings.dtype,
+        }
+
+    def collect(self, indices: np.ndarray) -> Tally:
+        """What any share of the pairs comes to, on the host."""
+        settings, backbone, tally = self._settings, self._backbone, Tally()
+        with ExitStack() as held:
+            roles = held.enter_context(self._faces.running(settings.device))
+            dtype = getattr(torch, settings.dtype)
+            extract = held.enter_context(backbone.running(settings.device, dtype)) if backbone else None
+            for swapper in self._swappers:
+                if swapper.function is not None:
+                    held.enter_context(borrow(swapper.function, settings.device))(False)
+            advance = held.enter_context(progress_bar("face swap", len(indices), 0, settings.progress))
+            for name, rows in self._pairs.rows.iloc[np.sort(np.asarray(indices, np.int64))].groupby("set"):
+                measurer = Measurer(
+                    set_name=name,
+                    roles=roles,
+                    backbone=backbone,
+                    extract=extract,
+                    swappers=self._swappers,
+                    has_masks=name in MASKED_SETS and name not in self._lacking,
+                    norm=self._request.expression,
+                    pictures=self._request.pictures,
+                )
+                self._run(measurer, rows.index.to_numpy(), tally, advance)
+        return tally.to(HOST)
+
+    def _run(self, measurer: Measurer, indices: np.ndarray, tally: Tally, advance: Any) -> None:
+        ids, waiting = self._source.ids, list[Measured]()
+        templates = self._source.columns["template"]
+        feed = self._feed(replace(templates, ids=templates.ids[indices]).typical_pixels())
+
+        def step(batch: Batch) -> Iterator[Record]:
+            # Only the sink adds to the tally, so a batch that runs out of memory and is split counts once.
+            waiting.append(measured := measurer(ids[batch.indices].tolist(), batch.labels or ()))
+            yield from (measured.pairs, *measured.models.values())
+
+        def sink(tables: Sequence[pa.Table]) -> None:
+            tally.add(measurer.set_name, ids, waiting, tables)
+            waiting.clear()
+
+        with feed.batches(indices) as batches:
+            Loop(step, 1 + len(self._swappers) + len(BASELINES), feed.batch_size, sink, advance).run(batches)
+
+    def result(self, shares: Sequence[Tally]) -> Result:
+        """Merge shares, in any order, that hold each pair once between them."""
+        settings, backbone, device = self._settings, self._backbone, self._settings.device
+        tally, names = Tally.merged(shares, device), [swapper.name for swapper in self._swappers]
+        scores = Scores(self._pairs, names, tally, self._lacking, self._weights, self._request.expression)
+        notes = [*scores.notes(), *self._faces.notes, *(backbone.network.notes if backbone else ())]
+        if backbone and backbone.network.name != INCEPTION:
+            notes.append(f"The scale that maps FID is meant for FID's own Inception, not {backbone.network.name}.")
+        triples = pa.Table.from_pandas(scores.triples(), preserve_index=False)
+        return Result(
+            job="face_swap",
+            metrics=scores.measures.public(),
+            undefined=scores.measures.reasons,
+            table=scores.table,
+            tables={"mapped": scores.mapped, "sets": scores.sets(), "pairs": scores.pairs},
+            notes=notes,
+            settings={
+                "title": f"Face swap on {self._pairs.name}",
+                "samples": len(self),
+                "face_networks": {role: own.name for role, own in self._faces.networks.items()},
+                "network": backbone and backbone.network.name,
+                "resize": backbone and backbone.describe(),
+                "score_weights": self._weights,
+                "expression": self._request.expression,
+                "loader": self.identity["decoder"],
+                "seed": settings.seed,
+                "dtype": settings.dtype,
+                "device": str(device),
+                "seconds": round(time.perf_counter() - self._started, 2),
+            },
+            identity=self.identity,
+            environment=environment(torch.cuda.get_device_name(device) if device.type == "cuda" else None),
+            sample_store=RecordedSamples(triples.select(["model"]), [{}], [triples.drop_columns("model")]),
+            draw_pictures=partial(_draw, dict(tally.worst), names),
+        )
+
+
+def face_swap(request: Request, settings: Settings) -> Result:
+    folder = run_folder(request.out)
+    if (weights := request.extraction.weights) is not None and not Path(weights).expanduser().is_dir():
+        raise InputError(f"weights must be a folder of the published files, which {weights} is not.")
+    with as_guest(settings.device, settings.seed):
+        job = Contest(request, settings)
+        return run_once(folder, job.identity, lambda: job.result([job.collect(np.arange(len(job)))]))

@@ -1,0 +1,102 @@
+"""What a share of the pairs comes to. Shares pickle, and merge in any order."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+
+from assay.errors import InputError, listing
+from assay.jobs.faces.measuring import Measured
+from assay.metrics.face_swap import SETS
+from assay_kernels.frechet import Moments
+
+SHOWN = 3
+RANKED_BY = {
+    "naturalness": "feature_distance",
+    "high_res": "feature_distance",
+    "occlusion": "mse",
+    "pose": "mse",
+    "identity": "identity",
+    "expression": "expression",
+}
+"""The value by which a score's triples are ranked. FID has none per triple, so the features' distance stands in."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """A bad triple: its source, template and result side by side, as (3, h, w) uint8."""
+
+    value: float
+    id: str
+    strip: np.ndarray
+
+
+def _worst(examples: Iterable[Example]) -> list[Example]:
+    return sorted(examples, key=lambda example: (-example.value, example.id))[:SHOWN]
+
+
+@dataclass
+class Tally:
+    """Values by pair, where None stands for the pair itself, or its template, and a name for that model's result.
+
+    Attributes:
+        values: By model, tables that name their pairs in ``sample``.
+        moments: By set, model and region (``"whole"`` or ``"eyes"``).
+        worst: By score and model.
+    """
+
+    values: dict[str | None, list[pd.DataFrame]] = field(default_factory=lambda: defaultdict(list))
+    moments: dict[tuple[str, str | None, str], Moments] = field(default_factory=lambda: defaultdict(Moments))
+    worst: dict[tuple[str, str], list[Example]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, set_name: str, ids: np.ndarray, batches: Sequence[Measured], tables: Sequence[pa.Table]) -> None:
+        """Take some batches, and the loop's tables of their values: the pairs', then each model's."""
+        frames = dict(zip([None, *batches[0].models], (table.to_pandas() for table in tables), strict=True))
+        names = ids[frames[None]["sample"]]
+        for model, frame in frames.items():
+            numbers = frame.select_dtypes("floating")
+            broken = np.isinf(numbers) | (numbers.isna() & (numbers.columns == "feature_distance"))
+            if broken.any(axis=None):
+                raise InputError(
+                    f"A network gave NaN or infinite outputs for the {broken.any().idxmax()} of "
+                    f"{listing(names[broken.any(axis=1)])}."
+                )
+            self.values[model].append(frame)
+        for batch in batches:
+            for model, regions in batch.features.items():
+                for region, rows in regions.items():
+                    usable = rows[batch.pairs["template_faces"] > 0] if region == "eyes" else rows
+                    if not usable.isfinite().all():
+                        raise InputError(f"FID's network gave NaN or infinite features among {listing(names)}.")
+                    self.moments[set_name, model, region].add(usable)
+        for name in batches[0].strips:
+            strips, frame = torch.cat([batch.strips[name] for batch in batches]), frames[name].assign(id=names)
+            for score, column in RANKED_BY.items():
+                if SETS[score] == set_name and column in frame:
+                    rows = frame.dropna(subset=column).sort_values([column, "id"], ascending=[False, True])[:SHOWN]
+                    new = map(Example, rows[column], rows["id"], strips[rows.index.tolist()].cpu().numpy())
+                    self.worst[score, name] = _worst([*self.worst[score, name], *new])
+
+    def to(self, device: torch.device) -> "Tally":
+        moved = defaultdict(Moments, {key: moments.to(device) for key, moments in self.moments.items()})
+        return Tally(self.values, moved, self.worst)
+
+    @classmethod
+    def merged(cls, shares: Sequence["Tally"], device: torch.device) -> "Tally":
+        whole = cls()
+        for share in shares:
+            for model, frames in share.values.items():
+                whole.values[model] += frames
+            for key, moments in share.moments.items():
+                whole.moments[key].merge(moments.to(device))
+            for place, examples in share.worst.items():
+                whole.worst[place] = _worst([*whole.worst[place], *examples])
+        return whole
+
+    def table(self, model: str | None, columns: Sequence[str]) -> pd.DataFrame:
+        """A row for each pair, in the pairs' order, with NaN for what was not measured."""
+        return pd.concat(self.values[model]).set_index("sample").sort_index().reindex(columns=columns).astype(float)

@@ -1,0 +1,1 @@
+"""The five face networks: detection, landmarks, recognition, head pose and segmentation."""
