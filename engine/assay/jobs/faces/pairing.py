@@ -8,8 +8,14 @@ import pandas as pd
 from assay.metrics import face_swap as formulas
 
 
+def _in_turns(pool: pd.DataFrame) -> pd.DataFrame:
+    """Each person's first face, then each one's second, so that a set holds as many people as it can."""
+    return pool.loc[pool.groupby("person").cumcount().sort_values(kind="stable").index]
+
+
 def _with_strangers(pool: pd.DataFrame) -> pd.Series:
     """Each template's source is the next face in the pool that is someone else's."""
+    pool = _in_turns(pool)
     people = pool["person"].tolist() * 2
     if len(set(people)) < 2:
         return pd.Series(dtype=np.int64)
@@ -30,18 +36,17 @@ def _with_themselves(templates: pd.DataFrame, plain: pd.DataFrame) -> pd.Series:
 def choose(faces: pd.DataFrame, draws: np.ndarray, sizes: Mapping[str, int], occluders: bool) -> pd.DataFrame:
     """Rows of ``set``, ``source`` and ``template``, as positions in `faces`, and whether to add an ``occluder``.
 
-    People take turns, in the order of `draws`, so that a set holds as many of them as it can.
+    Faces are taken in the order of `draws`.
     """
     faces = faces.assign(draw=draws).sort_values(["draw", "path"]).query("faces == 1")
-    faces = faces.loc[faces.groupby("person").cumcount().sort_values(kind="stable").index]
     extreme = formulas.is_extreme(faces["yaw"], faces["pitch"])
     covered = ~extreme & (faces["covered"] >= formulas.COVERED)
     plain = faces[~extreme & ~covered]
     sources = {
         "natural": _with_strangers(plain[plain["side"] >= formulas.NATURAL_SIDES[0]]),
         "high_res": _with_strangers(plain[plain["side"] >= formulas.HIGH_RES_SIDE]),
-        "occlusion": _with_themselves(pd.concat([faces[covered], *[plain] * occluders]), plain),
-        "pose": _with_themselves(faces[extreme], plain),
+        "occlusion": _with_themselves(pd.concat(map(_in_turns, [faces[covered], *[plain] * occluders])), plain),
+        "pose": _with_themselves(_in_turns(faces[extreme]), plain),
     }
     rows = [
         (name, source, template, name == "occlusion" and not covered[template])

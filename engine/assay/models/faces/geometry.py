@@ -49,9 +49,9 @@ class Frames:
 
     @classmethod
     def fitted(cls, unit: torch.Tensor, points: torch.Tensor) -> "Frames":
-        """The frames that carry (k,) points of the square from -1 - i to 1 + i nearest to (n, k) `points`."""
-        spread = unit - unit.mean()
-        axis = (points * spread.conj()).sum(dim=1) / spread.abs().square().sum()
+        """The frames in which (n, k) `points` come nearest to (k,) points of the square from -1 - i to 1 + i."""
+        spread = points - points.mean(dim=1, keepdim=True)
+        axis = spread.abs().square().sum(dim=1) / (spread.conj() * unit).sum(dim=1)
         return cls(points.mean(dim=1) - axis * unit.mean(), axis)
 
     def __getitem__(self, rows: torch.Tensor) -> "Frames":
