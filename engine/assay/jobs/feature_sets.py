@@ -120,19 +120,18 @@ class ImageSet(FeatureSet):
 
     def collect(self, indices: np.ndarray, keep: np.ndarray) -> Part:
         settings, backbone = self.settings, self.backbone
-        moments, kept = Moments(), dict[int, np.ndarray]()
+        moments, chosen = Moments(), list[tuple[np.ndarray, torch.Tensor]]()
 
         def step(batch: Batch) -> Iterator[Record]:
-            features = extract(batch.pixels)
-            moments.add(features)
-            yield {"features": features}
+            features, rows = extract(batch.pixels), np.flatnonzero(keep[batch.indices])
+            own, finite = features[send(torch.from_numpy(rows), features.device)], features.isfinite().all(dim=1)
+            moments.add(features)  # Last, so that a batch that runs out of memory and is split counts once.
+            chosen.extend([(batch.indices[rows], own)] * bool(len(rows)))
+            yield {"finite": finite}
 
         def sink(tables: Sequence[pa.Table]) -> None:
-            samples = tables[0]["sample"].to_numpy()
-            features = tables[0]["features"].combine_chunks().flatten().to_numpy().reshape(len(samples), -1)
-            if len(bad := samples[~np.isfinite(features).all(axis=1)]):
+            if len(bad := tables[0]["sample"].to_numpy()[~tables[0]["finite"].to_numpy()]):
                 raise InputError(f"{backbone.network.name} gave NaN or infinite features for {listing(self.ids[bad])}.")
-            kept.update(zip(samples[keep[samples]].tolist(), features[keep[samples]], strict=True))
 
         with (
             backbone.running(settings.device, getattr(torch, settings.dtype)) as extract,
@@ -142,6 +141,7 @@ class ImageSet(FeatureSet):
             # Images of mixed sizes arrive a few at a time, and fill batches only once they are resized.
             resized = (Batch(batch.indices, backbone.resized(batch.pixels)) for batch in batches)
             Loop(step, 1, self.batch_size, sink, advance).run(regroup(resized, self.batch_size))
+        kept = {at: row for own, rows in chosen for at, row in zip(own.tolist(), rows.cpu().numpy(), strict=True)}
         return Part(moments.to(HOST), kept, dict(self.feed.reading.skipped))
 
 

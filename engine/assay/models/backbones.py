@@ -64,23 +64,23 @@ class Backbone:
     def running(self, device: torch.device, dtype: torch.dtype) -> Iterator[Callable[[torch.Tensor], torch.Tensor]]:
         """Yield a function from resized pixels to (n, d) float32 features."""
         with self.network.running(device, dtype) as forward:
-            yield lambda pixels: self._features(forward(pixels), len(pixels))
+            yield lambda pixels: self._features(forward(pixels), len(pixels), device)
 
-    def _features(self, outputs: Any, count: int) -> torch.Tensor:
+    def _features(self, outputs: Any, count: int, device: torch.device) -> torch.Tensor:
         if hasattr(outputs, "last_hidden_state"):  # A transformer without a pooler gives its class token.
             pooled = getattr(outputs, "pooler_output", None)
             outputs = outputs.last_hidden_state[:, 0] if pooled is None else pooled
         if not torch.is_tensor(outputs) or outputs.ndim < 2 or outputs.numel() != count * outputs.shape[1]:
             given = f"shape {tuple(outputs.shape)}" if torch.is_tensor(outputs) else f"a {type(outputs).__name__}"
             raise InputError(f"{self.network.name} must give one vector of features for each image, not {given}.")
-        return outputs.reshape(count, -1).to(torch.float32, copy=True)
+        return outputs.reshape(count, -1).to(device, torch.float32, copy=True)
 
 
 def _open_inception(weights: str | Path | None) -> Network:
     """A file of the user's own may hold other weights, and then says so in its name."""
     own = weights is not None and Path(weights).expanduser().is_file()
     path = Path(weights or "").expanduser() if own else inception.WEIGHTS.locate(weights)
-    digest = file_digest(path)
+    digest = file_digest(path) if own else inception.WEIGHTS.sha256
     other = digest != inception.WEIGHTS.sha256
     return Network(
         name=INCEPTION + f" ({path.name})" * other,

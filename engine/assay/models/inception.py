@@ -58,8 +58,9 @@ def fid_inception(state: State) -> nn.Module:
     """From (n, 3, 299, 299) images in [-1, 1] to their 2,048 pooled features."""
     from torchvision.models import Inception3
 
-    stock = Inception3(num_classes=1008, aux_logits=False, init_weights=False).eval()
-    load_state(stock, state)
+    with torch.device("meta"):  # Drawing weights that are about to be replaced would take longer than loading.
+        stock = Inception3(num_classes=1008, aux_logits=False, init_weights=False).eval()
+    load_state(stock.to_empty(device="cpu"), state)
     layers: list[nn.Module] = []
     for name, child in stock.named_children():
         if name.startswith("Conv2d"):

@@ -26,7 +26,7 @@ def weights(tmp_path_factory):
         for name, values in state.items():
             if ".bn." in name and values.ndim:
                 values += 0.2 * (torch.rand_like(values) - 0.5)
-    torch.save(state, file)
+    torch.save({name: values for name, values in state.items() if values.ndim}, file)  # With no batch counts.
     return file
 
 
