@@ -120,13 +120,18 @@ class ImageSet(FeatureSet):
 
     def collect(self, indices: np.ndarray, keep: np.ndarray) -> Part:
         settings, backbone = self.settings, self.backbone
-        moments, chosen = Moments(), list[tuple[np.ndarray, torch.Tensor]]()
+        moments, wanted, stored = Moments(), int(keep[indices].sum()), list[int]()
+        store = torch.empty(0)  # One block: many small ones that last would splinter the heap.
 
         def step(batch: Batch) -> Iterator[Record]:
+            nonlocal store
             features, rows = extract(batch.pixels), np.flatnonzero(keep[batch.indices])
-            own, finite = features[send(torch.from_numpy(rows), features.device)], features.isfinite().all(dim=1)
+            if store.ndim == 1:
+                store = features.new_empty((wanted, features.shape[1]))
+            store[len(stored) : len(stored) + len(rows)] = features[send(torch.from_numpy(rows), features.device)]
+            finite = features.isfinite().all(dim=1)
             moments.add(features)  # Last, so that a batch that runs out of memory and is split counts once.
-            chosen.extend([(batch.indices[rows], own)] * bool(len(rows)))
+            stored.extend(batch.indices[rows].tolist())
             yield {"finite": finite}
 
         def sink(tables: Sequence[pa.Table]) -> None:
@@ -141,7 +146,7 @@ class ImageSet(FeatureSet):
             # Images of mixed sizes arrive a few at a time, and fill batches only once they are resized.
             resized = (Batch(batch.indices, backbone.resized(batch.pixels)) for batch in batches)
             Loop(step, 1, self.batch_size, sink, advance).run(regroup(resized, self.batch_size))
-        kept = {at: row for own, rows in chosen for at, row in zip(own.tolist(), rows.cpu().numpy(), strict=True)}
+        kept = dict(zip(stored, store.cpu().numpy(), strict=False))
         return Part(moments.to(HOST), kept, dict(self.feed.reading.skipped))
 
 
