@@ -27,8 +27,9 @@ def face_sets(
     if bad := [text for text in given.values() if not text.isdecimal()]:
         raise InputError(f"--size takes whole numbers, not {bad[0]!r}.")
     sizes = {name: int(text) for name, text in given.items()}
-    for row in engine.face_sets(
-        faces, out, sizes=sizes, occluders=occluders, outlines=outlines, **networks
-    ).itertuples():
+    sets = engine.face_sets(faces, out, sizes=sizes, occluders=occluders, outlines=outlines, **networks)
+    if not options.is_first():
+        return
+    for row in sets.itertuples():
         print(f"{row.set}: {row.pairs:,} pairs of {row.people:,} people. {row.remark}".rstrip())
     print(f"Wrote {out / 'pairs.csv'}")

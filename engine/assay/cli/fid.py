@@ -48,4 +48,5 @@ def fid(
     if b is not None or save_statistics is None or output != options.Output():
         raise InputError("Give two sets to compare, or one set and --save-statistics FILE.npz without --out or --json.")
     skipped = engine.fid_statistics(opened(a), save_statistics, **extraction)
-    print(f"Wrote {save_statistics}" + f"\nUnreadable files were left out: {listing(skipped)}" * bool(skipped))
+    if options.is_first():
+        print(f"Wrote {save_statistics}" + f"\nUnreadable files were left out: {listing(skipped)}" * bool(skipped))

@@ -19,11 +19,11 @@ def perturb(
     size: Annotated[str | None, Option(help="Resize first, to 224 or HEIGHTxWIDTH.")] = None,
 ) -> None:
     """Write a perturbed copy of a data set, losslessly, with its labels."""
-    if not options.is_first():
-        return
     table = engine.perturb_data(
         data, out, parsing.selection(perturbations) or "quick", size=parsing.sides(size, "--size")
     )
+    if not options.is_first():
+        return
     print(
         f"Wrote {table['images'].iloc[0]:,} images under each of {len(table)} conditions: see {out / 'conditions.csv'}"
     )

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from assay.data.batch import Batch, send
+from assay.data.batch import Batch
 from assay.data.files import FileSource
 from assay.data.source import Chunks, Reading, Source
-from assay.errors import InputError
 from assay.hashing import digest
+from assay.pixels import send
 
 _NETWORK_PIXELS = 299 * 299
 
@@ -18,14 +18,11 @@ _NETWORK_PIXELS = 299 * 299
 def _by_chunk(files: FileSource, chunks: Chunks, reading: Reading) -> Generator[dict[int, torch.Tensor], None, None]:
     """Each chunk's images on the device, by index. A sample whose path is "" has none."""
     chunks = [chunk[files.ids[chunk] != ""] for chunk in chunks]
-    pieces = files.read(chunks, replace(reading, skip_unreadable=False, skipped={}))
+    pieces = files.read(chunks, replace(reading, skip_unreadable=False, may_skip=False, skipped={}))
     for chunk in chunks:
         images: dict[int, torch.Tensor] = {}
         while len(images) < len(chunk):
-            try:
-                piece = next(pieces)
-            except InputError as error:  # Its last line offers to skip files, but no pair may be dropped.
-                raise InputError(str(error).partition("\nMend or remove")[0]) from error
+            piece = next(pieces)
             images.update(zip(piece.indices.tolist(), send(piece.pixels, reading.device), strict=True))
         yield images
 

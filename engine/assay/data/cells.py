@@ -20,7 +20,7 @@ def plain_header(header: object) -> str:
     return "".join(filter(str.isalnum, str(header).casefold()))
 
 
-def _read_csv(path: Path, path_headers: Sequence[str]) -> pd.DataFrame:
+def _read_csv(path: Path, path_headers: Sequence[str], advice: str) -> pd.DataFrame:
     """All cells as text, indexed by line number. The header is the first row that names a column of paths."""
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -34,8 +34,8 @@ def _read_csv(path: Path, path_headers: Sequence[str]) -> pd.DataFrame:
     ]
     if not headers:
         raise InputError(
-            f"{path} has no column called {path_headers[0]!r}; it begins {text.strip().partition(chr(10))[0][:200]!r}. "
-            "Name the column of image paths with --column path=NAME (assay.Data(columns={'path': NAME}))."
+            f"{path} has no column called {path_headers[0]!r}; it begins {text.strip().partition(chr(10))[0][:200]!r}."
+            + advice
         )
     _, skipped, _, separator = min(headers)
     reader = csv.reader(islice(io.StringIO(text), skipped, None), delimiter=separator, skipinitialspace=True)
@@ -52,10 +52,11 @@ def _read_csv(path: Path, path_headers: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=header, dtype=object)
 
 
-def read_table(path: Path, path_headers: Sequence[str]) -> pd.DataFrame:
+def read_table(path: Path, path_headers: Sequence[str], advice: str = "") -> pd.DataFrame:
+    """`advice` is for a file that has none of the `path_headers`."""
     try:
         if path.suffix.lower() != ".parquet":
-            return _read_csv(path, path_headers)
+            return _read_csv(path, path_headers, advice)
         frame = pd.read_parquet(path)
         return frame.set_axis(range(1, len(frame) + 1))
     except InputError:

@@ -119,12 +119,12 @@ class FileSource(Source):
                     continue
                 yield from filter(None, samples)
         if deadline is not None:
-            raise self._unreadable(reading.skipped)
+            raise self._unreadable(reading.skipped, reading.may_skip)
 
-    def _unreadable(self, reasons: dict[int, str]) -> InputError:
+    def _unreadable(self, reasons: dict[int, str], may_skip: bool) -> InputError:
         lines = [f"  {self.path(index)}: {reasons[index]}" for index in sorted(reasons)[:20]]
         more = [f"  and {len(reasons) - len(lines):,} more"] * (len(reasons) > len(lines))
         advice = (
             "Mend or remove them, or leave them out with --skip-unreadable (assay.Data(..., skip_unreadable=True))."
         )
-        return InputError("\n".join(["These files cannot be read:", *lines, *more, advice]))
+        return InputError("\n".join(["These files cannot be read:", *lines, *more, *[advice] * may_skip]))

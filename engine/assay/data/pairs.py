@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from assay.data.cells import column, plain_header, read_table, relative
 from assay.data.files import FileSource, file_keys
 from assay.data.listing import IMAGE_SUFFIXES, list_files, short_name, stem, suffix
-from assay.data.tables import _column, _plain, _read, _relative
 from assay.errors import InputError, listing, unknown
 
 SET_NAMES = ("natural", "high_res", "occlusion", "pose")
@@ -31,8 +31,8 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def files(self, column: str) -> FileSource:
-        return _files(self.name, self.root, self.rows[column].tolist())
+    def files(self, role: str) -> FileSource:
+        return _files(self.name, self.root, self.rows[role].tolist())
 
     def results(self, model: str, folder: Path) -> FileSource:
         """Each pair's result: the image in `folder` whose name, with or without its suffix, is the pair's id."""
@@ -65,20 +65,17 @@ def _frame(given: Any) -> tuple[str, Path, pd.DataFrame]:
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"The pairs must be a CSV or Parquet file or a DataFrame, not {type(given).__name__}.")
     path = Path(given).expanduser()
-    try:
-        return short_name(path), path.parent, _read(path, ["template"])
-    except InputError as error:  # Its advice is about an option that pairs do not have.
-        raise InputError(str(error).partition(" Name the column of image paths")[0]) from error
+    return short_name(path), path.parent, read_table(path, ["template"])
 
 
 def _columns(name: str, frame: pd.DataFrame) -> pd.DataFrame:
-    headers, columns = [_plain(header) for header in frame.columns], {}
+    headers, columns = [plain_header(header) for header in frame.columns], {}
     for role in (*_REQUIRED, *_OPTIONAL):
-        if (count := headers.count(_plain(role))) > 1:
+        if (count := headers.count(plain_header(role))) > 1:
             raise InputError(f"{name} has {count} columns called {role!r}. Keep one.")
         if not count and role in _REQUIRED:
             raise InputError(f"{name} needs the columns {listing(_REQUIRED)}. It has {listing(frame.columns)}.")
-        columns[role] = _column(frame, role, role) if count else ""
+        columns[role] = column(frame, role, role) if count else ""
     rows = pd.DataFrame(columns, dtype=object)
     return rows[(rows != "").any(axis=1)]
 
@@ -93,12 +90,12 @@ def open_pairs(given: Any, root: str | Path | None) -> Pairs:
             raise InputError(f"{name} has no {role} in row {listing(blank)}. Fill in or remove each such row.")
     if len(repeated := rows["id"][rows["id"].duplicated()].unique()):
         raise InputError(f"{name} has several pairs with the id {listing(repeated)}. Each needs its own.")
-    sets = rows["set"].map(_plain).map({_plain(own): own for own in SET_NAMES})
+    sets = rows["set"].map(plain_header).map({plain_header(own): own for own in SET_NAMES})
     if sets.isna().any():
         raise unknown(f"set in row {sets.isna().idxmax()} of {name}:", rows["set"][sets.isna()].iloc[0], SET_NAMES)
     rows = rows.assign(set=sets, mask=rows["mask"].where(sets.isin(MASKED_SETS), ""))
     for role in ("source", "template", "mask"):
-        rows[role] = [path and _relative(path, folder) for path in rows[role]]
+        rows[role] = [path and relative(path, folder) for path in rows[role]]
         if missing := [path for path in rows[role].unique() if path and not (folder / path).is_file()]:
             raise InputError(
                 f"{len(missing):,} {role} file(s) in {name} do not exist: {listing(missing)}. "

@@ -33,6 +33,8 @@ class Reading:
     device: torch.device
     loader: str = "pillow"
     skip_unreadable: bool = False
+    may_skip: bool = True
+    """Whether the user could have asked for that."""
     skipped: dict[int, str] = field(default_factory=dict)
     shared: SharedDecoding | None = None
 

@@ -23,6 +23,7 @@ _NAMES = {
 }
 """Each column's role, and the headers that are taken for it without being named."""
 
+_NAME_IT = " Name the column of image paths with --column path=NAME (assay.Data(columns={'path': NAME}))."
 _NO_VALUE = r"(?i)^(nan|n/a|null|#n/a|#[a-z/0]+[!?])$"
 _ANSWERS = {"0": 0, "no": 0, "false": 0, "1": 1, "yes": 1, "true": 1, "-1": -1}
 """What a multi-label cell may hold; -1 is uncertain."""
@@ -120,7 +121,7 @@ def open_table(table: Path | pd.DataFrame, options: Data) -> FileSource:
     given = {role: header for role, header in stated.items() if isinstance(header, str)}
     if isinstance(table, Path):
         name, root = short_name(table), Path(options.root or table.parent)
-        frame = read_table(table, [plain_header(given["path"])] if "path" in given else _NAMES["path"])
+        frame = read_table(table, [plain_header(given["path"])] if "path" in given else _NAMES["path"], _NAME_IT)
     else:
         name, root, frame = "DataFrame", Path(options.root or "."), table.set_axis(range(1, len(table) + 1))
     findings = _finding_names(frame, stated.get("label"))

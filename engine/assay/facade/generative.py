@@ -35,7 +35,7 @@ class GenerativeJobs(Jobs):
             weights: A folder that holds the published Inception file, instead of a download; or a checkpoint.
             resize: ``"pytorch-fid"`` (Inception's default), ``"clean-fid"``, or ``"model"`` (the others' default).
             kid_pairs: About how many pairs of samples KID compares. 0 leaves it out.
-            run_id: Lets `out` answer for a finished run although its data or network cannot be hashed.
+            run_id: Lets `out` carry a run on although its data or network cannot be hashed.
 
         Example:
             >>> import numpy as np
@@ -98,7 +98,7 @@ class GenerativeJobs(Jobs):
             score_weights: The scores' weights in ``total`` and ``balanced``; 1 for each that is not named.
             expression: The landmarks' error, ``"mse"`` or ``"l1"``.
             pictures: Whether the report shows the worst triples.
-            run_id: Lets `out` answer for a finished run although a function in it cannot be hashed.
+            run_id: Lets `out` carry a run on although a function in it cannot be hashed.
 
         Example:
             >>> Engine().face_swap("sets/pairs.csv", {"ours": "results/ours"}, out="runs/swap")  # doctest: +SKIP
@@ -143,6 +143,7 @@ class GenerativeJobs(Jobs):
             face_networks: Likewise.
         """
         from assay.jobs.faces.building import Order, build_sets
+        from assay.jobs.session import on_first_rank
 
         order = Order(
             faces=faces,
@@ -153,4 +154,4 @@ class GenerativeJobs(Jobs):
             weights=weights,
             face_networks=face_networks,
         )
-        return build_sets(order, self._settings)
+        return on_first_rank(self._settings, lambda: build_sets(order, self._settings))

@@ -62,8 +62,10 @@ class PerturbationJobs(Jobs):
         Images keep their size, unless `size` resizes them first. Returns a row per folder.
         """
         from assay.jobs.copies import write_perturbed
+        from assay.jobs.session import on_first_rank
 
-        return write_perturbed(data, Path(out).expanduser(), perturbations, size, self._settings)
+        folder, settings = Path(out).expanduser(), self._settings
+        return on_first_rank(settings, lambda: write_perturbed(data, folder, perturbations, size, settings))
 
     def read(
         self, data: Any, size: int | Sequence[int], channels: int | None = None

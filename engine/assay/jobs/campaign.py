@@ -13,7 +13,8 @@ from assay.errors import InputError
 from assay.jobs.leaderboard import leaderboard, write_leaderboard
 from assay.jobs.outcome import Scorer
 from assay.jobs.plan_file import Campaign, Cell
-from assay.jobs.running import run_trials, session
+from assay.jobs.running import run_trials
+from assay.jobs.session import session
 from assay.jobs.stored import open_tree
 from assay.jobs.trial import Request, Trial
 from assay.results.claim import SUMMARY

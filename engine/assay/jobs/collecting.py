@@ -54,7 +54,7 @@ class Collector:
         remaining = ranks.first(
             lambda: np.unique(np.concatenate([np.setdiff1d(wanted, each.samples()) for each in self._records.values()]))
         )
-        title, shown = self._trials[0].request.job, self._settings.progress if ranks.rank == 0 else False
+        title, shown = self._trials[0].request.job, self._settings.progress
         with self.committing():
             with progress_bar(title, len(wanted), len(wanted) - len(remaining), shown) as advance:
                 self._run(ranks.share(remaining), advance)
@@ -107,7 +107,6 @@ class Collector:
 
         def advanced(images: float) -> None:
             advance(images * self._ranks.size / len(cohorts))
-            self._ranks.check()
 
         with ExitStack() as stack:
             members = self._members(stack)

@@ -15,8 +15,8 @@ from assay.errors import InputError, listing
 from assay.jobs.collecting import Collector
 from assay.jobs.latency import latency
 from assay.jobs.outcome import Outcome, Scored, Scorer, agreement_notes
-from assay.jobs.running import session
 from assay.jobs.sampling import collect_enough
+from assay.jobs.session import session
 from assay.jobs.trial import Request, Trial
 from assay.metrics.comparison import PARTS, Blend, pareto
 from assay.metrics.intervals import bounds, resample

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
 
 from assay.data.annotations.arrays import gather
 from assay.data.annotations.base import Hints
@@ -25,6 +24,7 @@ from assay.jobs.perturb import without_model
 from assay.jobs.plan import Selection, conditions, select
 from assay.perturb.draws import Draws
 from assay.preprocessing import Preprocessing, as_size
+from assay.results.drawing import write_png
 from assay.results.files import new_folder, write_csv
 from assay.runner.guest import as_guest
 from assay.runner.loop import Loop
@@ -46,16 +46,6 @@ def _file_names(source: Source) -> list[str]:
     if len(clashes := names[names.duplicated()]):
         raise InputError(f"Several images would be written to {listing(clashes)}. Rename them.")
     return names.tolist()
-
-
-def _write_png(path: Path, pixels: np.ndarray) -> None:
-    if pixels.ndim != 3 or len(pixels) not in ((1, 3) if pixels.dtype == np.uint8 else (1,)):
-        raise InputError(f"PNG holds 8-bit grey or RGB, or 16-bit grey, not {pixels.dtype} of shape {pixels.shape}.")
-    if pixels.dtype != np.uint8:
-        pixels = np.rint(pixels * 65535).astype(np.uint16)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    image = Image.fromarray(pixels[0]) if len(pixels) == 1 else Image.merge("RGB", [*map(Image.fromarray, pixels)])
-    image.save(path, compress_level=1)
 
 
 def _write_labels(
@@ -99,7 +89,7 @@ def write_perturbed(
         if size is not None and (isinstance(labels[0], Mapping) or is_mask(labels[0])):
             raise InputError("Images with boxes or masks are copied at their own size: drop the size option.")
         for index, mask in zip(batch.indices, labels if is_mask(labels[0]) else (), strict=False):
-            _write_png(root / "masks" / names[index], mask[None].numpy())
+            write_png(root / "masks" / names[index], mask[None].numpy())
         labels = [_MASK if is_mask(label) else label for label in labels]
         seen.update(
             (index, (label, batch.pixels.shape[2:]))
@@ -111,9 +101,7 @@ def write_perturbed(
                 batch.pixels, row.strength, Draws.of(settings.seed, row.perturbation, keys), calibration
             )
             list(
-                pool.map(
-                    _write_png, [root / row.folder / names[index] for index in batch.indices], pixels.cpu().numpy()
-                )
+                pool.map(write_png, [root / row.folder / names[index] for index in batch.indices], pixels.cpu().numpy())
             )
             yield {}
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from assay.data.batch import Batch, regroup, send
+from assay.data.batch import Batch, regroup
 from assay.data.features import Origin, Statistics, as_features, read_array, read_statistics
 from assay.data.listing import short_name
 from assay.data.opening import open_source
@@ -19,14 +19,18 @@ from assay.errors import InputError, listing
 from assay.hashing import digest
 from assay.jobs.inputs import Feed, as_data
 from assay.models.backbones import Backbone
+from assay.pixels import send
 from assay.runner.loop import Loop
 from assay.runner.progress import progress_bar
 from assay.runner.settings import Settings
-from assay.tasks.base import Record
+from assay.tasks.records import Record, matrix
 from assay_kernels.frechet import Moments
 
 HOST = torch.device("cpu")
 _CHUNK_ROWS = 2560
+
+Save = Callable[[np.ndarray, np.ndarray], None]
+"""Keeps some samples' features, which took a network to make, for a restart."""
 
 
 @dataclass
@@ -36,6 +40,11 @@ class Part:
     moments: Moments = field(default_factory=Moments)
     kept: dict[int, np.ndarray] = field(default_factory=dict)
     skipped: dict[int, str] = field(default_factory=dict)
+
+    def add(self, samples: np.ndarray, features: torch.Tensor, keep: np.ndarray, device: torch.device) -> None:
+        self.moments.add(send(features, device))
+        if len(rows := np.flatnonzero(keep[samples])):
+            self.kept |= zip(samples[rows].tolist(), features.cpu().numpy()[rows], strict=True)
 
     @classmethod
     def merged(cls, parts: Sequence["Part"], device: torch.device) -> "Part":
@@ -67,7 +76,7 @@ class FeatureSet(ABC):
     @abstractmethod
     def digest(self) -> str | None: ...
 
-    def collect(self, indices: np.ndarray, keep: np.ndarray) -> Part:
+    def collect(self, indices: np.ndarray, keep: np.ndarray, save: Save) -> Part:
         """Sum up the samples `indices`, and keep the features of those for which the mask `keep` is set."""
         return Part()
 
@@ -96,16 +105,13 @@ class ArraySet(FeatureSet):
         chunks = (rows.cpu().contiguous().numpy() for _, rows in self._chunks(self.keys))
         return digest([str(tuple(self.features.shape)), digest(chunks)])
 
-    def collect(self, indices: np.ndarray, keep: np.ndarray) -> Part:
-        moments, kept = Moments(), dict[int, np.ndarray]()
+    def collect(self, indices: np.ndarray, keep: np.ndarray, save: Save) -> Part:
+        part = Part()
         for chunk, rows in self._chunks(indices):
-            on_host = rows.cpu().numpy()
-            if not np.isfinite(on_host).all():
-                bad = chunk[~np.isfinite(on_host).all(axis=1)]
+            if len(bad := chunk[~np.isfinite(rows.cpu().numpy()).all(axis=1)]):
                 raise InputError(f"{self.name}: the features hold NaN or infinite values, in row {listing(bad)}.")
-            moments.add(send(rows, self.device))
-            kept |= {int(chunk[row]): on_host[row] for row in np.flatnonzero(keep[chunk])}
-        return Part(moments.to(HOST), kept)
+            part.add(chunk, rows, keep, self.device)
+        return replace(part, moments=part.moments.to(HOST))
 
 
 @dataclass(kw_only=True)
@@ -116,27 +122,20 @@ class ImageSet(FeatureSet):
     batch_size: int
 
     def digest(self) -> str | None:
-        return self.feed.digest()
+        return self.feed.source.digest
 
-    def collect(self, indices: np.ndarray, keep: np.ndarray) -> Part:
-        settings, backbone = self.settings, self.backbone
-        moments, wanted, stored = Moments(), int(keep[indices].sum()), list[int]()
-        store = torch.empty(0)  # One block: many small ones that last would splinter the heap.
+    def collect(self, indices: np.ndarray, keep: np.ndarray, save: Save) -> Part:
+        settings, backbone, part = self.settings, self.backbone, Part()
 
         def step(batch: Batch) -> Iterator[Record]:
-            nonlocal store
-            features, rows = extract(batch.pixels), np.flatnonzero(keep[batch.indices])
-            if store.ndim == 1:
-                store = features.new_empty((wanted, features.shape[1]))
-            store[len(stored) : len(stored) + len(rows)] = features[send(torch.from_numpy(rows), features.device)]
-            finite = features.isfinite().all(dim=1)
-            moments.add(features)  # Last, so that a batch that runs out of memory and is split counts once.
-            stored.extend(batch.indices[rows].tolist())
-            yield {"finite": finite}
+            yield {"features": extract(batch.pixels)}
 
         def sink(tables: Sequence[pa.Table]) -> None:
-            if len(bad := tables[0]["sample"].to_numpy()[~tables[0]["finite"].to_numpy()]):
+            samples, features = tables[0]["sample"].to_numpy(), matrix(tables[0], "features").copy()
+            if len(bad := samples[~np.isfinite(features).all(axis=1)]):
                 raise InputError(f"{backbone.network.name} gave NaN or infinite features for {listing(self.ids[bad])}.")
+            save(samples, features)
+            part.add(samples, torch.from_numpy(features), keep, settings.device)
 
         with (
             backbone.running(settings.device, getattr(torch, settings.dtype)) as extract,
@@ -146,8 +145,7 @@ class ImageSet(FeatureSet):
             # Images of mixed sizes arrive a few at a time, and fill batches only once they are resized.
             resized = (Batch(batch.indices, backbone.resized(batch.pixels)) for batch in batches)
             Loop(step, 1, self.batch_size, sink, advance).run(regroup(resized, self.batch_size))
-        kept = dict(zip(stored, store.cpu().numpy(), strict=False))
-        return Part(moments.to(HOST), kept, dict(self.feed.reading.skipped))
+        return Part(part.moments.to(HOST), part.kept, dict(self.feed.reading.skipped))
 
 
 def origin_of(backbone: Backbone) -> Origin:

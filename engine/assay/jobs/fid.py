@@ -1,10 +1,10 @@
 """FID and KID between two sets. `Comparison.collect` takes any share of the samples, and `result` merges shares."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,16 @@ from assay.data.features import Statistics
 from assay.errors import InputError, import_extra, listing
 from assay.hashing import digest
 from assay.jobs.feature_sets import FeatureSet, ImageSet, Part, SavedSet, check_count, open_set
-from assay.jobs.once import run_folder, run_name, run_once
+from assay.jobs.session import run_summing, session
 from assay.metrics.kid import kid
 from assay.metrics.measures import Measures
 from assay.models.backbones import Backbone, open_backbone
 from assay.perturb.draws import Draws
-from assay.results.environment import environment
+from assay.results.array_parts import ArrayParts
+from assay.results.claim import run_name
 from assay.results.files import atomic
 from assay.results.result import Result
 from assay.results.samples import RecordedSamples
-from assay.runner.guest import as_guest
 from assay.runner.settings import Settings
 from assay_kernels.frechet import Moments, frechet
 
@@ -99,7 +99,7 @@ class Comparison:
         _check_alike(*self.sets)
         self._images = [side for side in self.sets if isinstance(side, ImageSet)]
         self._for_kid = [self._chosen(name, side) for name, side in zip("ab", self.sets, strict=True)]
-        self.identity = self._identity(run_id)
+        self._run_id = run_id
 
     def _chosen(self, name: str, side: FeatureSet) -> np.ndarray:
         """KID's samples, in an order that their keys decide. Each set draws its own, since files often pair up."""
@@ -108,7 +108,8 @@ class Comparison:
         draws = Draws.of(self._settings.seed, f"kid/{name}", torch.from_numpy(side.keys))
         return np.lexsort((side.keys, draws.uniform().numpy()))[:KID_SAMPLES]
 
-    def _identity(self, run_id: str | None) -> dict[str, Any]:
+    @cached_property
+    def identity(self) -> dict[str, Any]:
         with ThreadPoolExecutor(2) as pool:
             contents = list(pool.map(lambda side: side.digest(), self.sets))
         identity: dict[str, Any] = {"job": "fid", "method": METHOD, "weights": None}
@@ -124,7 +125,7 @@ class Comparison:
             }
         return identity | {
             "data": None if None in contents else digest(contents),
-            "run_id": run_name(run_id, hashes),
+            "run_id": run_name(self._run_id, hashes),
             "kid_pairs": self._kid_pairs,
             "seed": self._settings.seed,
         }
@@ -133,13 +134,28 @@ class Comparison:
         """The samples of the first set, then those of the second, are numbered from 0 to this."""
         return sum(map(len, self.sets))
 
-    def collect(self, indices: np.ndarray) -> tuple[Part, Part]:
+    def _kept(self, side: int) -> np.ndarray:
+        return np.isin(np.arange(len(self.sets[side])), self._for_kid[side])
+
+    def restore(self, parts: Iterable[dict[str, np.ndarray]]) -> tuple[Part, Part]:
+        sums, masks, first = (Part(), Part()), (self._kept(0), self._kept(1)), len(self.sets[0])
+        for part in parts:
+            side = int(part["samples"][0] >= first)
+            features = torch.from_numpy(part["features"])
+            sums[side].add(part["samples"] - side * first, features, masks[side], self._settings.device)
+        return sums
+
+    def collect(self, indices: np.ndarray, parts: ArrayParts) -> tuple[Part, Part]:
         """What any share of the samples comes to, in each set."""
-        indices, parts = np.sort(np.asarray(indices, np.int64)), []
-        for side, chosen, start in zip(self.sets, self._for_kid, (0, len(self.sets[0])), strict=True):
-            own = indices[(indices >= start) & (indices < start + len(side))] - start
-            parts.append(side.collect(own, np.isin(np.arange(len(side)), chosen)) if len(own) else Part())
-        return parts[0], parts[1]
+
+        def of_set(side: int, start: int) -> Part:
+            def save(samples: np.ndarray, features: np.ndarray) -> None:
+                parts.write({"samples": samples + start, "features": features})
+
+            own = np.sort(indices[(indices >= start) & (indices < start + len(self.sets[side]))]) - start
+            return self.sets[side].collect(own, self._kept(side), save) if len(own) else Part()
+
+        return of_set(0, 0), of_set(1, len(self.sets[0]))
 
     def result(self, shares: Sequence[tuple[Part, Part]]) -> Result:
         """Merge shares, in any order, that hold each sample once between them."""
@@ -184,7 +200,7 @@ class Comparison:
                 "seconds": round(time.perf_counter() - self._started, 2),
             },
             identity=self.identity,
-            environment=environment(torch.cuda.get_device_name(device) if device.type == "cuda" else None),
+            environment=settings.environment(),
             sample_store=self._samples(wholes),
         )
 
@@ -225,10 +241,7 @@ class Comparison:
 def fid(
     a: Any, b: Any, extraction: Extraction, kid_pairs: int, run_id: str | None, out: Any, settings: Settings
 ) -> Result:
-    folder = run_folder(out)
-    with as_guest(settings.device, settings.seed):
-        job = Comparison(a, b, extraction, kid_pairs, run_id, settings)
-        return run_once(folder, job.identity, lambda: job.result([job.collect(np.arange(len(job)))]))
+    return run_summing(lambda: Comparison(a, b, extraction, kid_pairs, run_id, settings), out, settings)
 
 
 def save_statistics(data: Any, path: Path, extraction: Extraction, settings: Settings) -> list[str]:
@@ -239,13 +252,18 @@ def save_statistics(data: Any, path: Path, extraction: Extraction, settings: Set
         raise InputError(f"{path} exists already. Choose another name.")
     if not path.parent.is_dir():
         raise InputError(f"The folder {path.parent} does not exist.")
-    with as_guest(settings.device, settings.seed):
+    with session(settings) as shared:
         side = open_set(data, extraction.opener(settings.device), settings)
         if isinstance(side, SavedSet):
             raise InputError(f"{side.name} holds statistics already. Give images or features.")
-        part = side.collect(np.arange(len(side)), np.zeros(len(side), bool))
-        moments, count = _moments(side, part, settings.device)
-        mean, covariance = (values.numpy() for values in moments.statistics())
-    with atomic(path) as partial_path, partial_path.open("wb") as file:
-        Statistics(mean=mean, covariance=covariance, count=count, origin=side.origin).write(file)
-    return [str(side.ids[index]) for index in sorted(part.skipped)]
+        own = side.collect(shared.ranks.share(np.arange(len(side))), np.zeros(len(side), bool), lambda *_: None)
+        parts = shared.ranks.gather([own])
+
+        def write() -> list[str]:
+            moments, count = _moments(side, whole := Part.merged(parts, settings.device), settings.device)
+            mean, covariance = (values.cpu().numpy() for values in moments.statistics())
+            with atomic(path) as partial_path, partial_path.open("wb") as file:
+                Statistics(mean=mean, covariance=covariance, count=count, origin=side.origin).write(file)
+            return [str(side.ids[index]) for index in sorted(whole.skipped)]
+
+        return shared.ranks.first(write)

@@ -20,11 +20,11 @@ from assay.errors import InputError
 from assay.jobs.collecting import Collector
 from assay.jobs.latency import finish, seconds_per_call
 from assay.jobs.outcome import Outcome
-from assay.jobs.running import session
 from assay.jobs.sampling import subset
+from assay.jobs.session import session
 from assay.jobs.trial import Request, Trial
 from assay.models.network import out_of_memory
-from assay.results.claim import anonymous_id
+from assay.results.claim import run_name
 from assay.results.files import atomic
 from assay.results.result import Result
 from assay.results.samples import RecordedSamples
@@ -106,7 +106,7 @@ def profile(request: Request, settings: Settings, trace: Path | None) -> Result:
     with session(settings, request.folder) as shared:
         trial, ranks = Trial(request, settings), shared.ranks
         samples = subset(trial, request.samples or 4 * trial.feed.batch_size * ranks.size)
-        identity = ranks.first(lambda: {"job": "profile", "run_id": anonymous_id()})
+        identity = ranks.first(lambda: {"job": "profile", "run_id": run_name(None, [None])})
         shared.take(request.folder, identity)
         _sweep(trial, samples[: trial.feed.batch_size * ranks.size], ranks)
         if on_gpu:

@@ -39,7 +39,9 @@ class Stored(Scale):
         first = self.tree.first
         ids = np.array([f"{severity}/{name}" for severity in severities for name in first.ids[batch.indices]], object)
         files = FileSource(name=self.name, root=self.tree.folders[self.name], ids=ids, keys=np.arange(len(ids)))
-        uncropped = replace(reading, preprocessing=replace(reading.preprocessing, resize=None), skipped={})
+        uncropped = replace(
+            reading, preprocessing=replace(reading.preprocessing, resize=None), may_skip=False, skipped={}
+        )
         arrived: dict[int, torch.Tensor] = {}
         with closing(load(files, np.arange(len(ids)), uncropped, len(batch))) as pieces:
             for start in range(0, len(ids), len(batch)):

@@ -19,7 +19,7 @@ from assay.jobs.inputs import Feed, as_data
 from assay.jobs.plan import Series, conditions
 from assay.models.opening import DataHints, open_model
 from assay.models.options import Model
-from assay.results.claim import anonymous_id
+from assay.results.claim import run_name
 from assay.runner.ranks import Ranks
 from assay.runner.settings import Settings
 from assay.tasks.base import TaskOptions
@@ -133,8 +133,7 @@ class Trial:
         def hashed() -> dict[str, Any]:
             hashes = {"weights": self.network.content_digest(), "data": self.source.digest}
             versions = [series.scale.version for series in self.request.plan]
-            anonymous = anonymous_id() if None in [*hashes.values(), *versions] else None
-            return hashes | {"run_id": self.request.run_id or anonymous}
+            return hashes | {"run_id": run_name(self.request.run_id, [*hashes.values(), *versions])}
 
         return ranks.first(hashed) | method
 

@@ -16,7 +16,7 @@ from assay.models import inception
 from assay.models.checkpoints import read_state
 from assay.models.hub import open_hub
 from assay.models.network import Network
-from assay.models.opening import open_model
+from assay.models.opening import DataHints, open_model
 from assay.models.options import Model
 from assay.models.zoo import fetching
 from assay.pixels import to_float
@@ -115,7 +115,7 @@ def _open_other(options: Model, device: torch.device) -> Network:
         if options != Model(given):
             raise InputError("A hub backbone brings its own weights and preprocessing. Give its name alone.")
         return _open_hub_trunk(given.removeprefix("hf:"))
-    network = open_model(options, device, normalised=None, from_files=True, has_boxes=False)
+    network = open_model(options, device, DataHints(from_files=True))
     if network.detector:
         raise InputError(f"{network.name} does not give one vector of features for each image.")
     module: Any = network.function

@@ -3,7 +3,7 @@
 import json
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,9 @@ _LITTER = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", _MANIFEST + PARTIAL}
 ANONYMOUS = "anonymous-"
 
 
-def anonymous_id() -> str:
-    """A `run_id` for a run whose model or data cannot be hashed, which thus matches no other."""
-    return ANONYMOUS + uuid.uuid4().hex
+def run_name(run_id: str | None, hashes: Iterable[str | None]) -> str | None:
+    """The user's `run_id`; without one, a run that cannot be hashed gets a name that matches no other."""
+    return run_id or (ANONYMOUS + uuid.uuid4().hex if None in hashes else None)
 
 
 def read_json(path: Path) -> dict[str, Any]:

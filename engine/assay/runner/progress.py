@@ -6,10 +6,27 @@ from contextlib import contextmanager
 from rich import progress
 from rich.console import Console
 
+from assay.runner.ranks import CURRENT
+
 
 @contextmanager
 def progress_bar(title: str, total: int, done: int, shown: bool | None) -> Iterator[Callable[[float], None]]:
-    """Yield a function that advances the bar by a number of images. With `shown` None, only a terminal sees it."""
+    """Yield a function that advances the bar by a number of images. With `shown` None, only a terminal sees it.
+
+    In a shared job only the first rank has a bar, and advancing is when a rank hears of another's failure.
+    """
+    ranks = CURRENT.get()
+    with _bar(title, total, done, shown if ranks.rank == 0 else False) as advance:
+
+        def advanced(images: float) -> None:
+            advance(images)
+            ranks.check()
+
+        yield advanced
+
+
+@contextmanager
+def _bar(title: str, total: int, done: int, shown: bool | None) -> Iterator[Callable[[float], None]]:
     console = Console(stderr=True)
     if not (console.is_terminal if shown is None else shown):
         yield lambda images: None

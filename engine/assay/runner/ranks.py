@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -43,6 +44,10 @@ class Ranks:
 
     def check(self) -> None:
         """Raise another rank's failure, if there has been one. Cheap, and free to call at any time."""
+
+
+CURRENT: ContextVar[Ranks] = ContextVar("ranks", default=Ranks())  # noqa: B039 - it has no state
+"""Those of the job that is running."""
 
 
 class _Group(Ranks):
@@ -143,7 +148,7 @@ def together(shared: bool) -> Iterator[Ranks]:
         yield Ranks()
         return
     _join()
-    group = _Group()
+    token = CURRENT.set(group := _Group())
     try:
         yield group
     except BaseException as error:
@@ -151,4 +156,6 @@ def together(shared: bool) -> Iterator[Ranks]:
             with suppress(RuntimeError):  # The others may be gone.
                 group.sync(error)
         raise
+    finally:
+        CURRENT.reset(token)
     group.sync()

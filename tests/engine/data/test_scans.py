@@ -37,7 +37,11 @@ def unit(values):
 
 def wheel_files():
     for package, pattern in ((pydicom, "data/*_files/**/*"), (nibabel, "**/tests/data/*")):
-        yield from (path for path in sorted(Path(package.__file__).parent.glob(pattern)) if path.is_file() and path.suffix != ".json")
+        yield from (
+            path
+            for path in sorted(Path(package.__file__).parent.glob(pattern))
+            if path.is_file() and path.suffix != ".json"
+        )
 
 
 def expected_of(path):

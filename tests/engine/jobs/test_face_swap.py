@@ -1,7 +1,6 @@
 """Real detection and landmarks, with networks simple enough to know the answers in the other roles."""
 
 import json
-import pickle
 
 import numpy as np
 import pandas as pd
@@ -15,11 +14,9 @@ from torch import nn
 import assay
 from assay.data.pairs import open_pairs
 from assay.jobs.faces.pairing import choose
-from assay.jobs.faces.swap import Contest, Request
-from assay.jobs.fid import Extraction
 from assay.metrics import face_swap as formulas
-from assay.runner.guest import as_guest
 from tests import faces as real
+from tests import ranks
 
 ENGINE = assay.Engine("cpu")
 SIDE = 256
@@ -206,6 +203,10 @@ def test_sources_and_templates_are_looked_at_once_for_all_models(scene):
     assert (looks("a"), looks("abc")) == (1 + 3 * 3, 1 + 3 * 5)
 
 
+def shared_scores(scene, rows, models):
+    return [scene.score(own, models, assay.Engine("cpu", distributed=True)) for own in (rows, rows[:2])]
+
+
 def test_shares_loaders_and_running_out_of_memory_change_nothing(scene, tmp_path):
     def cramped(sources, templates):
         if len(sources) > 1:
@@ -215,19 +216,20 @@ def test_shares_loaders_and_running_out_of_memory_change_nothing(scene, tmp_path
     rows = *NATURAL, "natural c two", "occlusion a covered mask", "pose a b mask"
     models = {"m": scene.results(tmp_path / "m", "b", "b", "a", "two", "a", "c"), "dark": darken}
     whole = scene.score(rows, models)
-    request = Request(
-        pairs=scene.pairs(*rows),
-        models=models,
-        root=scene.root,
-        extraction=Extraction(network=grid(), weights=scene.weights, resize=None),
-        face_networks={"recognition": grid()},
-    )
-    with as_guest(ENGINE.device, 0):
-        job = Contest(request, ENGINE._settings)
-        merged = job.result(
-            [pickle.loads(pickle.dumps(job.collect(np.array(own)))) for own in ([5, 1], [], [3, 0, 4, 2])]
-        )
-    for other in (merged, scene.score(rows, models | {"dark": cramped}, assay.Engine("cpu", loader="dali"))):
+    merged, few = ranks.results(3, shared_scores, scene, rows, models)[2]
+    pd.testing.assert_frame_equal(few.samples, scene.score(rows[:2], models).samples, atol=1e-4)
+    stops, options = iter([False, False, False, True]), {"out": tmp_path / "run", "run_id": "1"}
+
+    def stopping(sources, templates):
+        if next(stops, False):
+            raise KeyboardInterrupt
+        return darken(sources, templates)
+
+    with pytest.raises(KeyboardInterrupt):
+        scene.score(rows, models | {"dark": stopping}, assay.Engine("cpu", batch_size=1), **options)
+    assert any((tmp_path / "run/parts").iterdir())
+    resumed = scene.score(rows, models, **options)
+    for other in (merged, resumed, scene.score(rows, models | {"dark": cramped}, assay.Engine("cpu", loader="dali"))):
         assert (other.undefined, other.notes) == (whole.undefined, whole.notes)
         pd.testing.assert_frame_equal(other.table, whole.table, rtol=1e-3, atol=1e-6)
         pd.testing.assert_frame_equal(other.samples, whole.samples, atol=1e-4)

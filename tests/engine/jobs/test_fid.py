@@ -1,5 +1,4 @@
 import json
-import pickle
 
 import numpy as np
 import pytest
@@ -10,9 +9,9 @@ from PIL import Image
 from torchmetrics.image.kid import poly_mmd
 
 import assay
-from assay.jobs.fid import Comparison, Extraction
+from assay.jobs import fid as jobs
 from assay.metrics.kid import kid
-from assay.runner.guest import as_guest
+from tests import ranks
 from tests.conftest import ROOT
 from tests.kernels.test_frechet import by_sqrtm, features
 
@@ -76,21 +75,42 @@ def test_kid_in_blocks_is_unbiased_also_for_paired_sets():
     assert "kid" not in ENGINE.fid(a, a, kid_pairs=0).metrics
 
 
-def test_shares_merge_however_they_were_split(folders, monkeypatch):
-    monkeypatch.setattr("assay.jobs.fid.KID_SAMPLES", 12)
-    a, _, _, _ = folders
-    (a / "broken.png").write_text("no image")
-    sets = assay.Data(a, skip_unreadable=True), features(3000, 3, 0)
-    whole = ENGINE.fid(*sets, network=COLOURS)
-    with as_guest(ENGINE.device, 0):
-        extraction = Extraction(network=COLOURS, weights=None, resize=None)
-        jobs = [Comparison(*sets, extraction, 10**6, None, ENGINE._settings) for _ in range(4)]
-        shares = np.split(np.random.default_rng(0).permutation(len(jobs[0])), [0, 200, 1800])
-        parts = [pickle.loads(pickle.dumps(job.collect(share))) for job, share in zip(jobs, shares, strict=True)]
-        merged = jobs[0].result(parts[::-1])
-    assert merged.metrics == pytest.approx(whole.metrics, rel=1e-9) and merged.identity == whole.identity
-    assert merged.notes == whole.notes and "broken.png" in whole.notes[0] and merged.samples.equals(whole.samples)
-    assert merged.table["samples"].tolist() == [30, 3000] and sum(len(part[1].kept) for part in parts) == 12
+def shared_fid(a, out):
+    jobs.KID_SAMPLES, engine = 12, assay.Engine("cpu", distributed=True)
+    images = assay.Data(a, skip_unreadable=True)
+    assert engine.fid_statistics(images, out, network=COLOURS) == ["broken.png"]
+    return engine.fid(images, features(3000, 3, 0), network=COLOURS), engine.fid(features(2, 3, 1), out)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_any_number_of_ranks_gives_the_same_result(folders, monkeypatch, tmp_path, count):
+    monkeypatch.setattr(jobs, "KID_SAMPLES", 12)
+    (folders[0] / "broken.png").write_text("no image")
+    images = assay.Data(folders[0], skip_unreadable=True)
+    whole = ENGINE.fid(images, features(3000, 3, 0), network=COLOURS)
+    for merged, few in ranks.results(count, shared_fid, folders[0], tmp_path / "a.npz"):
+        assert merged.metrics == pytest.approx(whole.metrics, rel=1e-9) and merged.identity == whole.identity
+        assert merged.notes == whole.notes and "broken.png" in whole.notes[0] and merged.samples.equals(whole.samples)
+        assert few.metrics["fid"] == pytest.approx(
+            ENGINE.fid(features(2, 3, 1), images, network=COLOURS).metrics["fid"]
+        )
+
+
+def test_a_stopped_run_carries_on(folders, tmp_path):
+    seen = []
+
+    def network(x):
+        seen.append(len(x))
+        if sum(seen) == 44:
+            raise KeyboardInterrupt
+        return x.mean((2, 3))
+
+    engine, options = assay.Engine("cpu", batch_size=2), {"network": assay.Model(network, size=8), "run_id": "1"}
+    with pytest.raises(KeyboardInterrupt):
+        engine.fid(*folders[:2], out=tmp_path / "run", **options)
+    resumed, calls = engine.fid(*folders[:2], out=tmp_path / "run", **options), sum(seen)
+    whole = engine.fid(*folders[:2], **options)
+    assert resumed.metrics == pytest.approx(whole.metrics, rel=1e-9) and calls == len(whole.samples) + 2
 
 
 def test_the_run_folder_answers_only_for_its_own_run(folders, tmp_path):

@@ -17,7 +17,6 @@ from assay.data.files import FileSource
 from assay.data.opening import open_source
 from assay.data.pairs import SET_NAMES
 from assay.errors import InputError, check_choice
-from assay.jobs.copies import _write_png
 from assay.jobs.faces.measuring import covered_share
 from assay.jobs.faces.occluders import occlude
 from assay.jobs.faces.pairing import choose
@@ -31,12 +30,13 @@ from assay.models.faces.roles import SIDES, Roles
 from assay.perturb.draws import Draws
 from assay.pixels import to_dtype
 from assay.preprocessing import Preprocessing
+from assay.results.drawing import write_png
 from assay.results.files import new_folder, write_csv
 from assay.runner.guest import as_guest
 from assay.runner.loop import Loop
 from assay.runner.progress import progress_bar
 from assay.runner.settings import Settings
-from assay.tasks.base import Record
+from assay.tasks.records import Record
 
 SIZES = {"natural": 2000, "high_res": 2000, "occlusion": 200, "pose": 200}
 
@@ -94,7 +94,7 @@ class _Builder:
 
     def _save(self, kind: str, indices: np.ndarray, images: Sequence[torch.Tensor]) -> None:
         paths = [self.root / _path(kind, index) for index in indices]
-        list(self.pool.map(_write_png, paths, [image.cpu().numpy() for image in images]))
+        list(self.pool.map(write_png, paths, [image.cpu().numpy() for image in images]))
 
     def _save_groups(self, kind: str, indices: np.ndarray, images: Images) -> None:
         for rows, pixels in images.groups:

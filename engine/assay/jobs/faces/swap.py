@@ -1,10 +1,10 @@
 """Face-swap scoring. `Contest.collect` takes any share of the pairs, and `result` merges shares."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,26 +24,26 @@ from assay.hashing import digest
 from assay.jobs.faces.measuring import Measured, Measurer
 from assay.jobs.faces.scoring import Scores
 from assay.jobs.faces.swappers import BASELINES, open_swappers
-from assay.jobs.faces.tally import Example, Tally
+from assay.jobs.faces.tally import Example, Tally, as_arrays
 from assay.jobs.feature_sets import HOST
 from assay.jobs.fid import Extraction
 from assay.jobs.inputs import Feed
-from assay.jobs.once import run_folder, run_name, run_once
+from assay.jobs.session import run_summing
 from assay.metrics.face_swap import POWERS, SETS, checked_weights
 from assay.models.backbones import INCEPTION, Backbone
 from assay.models.borrow import borrow
 from assay.models.faces.opening import open_face_networks
 from assay.models.published import Unavailable
 from assay.preprocessing import Preprocessing
+from assay.results.array_parts import ArrayParts
+from assay.results.claim import run_name
 from assay.results.drawing import picture
-from assay.results.environment import environment
 from assay.results.result import Result
 from assay.results.samples import RecordedSamples
-from assay.runner.guest import as_guest
 from assay.runner.loop import Loop
 from assay.runner.progress import progress_bar
 from assay.runner.settings import Settings
-from assay.tasks.base import Record
+from assay.tasks.records import Record
 
 METHOD = 1
 """Goes up whenever the same inputs would give other numbers."""
@@ -107,7 +107,6 @@ class Contest:
         )
         self._backbone, no_backbone = self._open_backbone()
         self._lacking = self._find_lacking(no_backbone)
-        self.identity = self._identity()
 
     def __len__(self) -> int:
         return len(self._pairs)
@@ -138,7 +137,8 @@ class Contest:
         source = replace(self._source, pixels=pixels)
         return Feed.of(source, Data(source), Preprocessing(channels=3), self._settings)
 
-    def _identity(self) -> dict[str, Any]:
+    @cached_property
+    def identity(self) -> dict[str, Any]:
         request, backbone = self._request, self._backbone
         hashes = {**self._faces.hashes, **{swapper.column: swapper.digest() for swapper in self._swappers}}
         preprocessing: dict[str, Any] = {role: own.describe() for role, own in self._faces.networks.items()}
@@ -160,7 +160,13 @@ class Contest:
             "dtype": self._settings.dtype,
         }
 
-    def collect(self, indices: np.ndarray) -> Tally:
+    def restore(self, parts: Iterable[dict[str, np.ndarray]]) -> Tally:
+        tally = Tally()
+        for part in parts:
+            tally.add(part, self._settings.device)
+        return tally
+
+    def collect(self, indices: np.ndarray, parts: ArrayParts) -> Tally:
         """What any share of the pairs comes to, on the host."""
         settings, backbone, tally = self._settings, self._backbone, Tally()
         with ExitStack() as held:
@@ -182,10 +188,10 @@ class Contest:
                     norm=self._request.expression,
                     pictures=self._request.pictures,
                 )
-                self._run(measurer, rows.index.to_numpy(), tally, advance)
+                self._run(measurer, rows.index.to_numpy(), tally, parts, advance)
         return tally.to(HOST)
 
-    def _run(self, measurer: Measurer, indices: np.ndarray, tally: Tally, advance: Any) -> None:
+    def _run(self, measurer: Measurer, indices: np.ndarray, tally: Tally, parts: ArrayParts, advance: Any) -> None:
         ids, waiting = self._source.ids, list[Measured]()
         templates = self._source.columns["template"]
         feed = self._feed(replace(templates, ids=templates.ids[indices]).typical_pixels())
@@ -196,7 +202,8 @@ class Contest:
             yield from (measured.pairs, *measured.models.values())
 
         def sink(tables: Sequence[pa.Table]) -> None:
-            tally.add(measurer.set_name, ids, waiting, tables)
+            parts.write(arrays := as_arrays(measurer.set_name, ids, waiting, tables))
+            tally.add(arrays, self._settings.device)
             waiting.clear()
 
         with feed.batches(indices) as batches:
@@ -233,16 +240,13 @@ class Contest:
                 "seconds": round(time.perf_counter() - self._started, 2),
             },
             identity=self.identity,
-            environment=environment(torch.cuda.get_device_name(device) if device.type == "cuda" else None),
+            environment=settings.environment(),
             sample_store=RecordedSamples(triples.select(["model"]), [{}], [triples.drop_columns("model")]),
             draw_pictures=partial(_draw, dict(tally.worst), names),
         )
 
 
 def face_swap(request: Request, settings: Settings) -> Result:
-    folder = run_folder(request.out)
     if (weights := request.extraction.weights) is not None and not Path(weights).expanduser().is_dir():
         raise InputError(f"weights must be a folder of the published files, which {weights} is not.")
-    with as_guest(settings.device, settings.seed):
-        job = Contest(request, settings)
-        return run_once(folder, job.identity, lambda: job.result([job.collect(np.arange(len(job)))]))
+    return run_summing(lambda: Contest(request, settings), request.out, settings)

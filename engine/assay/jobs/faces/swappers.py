@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from assay.data.batch import send
 from assay.data.files import FileSource
 from assay.data.images import fit
 from assay.data.pairs import Pairs
@@ -17,7 +16,7 @@ from assay.errors import InputError, unknown
 from assay.fingerprint import fingerprint
 from assay.models.borrow import unwrap
 from assay.models.faces.geometry import positions, stacked
-from assay.pixels import as_pixels
+from assay.pixels import as_pixels, send
 from assay.preprocessing import Preprocessing
 from assay.scripts import user_script
 

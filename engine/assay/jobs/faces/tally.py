@@ -1,8 +1,10 @@
 """What a share of the pairs comes to. Shares pickle, and merge in any order."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ import torch
 from assay.errors import InputError, listing
 from assay.jobs.faces.measuring import Measured
 from assay.metrics.face_swap import SETS
+from assay.pixels import send
 from assay_kernels.frechet import Moments
 
 SHOWN = 3
@@ -39,6 +42,40 @@ def _worst(examples: Iterable[Example]) -> list[Example]:
     return sorted(examples, key=lambda example: (-example.value, example.id))[:SHOWN]
 
 
+def as_arrays(
+    set_name: str, ids: np.ndarray, batches: Sequence[Measured], tables: Sequence[pa.Table]
+) -> dict[str, np.ndarray]:
+    """Some batches, and the loop's tables of their values (the pairs', then each model's), as a part holds them."""
+    frames = dict(zip([None, *batches[0].models], (table.to_pandas() for table in tables), strict=True))
+    names, arrays = ids[frames[None]["sample"]], dict[tuple[Any, ...], np.ndarray]()
+    for model, frame in frames.items():
+        numbers = frame.select_dtypes("floating")
+        broken = np.isinf(numbers) | (numbers.isna() & (numbers.columns == "feature_distance"))
+        if broken.any(axis=None):
+            raise InputError(
+                f"A network gave NaN or infinite outputs for the {broken.any().idxmax()} of "
+                f"{listing(names[broken.any(axis=1)])}."
+            )
+        arrays |= {("values", model, column): frame[column].to_numpy() for column in frame}
+    for model, regions in batches[0].features.items():
+        for region in regions:
+            rows = torch.cat([batch.features[model][region] for batch in batches]).cpu().numpy()
+            usable = rows[frames[None]["template_faces"] > 0] if region == "eyes" else rows
+            if not np.isfinite(usable).all():
+                raise InputError(f"FID's network gave NaN or infinite features among {listing(names)}.")
+            arrays["features", set_name, model, region] = usable
+    for model in batches[0].strips:
+        strips, frame = torch.cat([batch.strips[model] for batch in batches]), frames[model].assign(id=names)
+        for score, column in RANKED_BY.items():
+            if SETS[score] == set_name and column in frame:
+                worst = frame.dropna(subset=column).sort_values([column, "id"], ascending=[False, True])[:SHOWN]
+                for value, pair, strip in zip(
+                    worst[column], worst["id"], strips[worst.index.tolist()].cpu(), strict=True
+                ):
+                    arrays["worst", score, model, float(value), pair] = strip.numpy()
+    return {"samples": frames[None]["sample"].to_numpy(), **{json.dumps(key): array for key, array in arrays.items()}}
+
+
 @dataclass
 class Tally:
     """Values by pair, where None stands for the pair itself, or its template, and a name for that model's result.
@@ -53,33 +90,19 @@ class Tally:
     moments: dict[tuple[str, str | None, str], Moments] = field(default_factory=lambda: defaultdict(Moments))
     worst: dict[tuple[str, str], list[Example]] = field(default_factory=lambda: defaultdict(list))
 
-    def add(self, set_name: str, ids: np.ndarray, batches: Sequence[Measured], tables: Sequence[pa.Table]) -> None:
-        """Take some batches, and the loop's tables of their values: the pairs', then each model's."""
-        frames = dict(zip([None, *batches[0].models], (table.to_pandas() for table in tables), strict=True))
-        names = ids[frames[None]["sample"]]
-        for model, frame in frames.items():
-            numbers = frame.select_dtypes("floating")
-            broken = np.isinf(numbers) | (numbers.isna() & (numbers.columns == "feature_distance"))
-            if broken.any(axis=None):
-                raise InputError(
-                    f"A network gave NaN or infinite outputs for the {broken.any().idxmax()} of "
-                    f"{listing(names[broken.any(axis=1)])}."
-                )
-            self.values[model].append(frame)
-        for batch in batches:
-            for model, regions in batch.features.items():
-                for region, rows in regions.items():
-                    usable = rows[batch.pairs["template_faces"] > 0] if region == "eyes" else rows
-                    if not usable.isfinite().all():
-                        raise InputError(f"FID's network gave NaN or infinite features among {listing(names)}.")
-                    self.moments[set_name, model, region].add(usable)
-        for name in batches[0].strips:
-            strips, frame = torch.cat([batch.strips[name] for batch in batches]), frames[name].assign(id=names)
-            for score, column in RANKED_BY.items():
-                if SETS[score] == set_name and column in frame:
-                    rows = frame.dropna(subset=column).sort_values([column, "id"], ascending=[False, True])[:SHOWN]
-                    new = map(Example, rows[column], rows["id"], strips[rows.index.tolist()].cpu().numpy())
-                    self.worst[score, name] = _worst([*self.worst[score, name], *new])
+    def add(self, arrays: Mapping[str, np.ndarray], device: torch.device) -> None:
+        """Take what `as_arrays` made."""
+        columns: dict[str | None, dict[str, np.ndarray]] = defaultdict(dict)
+        for name, array in arrays.items():
+            match json.loads(name) if name != "samples" else None:
+                case ["values", model, column]:
+                    columns[model][column] = array
+                case ["features", set_name, model, region]:
+                    self.moments[set_name, model, region].add(send(torch.from_numpy(array), device))
+                case ["worst", score, model, value, pair]:
+                    self.worst[score, model] = _worst([*self.worst[score, model], Example(value, pair, array)])
+        for model, own in columns.items():
+            self.values[model].append(pd.DataFrame(own))
 
     def to(self, device: torch.device) -> "Tally":
         moved = defaultdict(Moments, {key: moments.to(device) for key, moments in self.moments.items()})

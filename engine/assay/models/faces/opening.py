@@ -14,14 +14,14 @@ from assay.models.faces.defaults import DEFAULTS
 from assay.models.faces.roles import SIDES, Roles
 from assay.models.network import Network
 from assay.models.onnx import OnnxFunction
-from assay.models.opening import open_model
+from assay.models.opening import DataHints, open_model
 from assay.models.options import Model
 from assay.models.published import Unavailable
 from assay.preprocessing import Preprocessing
 
 
 def _open(role: str, options: Model, device: torch.device) -> Network:
-    network = open_model(options, device, normalised=None, from_files=True, has_boxes=False)
+    network = open_model(options, device, DataHints(from_files=True))
     size = network.preprocessing.size
     if network.detector:  # An ONNX output of three axes was taken for YOLO's.
         size = network.detector.size

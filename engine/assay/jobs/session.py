@@ -1,0 +1,100 @@
+"""A job from start to finish on every rank: its folder, its work, and its one Result."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from assay.results.array_parts import ArrayParts
+from assay.results.claim import PARTS, SUMMARY, check_usable, claim
+from assay.results.folder import write_result
+from assay.results.result import Result, load
+from assay.results.samples import SavedSamples
+from assay.runner.guest import as_guest
+from assay.runner.ranks import Ranks, together
+from assay.runner.settings import Settings
+
+Share = TypeVar("Share")
+
+
+@dataclass(frozen=True)
+class Session:
+    """The first rank alone holds and writes run folders."""
+
+    ranks: Ranks
+    _held: ExitStack
+
+    def take(self, folder: Path | None, identity: Mapping[str, Any]) -> Result | None:
+        """Hold `folder` until the session ends. Returns its result, if that run has finished already."""
+
+        def taken() -> Result | None:
+            assert folder is not None
+            self._held.enter_context(claim(folder, identity))
+            return load(folder) if (folder / SUMMARY).exists() else None
+
+        return self.ranks.first(taken) if folder else None
+
+    def publish(self, folder: Path | None, make: Callable[[], Result]) -> Result:
+        """Make the result on the first rank, save it, and give it to every rank."""
+
+        def made() -> Result:
+            result = make()
+            if self.ranks.size > 1:
+                result.settings["ranks"] = self.ranks.size
+                _ = result.pictures  # Drawn now, while a failure can still reach the others.
+            if folder:
+                write_result(folder, result)
+            if folder and self.ranks.size > 1:  # The others read the samples from there, if they want them.
+                result.sample_store = SavedSamples(folder.resolve() / "samples.parquet")
+            return result
+
+        return self.ranks.first(made)
+
+
+@contextmanager
+def session(settings: Settings, *folders: Path | None) -> Iterator[Session]:
+    """Run as a guest, with the other ranks. `folders` that cannot be used are refused before any work."""
+    device = settings.device  # Before any group is made, which would hide that torchrun chose it.
+    with ExitStack() as held, together(settings.distributed) as ranks, as_guest(device, settings.seed):
+        for folder in filter(None, folders if ranks.rank == 0 else ()):
+            check_usable(folder)
+        yield Session(ranks, held)
+
+
+class Summing(Protocol[Share]):
+    """A job whose samples add up to a small `Share`, however they are split."""
+
+    @property
+    def identity(self) -> dict[str, Any]: ...
+
+    def __len__(self) -> int: ...
+
+    def restore(self, parts: Iterable[dict[str, np.ndarray]]) -> Share: ...
+
+    def collect(self, indices: np.ndarray, parts: ArrayParts) -> Share: ...
+
+    def result(self, shares: Sequence[Share]) -> Result: ...
+
+
+def run_summing(open_job: Callable[[], Summing[Any]], out: str | Path | None, settings: Settings) -> Result:
+    """Run the job, or what is left of it in its folder."""
+    folder = None if out is None else Path(out).expanduser()
+    with session(settings, folder) as shared:
+        job, ranks, parts = open_job(), shared.ranks, ArrayParts(folder and folder / PARTS)
+        ranks.agree({"samples": len(job), "seed": settings.seed})
+        if finished := shared.take(folder, ranks.first(lambda: job.identity)):
+            return finished
+        done = np.zeros(len(job), bool)
+        earlier = [job.restore(parts.read(done))] if ranks.rank == 0 else []
+        remaining = ranks.first(lambda: np.flatnonzero(~done))
+        shares = earlier * bool(done.any()) + ranks.gather([job.collect(ranks.share(remaining), parts)])
+        return shared.publish(folder, lambda: job.result(shares))
+
+
+def on_first_rank(settings: Settings, work: Callable[[], Share]) -> Share:
+    """For what only writes files."""
+    with together(settings.distributed) as ranks:
+        return ranks.first(work)
