@@ -1,32 +1,87 @@
-"""``python -m bench [NAME...] [--device cuda]``: prints one Markdown table per benchmark."""
+"""``python -m bench [NAME...] [--device cuda]``: Markdown tables, and a plot of every ratio beside its target."""
 
 import argparse
 import importlib
+from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 
-from bench.timing import hardware
+import assay
+from bench.timing import Ratio, hardware
 
-BENCHMARKS = ("noise", "corruptions", "agreement", "attacks", "sweep", "detections", "fid", "faces", "memory")
+ON_GPU = ("noise", "sweep", "imagenet_c", "medical", "fid")
+"""These need no network and no test data."""
+BENCHMARKS = (
+    *ON_GPU,
+    "corruptions",
+    "agreement",
+    "attacks",
+    "compare",
+    "detections",
+    "faces",
+    "clusters",
+    "scale",
+    "memory",
+)
+
+
+def _section(name: str, device: torch.device, ratios: dict[str, Ratio]) -> Iterator[str]:
+    yield f"\n## {name}"
+    columns: list[str] = []
+    try:
+        for row in importlib.import_module(f"bench.{name}").run(device):
+            if list(row) != columns:
+                columns = list(row)
+                yield f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}"
+            yield f"| {' | '.join(map(str, row.values()))} |"
+            case = ", ".join(
+                str(cell) for cell in list(row.values())[:2] if "±" not in str(cell) and not isinstance(cell, Ratio)
+            )
+            ratios |= {
+                f"{name}: {case}: {key}": cell for key, cell in row.items() if isinstance(cell, Ratio) and cell.target
+            }
+    except (ModuleNotFoundError, assay.InputError) as error:
+        yield f"\nThe rest was not run: {error}"
+
+
+def _plot(ratios: dict[str, Ratio], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    axes = Figure((11, 1 + 0.2 * len(ratios)), layout="constrained").subplots()
+    values, targets = ([getattr(ratio, name) for ratio in ratios.values()] for name in ("value", "target"))
+    axes.barh(
+        list(ratios), values, color=["#0072b2" if ratio.met else "#d55e00" for ratio in ratios.values()], log=True
+    )
+    axes.plot(targets, list(ratios), "k|", markersize=10)
+    axes.set(xlabel="times the peer's speed; the tick is the target", ylim=(len(ratios), -1))
+    axes.tick_params(labelsize=8)
+    axes.figure.savefig(path, dpi=120)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; default: all")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for results.md and ratios.png")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark called {', '.join(unknown)}")
-    device = torch.device(arguments.device)
-    print(hardware(device))
-    for name in arguments.names or BENCHMARKS:
-        print(f"\n## {name}")
-        columns: list[str] = []
-        for row in importlib.import_module(f"bench.{name}").run(device):
-            if list(row) != columns:
-                columns = list(row)
-                print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-            print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    device, ratios = arguments.device, dict[str, Ratio]()
+    with (arguments.out / "results.md").open("w") as file:
+
+        def say(line: str) -> None:
+            print(line, flush=True)
+            print(line, file=file, flush=True)
+
+        say(hardware(device))
+        for name in arguments.names or (ON_GPU if device.type == "cuda" else BENCHMARKS):
+            for line in _section(name, device, ratios):
+                say(line)
+        say(f"\n{sum(ratio.met for ratio in ratios.values())} of {len(ratios)} targets were met.")
+    if ratios:
+        _plot(ratios, arguments.out / "ratios.png")
 
 
 if __name__ == "__main__":

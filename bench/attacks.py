@@ -14,7 +14,7 @@ from torchvision.transforms import Normalize
 import assay
 from assay.attacks.catalogue import ATTACKS
 from bench.inputs import labelled_photos, photos
-from bench.timing import Row, race
+from bench.timing import Ratio, Row, race
 
 MODELS = {"mobilenetv3_small_100.lamb_in1k": (64, 16), "resnet18.a1_in1k": (16, 8)}
 """Each with its number of images, and the peer's best batch size on a CPU."""
@@ -52,13 +52,13 @@ def run(device: torch.device) -> Iterator[Row]:
         peer = partial(_peer, whole, images, labels, size)
         left, peers_left = (ours().table["value"][1:] * count).round().astype(int).tolist(), peer()
         assert all(mine <= theirs + 1 for mine, theirs in zip(left, peers_left, strict=True))
-        times = race({"assay": ours, "peer": peer}, device, 2, warm=False)
+        times = race({"Assay": ours, "peer": peer}, device, 1, warm=False)
         yield {
             "model": name,
             "images": count,
             "still right, Assay": left,
             "torchattacks": peers_left,
-            "Assay, s": times["assay"],
+            "Assay, s": times["Assay"],
             "torchattacks, s": times["peer"],
-            "ratio": f"{times['peer'].median / times['assay'].median:.1f}x",
+            "ratio": Ratio.of(times, "peer", 5),
         }

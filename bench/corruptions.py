@@ -12,7 +12,7 @@ import torch
 import assay
 from assay.jobs.catalogue import SUITES
 from bench.inputs import photos
-from bench.timing import Row, race
+from bench.timing import Ratio, Row, race
 
 SHAPES = [(16, 3, 224, 224), (256, 3, 32, 32), (8, 1, 333, 517), (2, 3, 1024, 1024)]
 SEVERITIES = range(1, 6)
@@ -49,11 +49,11 @@ def run(device: torch.device) -> Iterator[Row]:
     with multiprocessing.get_context("spawn").Pool(workers) as pool:
         for shape in SHAPES:
             pixels, times = photos(*shape).to(device), {}
-            for name in common + SUITES["imagenet-c-extra"] * (shape == SHAPES[0]):
+            for name in [*common] + [*SUITES["imagenet-c-extra"]] * (shape == SHAPES[0]):
                 ours, peer = partial(_ours, engine, pixels, name), partial(_peer, pool, workers, name, shape)
                 likeness = (ours()[2].float() - pixels).abs().mean().item() / peer()
                 assert 0.5 < likeness < 2, f"{name} does {likeness:.2f} times the peer's damage"
-                timed = race({"assay": ours, "peer": peer}, device, 3 if shape == SHAPES[0] else 1, warm=False)
+                timed = race({"Assay": ours, "peer": peer}, device, 3 if shape == SHAPES[0] else 1, warm=False)
                 times[name] = (
                     np.array([timing.median for timing in timed.values()]) * 1000 / (shape[0] * len(SEVERITIES))
                 )
@@ -62,12 +62,16 @@ def run(device: torch.device) -> Iterator[Row]:
             worst = min(common, key=lambda name: times[name][1] / times[name][0])
             summaries.append(
                 {"the common 15 on": " x ".join(map(str, shape))}
-                | _compared(np.mean([times[name] for name in common], axis=0))
+                | _compared(np.mean([times[name] for name in common], axis=0), 8)
                 | {"worst ratio": f"{_compared(times[worst])['ratio']} ({worst})"}
             )
     yield from summaries
 
 
-def _compared(milliseconds: np.ndarray) -> Row:
+def _compared(milliseconds: np.ndarray, target: float = 1) -> Row:
     ours, peer = milliseconds
-    return {"Assay, ms per image": f"{ours:.3g}", "peer, ms per image": f"{peer:.3g}", "ratio": f"{peer / ours:.1f}x"}
+    return {
+        "Assay, ms per image": f"{ours:.3g}",
+        "peer, ms per image": f"{peer:.3g}",
+        "ratio": Ratio(peer / ours, target),
+    }

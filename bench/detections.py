@@ -19,7 +19,7 @@ from assay.data.annotations.arrays import gather
 from assay.data.annotations.base import Hints
 from assay.metrics.detection import Comparison, Rules
 from bench.memory import peak_megabytes
-from bench.timing import Row, command, race
+from bench.timing import Ratio, Row, command, race
 
 IMAGES, CLASSES, SIZE = 5000, 80, np.array([640, 480] * 2)
 Side = list[dict[str, np.ndarray]]
@@ -132,19 +132,20 @@ def _matched(truth: Boxes, found: Boxes) -> int:
     return np.count_nonzero(Comparison(truth, found, CLASSES, Rules()).partners >= 0)
 
 
-def _row(job: str, ours: Callable[[], float], peers: dict[str, Callable[[], float]], device: torch.device) -> Row:
+def _row(
+    job: str, ours: Callable[[], float], peers: dict[str, Callable[[], float]], device: torch.device, target: float
+) -> Row:
     answer = ours()
     for name, peer in peers.items():
         assert abs(peer() - answer) < 1e-6, f"{name} gives {peer()}, and Assay {answer}"
-    times = race({"assay": ours, **peers}, device, warm=False)
+    times = race({"Assay": ours, **peers}, device, warm=False)
     best = min(peers, key=lambda name: times[name].median)
-    ratio = times[best].median / times["assay"].median
     return {
         "job": job,
-        "Assay, s": times["assay"],
+        "Assay, s": times["Assay"],
         "fastest peer": best,
         "its s": times[best],
-        "ratio": f"{ratio:.1f}x",
+        "ratio": Ratio.of(times, best, target),
     }
 
 
@@ -162,16 +163,20 @@ def run(device: torch.device) -> Iterator[Row]:
             files, rows = _write_json(Path(scratch), *case), _flat(case[1])
             with contextlib.redirect_stdout(io.StringIO()):
                 loaded = {name: partial(_peer, module, module.COCO(files[0]), rows) for name, module in peers.items()}
-            yield _row(f"COCO AP from arrays, {images:,} images", partial(measure, *case), loaded, device)
+            yield _row(f"COCO AP from arrays, {images:,} images", partial(measure, *case), loaded, device, 2)
             from_files = {name: partial(_peer, module, *files) for name, module in peers.items()}
-            yield _row(f"COCO AP from JSON, {images:,} images", partial(measure, *files), from_files, device)
+            yield _row(f"COCO AP from JSON, {images:,} images", partial(measure, *files), from_files, device, 1)
         loop = {"NumPy loop": partial(_numpy_loop, *case)}
         flat = (
             gather(side, Hints(role=role), role)[0] for side, role in zip(case, ("truth", "prediction"), strict=True)
         )
-        yield _row("matching alone", partial(_matched, *flat), loop, device)
+        yield _row("matching alone", partial(_matched, *flat), loop, device, 20)
         yield _row(
-            "matching through the facade, with its tables", partial(measure, *case, "matching", "matched"), loop, device
+            "matching through the facade, with its tables",
+            partial(measure, *case, "matching", "matched"),
+            loop,
+            device,
+            1,
         )
 
         folders = _write_text(Path(scratch) / "truth", case[0]), _write_text(Path(scratch) / "found", case[1])

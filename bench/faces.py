@@ -29,7 +29,7 @@ from assay.models.faces.geometry import Images
 from assay.models.faces.opening import open_face_networks
 from assay.models.inception import PREPROCESSING, fid_inception
 from bench.fid import DIMENSIONS, random_inception, reference_inception
-from bench.timing import Row, race
+from bench.timing import Ratio, Row, race
 from tests.faces import read, see, weights_folder
 
 PAIRS, MODELS, SIDE = 48, (1, 3), 320
@@ -54,7 +54,7 @@ def _detection(weights: Path, files: list[Path], device: torch.device) -> Row:
         torch.testing.assert_close(roles.detect(Images.of(list(batch))).boxes, theirs, atol=0.05, rtol=0)
         times = race(contenders, device)
     rates = {f"{name}, images/s": timing.rate(len(batch)) for name, timing in times.items()}
-    return {"detection": f"{SIDE} px", **rates, "x": f"{times['kornia'].median / times['Assay'].median:.1f}"}
+    return {"detection": f"{SIDE} px", **rates, "x": Ratio.of(times, "kornia", 1)}
 
 
 def _write(root: Path, weights: Path, count: int) -> dict[str, list[Path]]:
@@ -133,5 +133,5 @@ def run(device: torch.device) -> Iterator[Row]:
                 "models": number,
                 "Assay with both baselines, s": f"{times['Assay'].median:.1f}",
                 "kornia and pytorch-fid, s": f"{times['stock'].median:.1f}",
-                "x": f"{times['stock'].median / times['Assay'].median:.1f}",
+                "x": Ratio.of(times, "stock", 2),
             }

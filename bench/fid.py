@@ -1,5 +1,6 @@
 """FID from features beside torchmetrics and pytorch-fid, from JPEG files beside the bare network, and its memory."""
 
+import importlib.util
 import math
 import warnings
 from collections.abc import Iterator
@@ -10,15 +11,13 @@ from unittest import mock
 
 import numpy as np
 import torch
-from pytorch_fid import fid_score, inception
-from torchmetrics.image.fid import FrechetInceptionDistance
 from torchvision.models import Inception3
 
 import assay
 from assay.models.inception import fid_inception
 from bench.inputs import jpeg_folder
 from bench.memory import peak_megabytes
-from bench.timing import Row, race
+from bench.timing import Ratio, Row, bare, best_batch, race
 
 DIMENSIONS, SAMPLES, IMAGES = 2048, (200, 10_000), 256
 MEMORY_IMAGES = 6_000, 24_000
@@ -38,6 +37,8 @@ def random_inception(file: Path) -> dict[str, torch.Tensor]:
 
 def reference_inception(state: dict[str, torch.Tensor]) -> torch.nn.Module:
     """pytorch-fid's network, with `state` in place of its download."""
+    from pytorch_fid import inception
+
     with mock.patch.object(inception, "load_state_dict_from_url", return_value=state):
         return inception.InceptionV3().eval()
 
@@ -54,6 +55,8 @@ class _Given(torch.nn.Identity):
 
 
 def _torchmetrics(a: torch.Tensor, b: torch.Tensor) -> float:
+    from torchmetrics.image.fid import FrechetInceptionDistance
+
     metric = FrechetInceptionDistance(_Given()).to(a.device)
     metric.update(a, real=True)
     metric.update(b, real=False)
@@ -61,6 +64,8 @@ def _torchmetrics(a: torch.Tensor, b: torch.Tensor) -> float:
 
 
 def _pytorch_fid(a: torch.Tensor, b: torch.Tensor) -> float:
+    from pytorch_fid import fid_score
+
     arrays = (side.cpu().double().numpy() for side in (a, b))
     moments = [moment for rows in arrays for moment in (rows.mean(axis=0), np.cov(rows, rowvar=False))]
     with warnings.catch_warnings(action="ignore"):
@@ -72,31 +77,28 @@ def _from_features(engine: assay.Engine, count: int) -> Row:
     contenders = {
         "Assay": lambda: engine.fid(a, b, kid_pairs=0).metrics["fid"],
         "with KID": lambda: engine.fid(a, b).metrics["fid"],
-        "torchmetrics": partial(_torchmetrics, a, b),
-        "pytorch-fid": partial(_pytorch_fid, a, b),
     }
+    peers = {"torchmetrics": (_torchmetrics, 5 if a.is_cuda else 3), "pytorch-fid": (_pytorch_fid, 8)}
+    peers = {name: peer for name, peer in peers.items() if importlib.util.find_spec(name.replace("-", "_"))}
+    contenders |= {name: partial(peer, a, b) for name, (peer, _) in peers.items()}
     values = [call() for call in contenders.values()]
     assert all(math.isclose(value, values[0], rel_tol=1e-3) for value in values), values
-    times = race(contenders, engine.device, rounds=3, warm=False)
-    ratios = {f"x {peer}": f"{times[peer].median / times['Assay'].median:.1f}" for peer in list(times)[2:]}
+    times = race(contenders, engine.device, rounds=2, warm=False)
+    ratios = {
+        f"x {peer}": Ratio.of(times, peer, target if count > DIMENSIONS else 20) for peer, (_, target) in peers.items()
+    }
     return {"samples": count, **{f"{name}, s": timing for name, timing in times.items()}, **ratios}
 
 
-@torch.inference_mode()
-def _bare(module: torch.nn.Module, batch: torch.Tensor, images: int) -> None:
-    for _ in range(images // len(batch)):
-        module(batch)
-
-
 def _from_folders(engine: assay.Engine, scratch: Path) -> Row:
+    from pytorch_fid import fid_score
+
     device, weights = engine.device, scratch / "inception.pth"
-    count, sizes = (IMAGES * 32, (128, 256)) if device.type == "cuda" else (IMAGES, (4, 8, 16))
+    count = IMAGES * (8 if device.type == "cuda" else 1)
     state = random_inception(weights)
     module = fid_inception(state).to(device, memory_format=torch.channels_last)
     theirs = reference_inception(state).to(device)
-    batches = [torch.rand(size, 3, 299, 299, device=device).to(memory_format=torch.channels_last) for size in sizes]
-    trials = race({str(len(batch)): partial(_bare, module, batch, 2 * sizes[-1]) for batch in batches}, device, 3)
-    best = min(batches, key=lambda batch: trials[str(len(batch))].median)
+    best = best_batch(module, 299, device)
     folders = jpeg_folder(scratch / "a", count), jpeg_folder(scratch / "b", count, 256, 256)
     files = [sorted(folder.rglob("*.jpg")) for folder in folders]
     values = []
@@ -105,14 +107,14 @@ def _from_folders(engine: assay.Engine, scratch: Path) -> Row:
         values[:] = [fid_score.get_activations(own, theirs, 50, DIMENSIONS, device, 2) for own in files]
 
     ours = partial(engine.fid, *folders, weights=weights)
-    contenders = {"bare": partial(_bare, module, best, 2 * count), "Assay": ours, "pytorch-fid": their_features}
-    times = race(contenders, device, rounds=3, warm=False)
+    contenders = {"bare": partial(bare, module, best, 2 * count), "Assay": ours, "pytorch-fid": their_features}
+    times = race(contenders, device, rounds=1, warm=False)
     assert math.isclose(ours().metrics["fid"], engine.fid(*values).metrics["fid"], rel_tol=1e-3)
     return {
         "JPEG files": 2 * count,
         "bare network, images/s": f"{times['bare'].rate(2 * count)} (batch {len(best)})",
         "Assay, images/s": times["Assay"].rate(2 * count),
-        "share": f"{times['bare'].median / times['Assay'].median:.0%}",
+        "share": Ratio.of(times, "bare", 0.9, share=True),
         "pytorch-fid's features alone, images/s": times["pytorch-fid"].rate(2 * count),
     }
 
@@ -140,4 +142,4 @@ def run(device: torch.device) -> Iterator[Row]:
     yield from (_from_features(engine, count) for count in SAMPLES)
     with TemporaryDirectory() as scratch:
         yield _from_folders(engine, Path(scratch))
-        yield from _memory(device, Path(scratch))
+        yield from _memory(device, Path(scratch)) if device.type == "cpu" else ()

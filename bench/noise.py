@@ -13,8 +13,9 @@ from torchvision.transforms import v2
 
 import assay
 from assay.pixels import to_dtype, to_float
+from assay_kernels.noise import gaussian_noise
 from bench.inputs import photos
-from bench.timing import Row, race
+from bench.timing import Ratio, Row, race
 
 STRENGTHS = {"gaussian_noise": 0.12, "salt_and_pepper": 0.06, "occlusion": 0.2}
 CASES = [
@@ -87,24 +88,30 @@ def run(device: torch.device) -> Iterator[Row]:
         for name, strength in STRENGTHS.items():
             for shape, dtype in CASES:
                 pixels = to_dtype(to_float(photos(*shape)), dtype).to(device)
+                pixels = pixels.repeat(8, 1, 1, 1) if device.type == "cuda" else pixels
+                shape = pixels.shape
                 peers = _torchvision(name, strength, pixels)
                 if importlib.util.find_spec("kornia"):
                     peers |= _kornia(name, strength, pixels)
                 if device.type == "cpu":
                     peers |= _albumentations(name, strength, pixels, pool)
-                if not peers:
-                    continue
                 ours = partial(engine.perturb, pixels, name, strength=strength)
                 for peer, call in peers.items():
                     likeness = _damage(call(), pixels) / _damage(ours(), pixels)
                     assert 0.6 < likeness < 1.5, f"{peer} does {likeness:.2f} times the damage of {name}"
-                times = race({"assay": ours, **peers}, device)
-                best = min(peers, key=lambda peer: times[peer].median)
+                times = race({"Assay": ours, **peers}, device)
+                best = min(peers, key=lambda peer: times[peer].median, default=None)
+                target = 1 if name == "occlusion" else 3 if device.type == "cuda" else 4
                 yield {
                     "perturbation": name,
                     "input": f"{' x '.join(map(str, shape))} {str(dtype).removeprefix('torch.')}",
-                    "Assay, images/s": times["assay"].rate(shape[0]),
-                    "fastest peer": best.partition("/")[0],
-                    "its images/s": times[best].rate(shape[0]),
-                    "ratio": f"{times[best].median / times['assay'].median:.1f}x",
+                    "Assay, images/s": times["Assay"].rate(shape[0]),
+                    "fastest peer": best.partition("/")[0] if best else "none is installed",
+                    "its images/s": times[best].rate(shape[0]) if best else "",
+                    "ratio": Ratio.of(times, best, target) if best else "",
                 }
+    if device.type == "cuda":
+        pixels = torch.rand(512, 3, 224, 224, device=device)
+        keys = torch.arange(len(pixels), device=device)
+        times = race({"Assay": partial(gaussian_noise, pixels, 0.18, keys, 0), "copy": pixels.clone}, device)
+        yield {"kernel": "gaussian_noise, float32", "share of copy bandwidth": Ratio.of(times, "copy", 0.6, share=True)}

@@ -12,7 +12,7 @@ import torch
 
 import assay
 from bench.inputs import jpeg_folder
-from bench.timing import Row, command, race
+from bench.timing import Ratio, Row, bare, best_batch, command, race
 
 MODELS = {"mobilenetv3_small_100": 256, "resnet18": 64}
 """Each with the images that make a sweep of some ten seconds on two cores."""
@@ -20,27 +20,20 @@ MODELS = {"mobilenetv3_small_100": 256, "resnet18": 64}
 CONDITIONS = 16
 
 
-@torch.inference_mode()
-def _bare(module: torch.nn.Module, batch: torch.Tensor, images: int) -> None:
-    for _ in range(images // len(batch)):
-        module(batch)
-
-
 def run(device: torch.device) -> Iterator[Row]:
     on_gpu, engine = device.type == "cuda", assay.Engine(device, progress=False)
     for name, count in MODELS.items():
         count *= 32 if on_gpu else 1
         module = timm.create_model(name).eval().to(device, memory_format=torch.channels_last)
-        sizes = (128, 256, 512) if on_gpu else (8, 16, 32, 64)
-        batches = [torch.rand(size, 3, 224, 224, device=device).to(memory_format=torch.channels_last) for size in sizes]
-        trials = race({str(len(batch)): partial(_bare, module, batch, count * 2) for batch in batches}, device, 3)
-        best = min(batches, key=lambda batch: trials[str(len(batch))].median)
+        best = best_batch(module, 224, device)
         with TemporaryDirectory() as scratch:
             folder, weights = jpeg_folder(Path(scratch) / "images", count), Path(scratch) / "weights.pt"
             torch.save(module.state_dict(), weights)
             sweep = partial(engine.sweep, module, folder, "quick")
             metrics = sweep().metrics
-            times = race({"bare": partial(_bare, module, best, count * CONDITIONS), "assay": sweep}, device, warm=False)
+            times = race(
+                {"bare": partial(bare, module, best, count * CONDITIONS), "Assay": sweep}, device, 3, warm=False
+            )
             start = time.perf_counter()
             options = "--weights", weights, "--device", device, "--json", "--out", Path(scratch) / "run"
             assert json.loads(command("sweep", f"timm:{name}", folder, *options)) == metrics
@@ -49,8 +42,8 @@ def run(device: torch.device) -> Iterator[Row]:
             "model": name,
             "images": count,
             "bare, images/s": f"{times['bare'].rate(count * CONDITIONS)} (batch {len(best)})",
-            "sweep, images/s": times["assay"].rate(count * CONDITIONS),
-            "share": f"{times['bare'].median / times['assay'].median:.0%}",
-            "sweep, s": f"{times['assay'].median:.1f}",
+            "sweep, images/s": times["Assay"].rate(count * CONDITIONS),
+            "share": Ratio.of(times, "bare", 0.9, share=True),
+            "sweep, s": f"{times['Assay'].median:.1f}",
             "command with report, s": f"{whole:.1f}",
         }

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -33,6 +34,26 @@ class Timing:
         return f"{self.median:.3g} ±{self.spread / 2:.0%}"
 
 
+@dataclass(frozen=True)
+class Ratio:
+    """Assay's speed over another's, and the least that it should be."""
+
+    value: float
+    target: float | None = None
+    share: bool = False
+
+    @classmethod
+    def of(cls, times: Mapping[str, Timing], peer: str, target: float | None = None, share: bool = False) -> "Ratio":
+        return cls(times[peer].median / times["Assay"].median, target, share)
+
+    @property
+    def met(self) -> bool:
+        return self.value >= (self.target or 0)
+
+    def __str__(self) -> str:
+        return (f"{self.value:.0%}" if self.share else f"{self.value:.1f}x") + " (**missed**)" * (not self.met)
+
+
 def seconds(call: Callable[[], object], device: torch.device) -> float:
     """Seconds per call, repeating short ones. Peers get Assay's own settings: no TF32, and a warm allocator."""
     with as_guest(device, 0):
@@ -54,6 +75,23 @@ def race(
     times = zip(*([seconds(call, device) for call in contenders.values()] for _ in range(rounds)), strict=True)
     medians = ((statistics.median(each), max(each) - min(each)) for each in times)
     return {name: Timing(median, span / median) for name, (median, span) in zip(contenders, medians, strict=True)}
+
+
+@torch.inference_mode()
+def bare(module: torch.nn.Module, batch: torch.Tensor, images: int) -> None:
+    for _ in range(images // len(batch)):
+        module(batch)
+
+
+def best_batch(module: torch.nn.Module, side: int, device: torch.device) -> torch.Tensor:
+    """A channels-last batch of the size at which the model is fastest."""
+    sizes = (128, 256, 512) if device.type == "cuda" else (4, 8, 16, 32)
+    batches = {
+        str(size): torch.rand(size, 3, side, side, device=device).to(memory_format=torch.channels_last)
+        for size in sizes
+    }
+    times = race({size: partial(bare, module, batch, sizes[-1]) for size, batch in batches.items()}, device, 2)
+    return batches[min(times, key=lambda size: times[size].median)]
 
 
 def command(*arguments: object) -> str:

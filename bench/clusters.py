@@ -1,0 +1,96 @@
+"""Two ranks beside one, five models in a plan beside five runs, and how well a profile's stages add up."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest import mock
+
+import timm
+import torch
+
+import assay
+from assay.data.decoding import Decoded
+from assay.data.files import FileSource
+from assay.perturb.base import Perturbation
+from bench.inputs import jpeg_folder
+from bench.timing import Ratio, Row
+
+MODEL = "mobilenetv3_small_100"
+
+
+def _ranks(scratch: Path, weights: Path) -> Row:
+    folder, results, whole = jpeg_folder(scratch / "many", 640), [], []
+    for count in (1, 2):
+        launch = "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", count
+        job = "-m", "assay", "sweep", f"timm:{MODEL}", folder, "--weights", weights, "--out", scratch / f"ranks-{count}"
+        start = time.perf_counter()
+        subprocess.run(
+            [sys.executable, *map(str, launch + job)],
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
+            check=True,
+            capture_output=True,
+        )
+        whole.append(time.perf_counter() - start)
+        results.append(assay.load(scratch / f"ranks-{count}"))
+    assert results[0].table.equals(results[1].table)
+    one, two = (result.settings["seconds"] for result in results)
+    seconds = {"one rank, s": f"{one:.1f}", "two ranks, s": f"{two:.1f}", "ratio": Ratio(one / two, 1.8)}
+    return {"a quick sweep": "640 images", **seconds, "with start-up and report": Ratio(whole[0] / whole[1])}
+
+
+@contextmanager
+def _timing(spent: list[float]) -> Iterator[None]:
+    """Add up the seconds in decoding, resizing and perturbing."""
+
+    def timed(owner: Any, name: str) -> Any:
+        function = getattr(owner, name)
+
+        def call(*arguments: Any) -> Any:
+            start = time.thread_time()
+            result = function(*arguments)
+            spent.append(time.thread_time() - start)
+            return result
+
+        return mock.patch.object(owner, name, call)
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # So that each call's work is its own thread's.
+    with timed(FileSource, "_decode"), timed(Decoded, "pixels"), timed(Perturbation, "__call__"):
+        yield
+    torch.set_num_threads(threads)
+
+
+def _plan(engine: assay.Engine, scratch: Path, weights: Path) -> Row:
+    folder, apart, shared = jpeg_folder(scratch / "few", 128), [], []
+    models = "".join(f'm{at} = {{ spec = "timm:{MODEL}", weights = "{weights.name}", size = 96 }}\n' for at in range(5))
+    (plan := scratch / "plan.toml").write_text(f'data = ["few"]\nsweep.pictures = false\n[models]\n{models}')
+    model = assay.Model(f"timm:{MODEL}", weights=weights, size=96)
+    engine.sweep(model, folder, samples=1)
+    with _timing(apart):
+        singles = [engine.sweep(model, folder, pictures=False) for _ in range(5)]
+    with _timing(shared):
+        assert engine.run(plan).table["mpc"].tolist() == [single.metrics["mpc"] for single in singles]
+    times = {
+        "five runs, s": f"{sum(apart):.2f}",
+        "one plan, s": f"{sum(shared):.2f}",
+        "calls": f"{len(apart):,} and {len(shared):,}",
+    }
+    return {"decoding and perturbing": "five models", **times, "ratio": Ratio(sum(apart) / sum(shared))}
+
+
+def run(device: torch.device) -> Iterator[Row]:
+    engine = assay.Engine(device, progress=False)
+    with TemporaryDirectory() as name:
+        torch.save(timm.create_model(MODEL).state_dict(), weights := Path(name) / "weights.pt")
+        yield _ranks(Path(name), weights)
+        yield _plan(engine, Path(name), weights)
+        for size in (224, 32):
+            result = engine.profile(assay.Model(f"timm:{MODEL}", weights=weights, size=size), Path(name) / "many")
+            share = result.table["seconds"].sum() / result.metrics["staged_seconds"]
+            yield {"a profile at": f"{size} px", "stages over wall time": Ratio(share, 0.9, share=True)}

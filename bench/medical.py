@@ -1,0 +1,147 @@
+"""The MRI suite beside TorchIO, HD95 beside MONAI, low-dose CT beside scikit-image, and the grouped bootstrap."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import ndimage
+from skimage import data, transform
+
+import assay
+from assay.jobs.catalogue import SUITES, known
+from assay.metrics import classification, intervals, ranking
+from assay.metrics.overlap import score_masks
+from bench.timing import Ratio, Row, race
+
+VOLUMES = (16, 35, 50, 35), (2, 155, 203, 181)
+SPACING = 0.8, 1.0, 2.5
+
+
+def _smooth(shape: tuple[int, ...], seed: int) -> np.ndarray:
+    """Noise in [0, 1] with features a sixth of the volume across, fading towards its edges."""
+    coarse = np.pad(np.random.default_rng(seed).random((6,) * len(shape), np.float32), 1)
+    return ndimage.zoom(coarse, np.divide(shape, 8), order=1)
+
+
+def _strength(name: str) -> float:
+    return (SUITES["mri"][name] or known(None)[name].severities)[2]
+
+
+def _torchio(name: str) -> Any:
+    """It has no Rician noise, so it adds Gaussian noise, which is half the work."""
+    import torchio
+
+    both = (strength := _strength(name),) * 2
+    return {
+        "rician_noise": lambda: torchio.RandomNoise(std=both),
+        "bias_field": lambda: torchio.RandomBiasField(strength),
+        "ghosting": lambda: torchio.RandomGhosting((3, 3), 1, both),
+        "patient_motion": lambda: torchio.RandomMotion(strength, strength, 2),
+        "gaussian_blur": lambda: torchio.RandomBlur(both),
+        "low_resolution": lambda: torchio.RandomAnisotropy(1, both),
+        "thick_slices": lambda: torchio.RandomAnisotropy(0, both),
+    }.get(name, lambda: torchio.RandomGamma((float(np.log(strength)),) * 2))()
+
+
+def _mri(engine: assay.Engine, shape: tuple[int, ...], pool: ThreadPoolExecutor) -> Row:
+    volumes = torch.from_numpy(np.stack([_smooth(shape[1:], seed) for seed in range(shape[0])]))[:, None]
+    pixels, totals, worst = volumes.to(engine.device), np.zeros(2), {}
+    for name in SUITES["mri"]:
+        ours, peer = partial(engine.perturb, pixels, name, strength=_strength(name)), _torchio(name)
+        likeness = float(
+            (ours().cpu() - volumes).abs().mean() / (torch.stack([*map(peer, volumes)]) - volumes).abs().mean()
+        )
+        assert 0.1 < likeness < 10, f"{name} does {likeness:.2f} times the peer's damage"
+        contenders = {
+            "Assay": ours,
+            "one": lambda peer=peer: [*map(peer, volumes)],
+            "all": lambda peer=peer: [*pool.map(peer, volumes)],
+        }
+        times = race(contenders, engine.device, 1, warm=False)
+        pair = np.array([times["Assay"].median, min(times["one"].median, times["all"].median)])
+        totals, worst[name] = totals + pair * 1000 / shape[0], pair[1] / pair[0]
+    return {
+        "the MRI suite on": " x ".join(map(str, shape)),
+        "Assay, ms per volume": f"{totals[0]:.3g}",
+        "TorchIO, ms": f"{totals[1]:.0f}",
+        "ratio": Ratio(totals[1] / totals[0], 3),
+        "worst ratio": f"{min(worst.values()):.1f}x ({min(worst, key=worst.__getitem__)})",
+    }
+
+
+def _hd95(shape: tuple[int, ...], speckled: bool, device: torch.device, pool: ThreadPoolExecutor) -> Row:
+    from monai.metrics import compute_hausdorff_distance
+
+    fields = [(_smooth(shape[1:], seed), _smooth(shape[1:], 99 + seed)) for seed in range(shape[0])]
+    errors = np.random.default_rng(0).normal(0, 0.1 * speckled, shape[1:])
+    cases = [
+        [np.digitize(x, (0.5, 0.65)).astype(np.uint8) for x in (a, 0.85 * a + 0.15 * b + errors)] for a, b in fields
+    ]
+    one_hot = [[torch.from_numpy(mask == np.arange(3)[:, None, None, None])[None] for mask in case] for case in cases]
+
+    def ours() -> np.ndarray:
+        return np.array([*pool.map(lambda case: score_masks(*case, 3, SPACING)[2], cases)])
+
+    def peer() -> torch.Tensor:
+        return torch.cat(
+            [*pool.map(lambda case: compute_hausdorff_distance(*case, percentile=95, spacing=SPACING), one_hot)]
+        )
+
+    np.testing.assert_allclose(ours(), peer(), rtol=1e-5)
+    times = race({"Assay": ours, "MONAI": peer}, device, 2, warm=False)
+    name = " x ".join(map(str, shape)) + ", speckled" * speckled
+    return {
+        "HD95 on": name,
+        "Assay, s": times["Assay"],
+        "MONAI, s": times["MONAI"],
+        "ratio": Ratio.of(times, "MONAI", 2),
+    }
+
+
+def _low_dose(engine: assay.Engine, pool: ThreadPoolExecutor) -> Row:
+    body, angles = transform.resize(data.shepp_logan_phantom(), (512, 512)), np.arange(360) / 2
+    hounsfield = torch.tensor(1000 * body - 1000, dtype=torch.float32).expand(8, 1, -1, -1).to(engine.device)
+
+    def one(seed: int) -> np.ndarray:
+        depth = transform.radon(body * 0.02 * 0.7, angles)
+        counts = np.random.default_rng(seed).poisson(1e5 * np.exp(-depth))
+        return transform.iradon(-np.log(counts / 1e5) - depth, angles) * (1000 / 0.02 / 0.7)
+
+    ours = partial(engine.perturb, hounsfield, "low_dose", strength=1e5, window=(0, 8000), spacing=0.7)
+    middle = np.s_[..., 200:300, 200:300]
+    assert 0.9 < (8000 * ours() - 4000 - hounsfield)[middle].std().item() / one(0)[middle].std() < 1.1
+    times = race({"Assay": ours, "peer": lambda: [*pool.map(one, range(8))]}, engine.device, 1, warm=False)
+    rates = {"Assay, slices/s": times["Assay"].rate(8), "scikit-image": times["peer"].rate(8)}
+    return {"low_dose on": "8 x 512 x 512", **rates, "ratio": Ratio.of(times, "peer", 2)}
+
+
+def _bootstrap(groups: int, device: torch.device) -> Row:
+    generator = np.random.default_rng(0)
+    truth, units = generator.integers(2, size=50_000), generator.permutation(50_000) % groups
+    scores = truth + generator.normal(size=50_000)
+    statistics = {
+        "accuracy": lambda: classification.resampled_mean(truth == (scores > 0.5), units),
+        "F1": lambda: classification.resampled_rate("f1", truth, (scores > 0.5).astype(int), 2, 1, units),
+        "AUC": lambda: ranking.resampled_auc([(truth == 1, scores, units), (truth == 0, -scores, units)]),
+    }
+    times = race(
+        {name: lambda make=make: intervals.resample([make()], groups, 0) for name, make in statistics.items()},
+        device,
+        3,
+    )
+    return {
+        "1,000 draws on 50,000 samples": f"{groups:,} groups",
+        **{f"{name}, s": timing for name, timing in times.items()},
+    }
+
+
+def run(device: torch.device) -> Iterator[Row]:
+    engine = assay.Engine(device)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        yield _low_dose(engine, pool)
+        yield from (_bootstrap(groups, device) for groups in (500, 10_000))
+        yield from (_mri(engine, shape, pool) for shape in VOLUMES)
+        yield from (_hd95(shape, speckled, device, pool) for shape in VOLUMES for speckled in (False, True))
