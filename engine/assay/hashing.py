@@ -1,6 +1,8 @@
 """Hashes that are the same on every machine: of names, for random draws, and of contents, for a run's identity."""
 
 import hashlib
+import math
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,9 @@ def digest(parts: Iterable[Any]) -> str:
     return total.hexdigest()
 
 
-def file_digest(path: str | Path) -> str:
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def file_digest(path: str | Path, most: float = math.inf) -> str:
+    """A file of over `most` bytes, which will be refused anyway, counts by its size."""
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path for each of many files is slow
+        if (size := os.fstat(file.fileno()).st_size) > most:
+            return str(size)
+        return (hashlib.sha256(file.read()) if size < 2**22 else hashlib.file_digest(file, "sha256")).hexdigest()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from assay.data.headers import MAX_TEXT_BYTES, Unreadable, check_size
 from assay.errors import InputError, listing, unknown
 
 _SEPARATORS = ",;\t|"
@@ -55,13 +56,14 @@ def _read_csv(path: Path, path_headers: Sequence[str], advice: str) -> pd.DataFr
 def read_table(path: Path, path_headers: Sequence[str], advice: str = "") -> pd.DataFrame:
     """`advice` is for a file that has none of the `path_headers`."""
     try:
+        check_size(path, MAX_TEXT_BYTES)
         if path.suffix.lower() != ".parquet":
             return _read_csv(path, path_headers, advice)
         frame = pd.read_parquet(path)
         return frame.set_axis(range(1, len(frame) + 1))
     except InputError:
         raise
-    except (OSError, ValueError, csv.Error) as error:
+    except (OSError, ValueError, csv.Error, Unreadable) as error:
         raise InputError(f"Cannot read the table {path}: {error}") from error
 
 

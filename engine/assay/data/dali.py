@@ -42,7 +42,7 @@ class DaliDecoder:
         device, preprocessing = self._reading.device, self._reading.preprocessing
         on_gpu = device.type == "cuda"
         pipeline = dali.Pipeline(
-            self._batch_size, torch.get_num_threads(), device.index if on_gpu else None, prefetch_queue_depth=1
+            self._batch_size, self._reading.threads, device.index if on_gpu else None, prefetch_queue_depth=1
         )
         with pipeline:
             encoded, resized, corner, size = (

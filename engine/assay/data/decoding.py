@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 from assay.calibration import Scan
-from assay.data.headers import Unreadable, opened
+from assay.data.headers import Unreadable, opened, turn_upright
 from assay.data.images import from_pillow, resized
 from assay.data.listing import IMAGE_SUFFIXES, is_dicom, is_nifti, suffix
 from assay.data.masks import read_mask
@@ -40,7 +40,7 @@ class Decoded:
 def _read(path: Path, scaling: Scaling) -> Image.Image | Raw:
     if suffix(path.name) in IMAGE_SUFFIXES:
         with opened(path) as image:
-            ImageOps.exif_transpose(image, in_place=True)
+            turn_upright(image)
         deep = scaling.window and image.mode.startswith(("I", "F"))
         return Raw(values=np.asarray(image, np.float32)[None]) if deep else image
     if is_nifti(path.name):

@@ -1,5 +1,6 @@
 """Files as a source, and the threaded loader."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterator
@@ -12,13 +13,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from assay.data.batch import Batch
+from assay.data.batch import Batch, regroup
 from assay.data.decoding import Decoded, decode
-from assay.data.headers import Unreadable
+from assay.data.headers import MAX_FILE_BYTES, Unreadable
 from assay.data.images import resized
 from assay.data.listing import IMAGE_SUFFIXES, list_files, suffix
 from assay.data.scans.windows import Scaling
 from assay.data.source import Chunks, Reading, Source
+from assay.data.threads import side_pool
 from assay.errors import InputError
 from assay.hashing import digest, file_digest, key_of
 from assay.preprocessing import Preprocessing
@@ -70,16 +72,18 @@ class FileSource(Source):
             return super().typical_pixels()
 
     def content_digest(self) -> str:
-        def of_path(path: Path) -> str:
+        def of_path(path: str) -> str:
             try:
-                return file_digest(path)
+                return file_digest(path, MAX_FILE_BYTES)
             except IsADirectoryError:
-                return digest(file_digest(path / name) for name in list_files(path))
+                return digest(of_path(f"{path}/{name}") for name in list_files(Path(path)))
             except OSError:  # Reading reports it.
                 return ""
 
         def of_file(index: int) -> str:
-            return of_path(self.path(index)) + ("" if self.masks is None else of_path(self.root / self.masks[index]))
+            return "".join(
+                of_path(f"{self.root}/{names[index]}") for names in (self.ids, self.masks) if names is not None
+            )
 
         shares = np.array_split(np.arange(len(self)), min(len(self), 256))
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -98,9 +102,12 @@ class FileSource(Source):
             labels = self.labels_of([index]) if decoded.mask is None else [decoded.mask]
             return Batch(np.array([index]), pixels, labels, None if self._plain else [decoded.scan])
 
+        def several(indices: np.ndarray) -> list[Batch]:
+            return list(regroup(filter(None, map(sample, indices.tolist())), len(indices)))
+
         deadline = None
         with ExitStack() as stack:
-            pool = stack.enter_context(ThreadPoolExecutor(torch.get_num_threads(), "assay-decode"))
+            pool = stack.enter_context(side_pool(reading.threads, "decode"))
             dali = None
             if self.decoder(reading) == "dali":
                 from assay.data.dali import DaliDecoder
@@ -111,13 +118,13 @@ class FileSource(Source):
                     if deadline is None:
                         yield Batch(chunk[rows], pixels, self.labels_of(chunk[rows]))
                 rest = chunk[dali.declined] if dali else chunk
-                samples = list(pool.map(sample, rest.tolist()))
+                pieces = list(pool.map(several, np.array_split(rest, min(len(rest), 2 * reading.threads) or 1)))
                 if reading.skipped and not reading.skip_unreadable:
                     deadline = deadline or time.monotonic() + _SEARCH_SECONDS
                     if time.monotonic() > deadline:
                         break
                     continue
-                yield from filter(None, samples)
+                yield from itertools.chain.from_iterable(pieces)
         if deadline is not None:
             raise self._unreadable(reading.skipped, reading.may_skip)
 

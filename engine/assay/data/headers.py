@@ -1,23 +1,47 @@
 """Opening image files, and what their headers say. Nothing here loads torch."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 MAX_PIXELS = 80_000_000
+MAX_FILE_BYTES = 2**32
+MAX_TEXT_BYTES = 2**31 - 1
+"""For tables and label files, which take several times their size to parse."""
 
 
 class Unreadable(Exception):
     """A file that gives no image. The message is the reason, without the path."""
 
 
+def check_size(path: str | Path, most: int = MAX_FILE_BYTES) -> None:
+    try:
+        size = os.stat(path).st_size  # noqa: PTH116 - a Path for each of many files is slow
+    except OSError as error:
+        raise Unreadable(error.strerror) from error
+    if size > most:
+        raise Unreadable(f"its {size / 2**30:,.1f} GiB are over the limit of {most / 2**30:.0f} GiB")
+
+
+def turn_upright(image: Image.Image) -> None:
+    """Decode an image, and apply its orientation. Looking for one takes longer than decoding a small image."""
+    image.load()
+    if image.format not in ("JPEG", "PNG") or any(
+        "exif" in str(key).lower() or "xmp" in str(key) for key in image.info
+    ):
+        ImageOps.exif_transpose(image, in_place=True)
+
+
 @contextmanager
 def opened(file: str | Path | IO[bytes]) -> Iterator[Image.Image]:
     """Open an image file. Failures to read it, here or in the block, become `Unreadable`."""
+    if isinstance(file, str | Path):
+        check_size(file)
     try:
         with Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
-from assay.data.headers import MAX_PIXELS, Unreadable, opened
+from assay.data.headers import MAX_PIXELS, Unreadable, opened, turn_upright
 from assay.errors import InputError
 from assay.pixels import to_dtype, to_float
 from assay.preprocessing import Preprocessing, region
@@ -20,7 +20,7 @@ _LUMA = (0.299, 0.587, 0.114)
 def read_image(path: str | Path, preprocessing: Preprocessing) -> torch.Tensor:
     """A file's pixels, turned upright by its EXIF orientation."""
     with opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
+        turn_upright(image)
         return from_pillow(image, preprocessing)
 
 
@@ -37,9 +37,14 @@ def from_pillow(image: Image.Image, preprocessing: Preprocessing) -> torch.Tenso
     resized, (top, left), (height, width) = preprocessing.geometry(image.height, image.width)
     if resized[0] * resized[1] > MAX_PIXELS:
         raise Unreadable(f"resized to {resized[1]} x {resized[0]}, it is over the limit of {MAX_PIXELS:,} pixels")
-    image = image.resize((resized[1], resized[0]), Image.Resampling[preprocessing.interpolation.upper()])
-    image = image.crop((left, top, left + width, top + height))
-    planes = np.stack([np.asarray(band) for band in image.split()])
+    if image.size != resized[::-1]:
+        image = image.resize((resized[1], resized[0]), Image.Resampling[preprocessing.interpolation.upper()])
+    if (height, width) != resized:
+        image = image.crop((left, top, left + width, top + height))
+    if image.mode == "RGB":
+        joined = bytearray().join([image.tobytes("raw", band) for band in "RGB"])
+        return torch.from_numpy(np.frombuffer(joined, np.uint8).reshape(3, height, width))
+    planes = np.array(image)[None]
     return torch.from_numpy(planes.clip(0, 1) if image.mode == "F" else planes)
 
 

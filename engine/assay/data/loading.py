@@ -2,7 +2,6 @@
 
 import importlib.util
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 
 from assay.data.batch import Batch, regroup
 from assay.data.source import Reading, Source
+from assay.data.threads import side_pool
 from assay.pixels import send
 
 Clock = Callable[[str], AbstractContextManager[Any]]
@@ -56,7 +56,7 @@ def load(source: Source, indices: np.ndarray, reading: Reading, size: int) -> Ge
 
     with (
         closing(read_in_turn(source, indices, reading, size)) as batches,
-        ThreadPoolExecutor(1, "assay-load") as thread,
+        side_pool(1, "load") as thread,
     ):
         ahead = [thread.submit(fetch, batches) for _ in range(_AHEAD)]
         while (batch := ahead.pop(0).result()) is not None:

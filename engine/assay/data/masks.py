@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import ImageOps
 
-from assay.data.headers import Unreadable, opened
+from assay.data.headers import Unreadable, opened, turn_upright
 from assay.data.listing import is_nifti
 from assay.data.scans.nifti import read_nifti
 from assay.data.scans.raw import STORED, Raw, oriented
@@ -34,7 +33,7 @@ def as_mask(values: Any, shape: tuple[int, ...]) -> torch.Tensor:
 def _from_picture(path: Path) -> np.ndarray:
     """A palette's indices are the classes, so nothing is converted."""
     with opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
+        turn_upright(image)
         values = np.asarray(image)
     if values.ndim == 3 and values.shape[2] >= 3 and (values[..., 1:3] != values[..., :1]).any():
         raise Unreadable("it is in colour; save it as class numbers, in grey or with a palette")

@@ -37,6 +37,7 @@ class Reading:
     """Whether the user could have asked for that."""
     skipped: dict[int, str] = field(default_factory=dict)
     shared: SharedDecoding | None = None
+    threads: int = field(default_factory=torch.get_num_threads)
 
 
 @dataclass(kw_only=True)

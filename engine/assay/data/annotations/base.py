@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from assay.boxes import Boxes
+from assay.data.headers import MAX_TEXT_BYTES
 from assay.errors import InputError, check_choice
 
 FORMATS = ("yolo", "xyxyn", "xyxy", "xywh", "cxcywh")
 """The first two are in shares of the image's size, and the others in pixels."""
-
-MAX_FILE_BYTES = 2**31 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +80,7 @@ def read_bytes(path: Path | str) -> bytes:
     """A label file's contents, without a byte-order mark."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path for each of many files is slow
-            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+            if os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES:
                 raise InputError(f"{path} is over the limit of 2 GiB for one file of boxes.")
             return file.read().removeprefix(codecs.BOM_UTF8)
     except OSError as error:

@@ -14,6 +14,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from assay.data.headers import MAX_TEXT_BYTES
+
 _AS_CSV = bytes.maketrans(b"}:{[]\r\n", b"\n,     ")
 _PIECE = 2**20
 _NUMBERS = {"image_id": pa.int64(), "category_id": pa.int64(), "score": pa.float64()} | dict.fromkeys(
@@ -39,6 +41,8 @@ def read_uniform_results(path: Path) -> dict[str, np.ndarray] | None:
     """The columns image_id, category_id, score, x, y, w and h; None for any other kind of file."""
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            if len(text) > MAX_TEXT_BYTES:
+                return None
             start, first_end, end = text.find(b"["), text.find(b"}") + 1, text.rfind(b"}") + 1
             if text[: start + 1].strip() != b"[" or text[end:].strip() != b"]":
                 return None

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from assay.data.headers import Unreadable
+from assay.data.headers import Unreadable, check_size
 from assay.data.listing import is_dicom, list_files
 from assay.data.scans.raw import Raw, check_voxels
 from assay.errors import InputError, import_extra
@@ -42,6 +42,7 @@ def _failures() -> Iterator[None]:
 
 
 def _open(path: Path) -> Any:
+    check_size(path)
     return import_extra("pydicom", "medical").dcmread(path, force=True)
 
 
@@ -137,7 +138,6 @@ def _stacked(frames: Sequence[_Frame]) -> Raw:
     """Frames as one volume, with the middle one's window."""
     if len({(frame.raw.values.shape, frame.raw.inverted) for frame in frames}) > 1:
         raise Unreadable("its slices differ in size or kind")
-    check_voxels(len(frames) * frames[0].raw.values.size)
     return replace(
         frames[len(frames) // 2].raw,
         values=np.stack([frame.raw.values for frame in frames], axis=1),
@@ -189,6 +189,7 @@ def read_series(folder: Path) -> Raw:
                 if is_dicom(folder / name) and "Rows" in (dataset := _open(folder / name)):
                     series.add(dataset.get("SeriesInstanceUID"))
                     frames += _frames(dataset)
+                    check_voxels(len(frames) * frames[0].raw.values.size)
         except Unreadable as error:
             raise Unreadable(f"{name}: {error}") from error
         if len(series) > 1:

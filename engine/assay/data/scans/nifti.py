@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from assay.data.headers import Unreadable
+from assay.data.headers import Unreadable, check_size
 from assay.data.scans.raw import Raw, check_voxels
 from assay.errors import import_extra
 
@@ -19,6 +19,7 @@ def read_nifti(path: Path) -> Raw:
     """The axes are nibabel's, and the slope and intercept are applied. A fourth axis becomes the channels."""
     nibabel = import_extra("nibabel", "medical")
     failures = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError, zlib.error)
+    check_size(path)
     try:
         image = nibabel.load(path, mmap=False)
         if not isinstance(image, nibabel.Nifti1Image):

@@ -7,7 +7,7 @@ import numpy as np
 from assay.data.headers import Unreadable
 from assay.errors import InputError, import_extra
 
-MAX_VOXELS = 2**30
+MAX_VOXELS = 2**29
 STORED = "stored"
 
 
