@@ -123,7 +123,7 @@ def _bootstrap(groups: int, device: torch.device) -> Row:
     truth, units = generator.integers(2, size=50_000), generator.permutation(50_000) % groups
     scores = truth + generator.normal(size=50_000)
     statistics = {
-        "accuracy": lambda: classification.resampled_mean(truth == (scores > 0.5), units),
+        "accuracy": lambda: intervals.Mean(truth == (scores > 0.5), units),
         "F1": lambda: classification.resampled_rate("f1", truth, (scores > 0.5).astype(int), 2, 1, units),
         "AUC": lambda: ranking.resampled_auc([(truth == 1, scores, units), (truth == 0, -scores, units)]),
     }

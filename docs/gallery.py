@@ -33,7 +33,7 @@ def main() -> None:
     pixels = torch.tensor(np.array(clean)).permute(2, 0, 1)
     tiles = {"clean": clean}
     for entry in engine.catalogue().itertuples():
-        if not entry.unit.startswith("budget"):
+        if not entry.unit.startswith("budget") and entry.name != "thick_slices":
             tiles[entry.name] = Image.fromarray(engine.perturb(pixels, entry.name, 3).permute(1, 2, 0).numpy())
     sheet = Image.new("RGB", (COLUMNS * (SIDE + 4), -(-len(tiles) // COLUMNS) * (SIDE + CAPTION)), "white")
     for at, (name, tile) in enumerate(tiles.items()):

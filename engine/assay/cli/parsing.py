@@ -11,7 +11,8 @@ from assay.errors import InputError
 def number(text: str, option: str) -> float:
     """A decimal, or a fraction such as 8/255."""
     try:
-        return float(Fraction(text.strip()))
+        top, slash, bottom = text.partition("/")
+        return float(Fraction(top) / Fraction(bottom if slash else 1))
     except (ValueError, ZeroDivisionError) as error:
         raise InputError(f"{option} takes numbers, such as 0.1 or 8/255, not {text!r}.") from error
 

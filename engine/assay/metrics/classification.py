@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from assay.metrics.intervals import Mean, Statistic
+from assay.metrics.intervals import Statistic
 
 RATES = ("precision", "recall", "f1")
 ALL_RATES = (*RATES, "sensitivity", "specificity")
@@ -71,11 +71,6 @@ def agreement(truth: np.ndarray, predicted: np.ndarray, classes: int) -> dict[st
         "jaccard": defined_mean(ratio(hits, members + calls - hits)),
     }
     return {name: float(value) for name, value in values.items()}
-
-
-def resampled_mean(values: np.ndarray, units: np.ndarray) -> Statistic:
-    """The mean over samples, where `units` gives each sample's resampling unit."""
-    return Mean(np.bincount(units, values), np.bincount(units).astype(np.float64))
 
 
 def resampled_rate(

@@ -17,13 +17,20 @@ Statistic = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Mean:
-    """The statistic that is a mean over samples, from each unit's `sums` and `counts`."""
+    """The statistic that is the mean of `values`, where `units` gives each one's resampling unit."""
 
-    sums: np.ndarray
-    counts: np.ndarray
+    values: np.ndarray
+    units: np.ndarray
 
     def __call__(self, weights: np.ndarray) -> np.ndarray:
-        return (weights @ self.sums.T).T / (weights @ self.counts)
+        return _means([self])(weights)[0]
+
+
+def _means(means: Sequence[Mean]) -> Statistic:
+    """Several over the same units, as a sweep's conditions are: one matrix product serves them all."""
+    counts = np.bincount(means[0].units).astype(np.float64)
+    sums = np.fromiter((np.bincount(each.units, each.values) for each in means), (np.float64, len(counts)), len(means))
+    return lambda weights: (sums @ weights.T) / (weights @ counts)
 
 
 def wilson(hits: int, count: int) -> tuple[float, float]:
@@ -37,11 +44,11 @@ def resample(statistics: Sequence[Statistic], units: int, seed: int) -> np.ndarr
     generator = np.random.default_rng(seed % 2**64)
     values = np.empty((len(statistics), DRAWS))
     step, means = max(1, _CELLS // units), [each for each in statistics if isinstance(each, Mean)]
-    # A sweep's conditions are all means, and one matrix product serves them all.
-    joined = Mean(np.stack([each.sums for each in means]), means[0].counts) if len(means) == len(statistics) else None
+    joined = _means(means) if len(means) == len(statistics) else None
     for at in range(0, DRAWS, step):
-        picks = generator.integers(units, size=(min(step, DRAWS - at), units))
-        weights = np.stack([np.bincount(row, minlength=units) for row in picks]).astype(np.float64)
+        weights = np.empty((min(step, DRAWS - at), units))
+        for row in weights:
+            row[:] = np.bincount(generator.integers(units, size=units), minlength=units)
         values[:, at : at + step] = joined(weights) if joined else [statistic(weights) for statistic in statistics]
     return values if units > 1 else values * np.nan
 

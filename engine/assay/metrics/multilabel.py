@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from assay.metrics import ranking
-from assay.metrics.classification import RATES, class_rate, defined_mean, ratio, resampled_mean
-from assay.metrics.intervals import Statistic
+from assay.metrics.classification import RATES, class_rate, defined_mean, ratio
+from assay.metrics.intervals import Mean, Statistic
 
 METRICS = ("accuracy", "label_accuracy", *RATES, "sensitivity", "specificity", "auc")
 
@@ -56,7 +56,7 @@ class Answers:
 
     def resampled(self, metric: str, units: np.ndarray) -> Statistic:
         if metric == "accuracy":
-            return resampled_mean(self._right(), units)
+            return Mean(self._right(), units)
         if metric == "auc":
             return ranking.resampled_auc(
                 (positive, margins, units[known]) for positive, margins, known in self._cases()

@@ -12,11 +12,12 @@ _CELLS = 2**20
 
 def log_odds(logits: np.ndarray, classes: Sequence[int]) -> Iterator[np.ndarray]:
     """For each of `classes`, every sample's log(p / (1 - p)) in float64. Unlike p, it does not saturate."""
-    top = logits.argmax(axis=1)
+    top = np.empty(len(logits), np.int64)
     rest = np.empty(len(logits))  # The log-sum-exp of each row without its largest logit.
     step = max(1, _CELLS // logits.shape[1])
     for at in range(0, len(logits), step):
         block = logits[at : at + step].astype(np.float64)
+        top[at : at + step] = block.argmax(axis=1)  # Of the whole, NumPy would make a copy if it is read-only.
         block[np.arange(len(block)), top[at : at + step]] = -np.inf
         second = block.max(axis=1)
         rest[at : at + step] = second + np.log(np.exp(block - second[:, None]).sum(axis=1))

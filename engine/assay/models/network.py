@@ -1,7 +1,7 @@
 """A model ready to be run, whatever it was made from."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -111,7 +111,7 @@ class _Forward:
             if not self._has_run and isinstance(function, torch.nn.Module):
                 self._folded.close()
                 fold_batch_norms(function, lambda: function(images[:1].clone()), self._folded)
-            with torch.autocast(pixels.device.type, self._dtype, enabled=self._dtype != torch.float32):
+            with nullcontext() if self._dtype == torch.float32 else torch.autocast(pixels.device.type, self._dtype):
                 outputs = function(images)
         except (RuntimeError, ValueError, TypeError, AssertionError) as error:
             if out_of_memory(error) or isinstance(error, InputError):

@@ -17,6 +17,9 @@ COMMIT_SECONDS = 7.0
 _LARGE = 2**27
 """Bytes from which a condition's records are worth not holding twice."""
 
+_JOINED = 16
+"""So many small tables become one, since each has an overhead of some kilobytes."""
+
 Piece = Sequence[pa.Table]
 """A table for each condition, all about the same samples."""
 
@@ -36,7 +39,6 @@ def _moved(chunks: list[pa.Array], places: np.ndarray, count: int) -> pa.Array:
         if unreleased > _LARGE:
             unreleased = 0
             pa.default_memory_pool().release_unused()
-            pa.system_memory_pool().release_unused()
     return pa.LargeListArray.from_arrays(np.arange(count + 1) * rows.shape[1], rows.ravel())
 
 
@@ -65,6 +67,8 @@ class Records:
         """Hold records that are on the disk already, or are another rank's to write."""
         for kept, table in zip(self._tables, piece, strict=True):
             kept.append(table)
+            if len(kept) >= _JOINED and sum(map(len, kept[-_JOINED:])) <= _JOINED * len(table):
+                kept[-_JOINED:] = [pa.concat_tables(kept[-_JOINED:]).combine_chunks()]
 
     def add(self, piece: Piece) -> None:
         self.keep(piece)

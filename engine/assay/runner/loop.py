@@ -19,8 +19,11 @@ Sink = Callable[[Sequence[pa.Table]], None]
 """Takes a table for each condition, all about the same samples."""
 
 FLUSH_SECONDS = 2.0
-_FLUSH_RECORDS = 512
-"""Records wait on the device, where reading them would stall it, until they are this old or this many."""
+_FLUSH_RECORDS = 64
+"""Records wait on the device, where reading them would stall it, until they are this old or this many.
+
+On a CPU, each one that waits can keep a freed block of activations from being used again.
+"""
 
 _BATCH_PIXELS = {"cpu": 32 * 224 * 224, "cuda": 256 * 224 * 224}
 """A CPU is fastest while activations fit its cache; a GPU needs enough work for each launch."""

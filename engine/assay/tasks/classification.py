@@ -14,7 +14,7 @@ from assay.data.source import Source
 from assay.errors import InputError, check_choice, listing, unknown
 from assay.metrics import classification as counting
 from assay.metrics import ranking
-from assay.metrics.intervals import Statistic, wilson
+from assay.metrics.intervals import Mean, Statistic, wilson
 from assay.metrics.measures import Measures
 from assay.metrics.reliability import expected_error, reliability
 from assay.models.network import Network
@@ -246,7 +246,7 @@ class Classification(Task):
         if metric in counting.ALL_RATES:
             predicted = records["prediction"].to_numpy()
             return counting.resampled_rate(metric, self._truth, predicted, self.labels.count, self._positive, units)
-        return counting.resampled_mean(records["correct"].to_numpy(), units)
+        return Mean(records["correct"].to_numpy(), units)
 
     def exact_interval(self, records: pa.Table) -> tuple[tuple[float, float], str] | None:
         if self.metric not in ("accuracy", "agreement") or self._source.groups is not None:

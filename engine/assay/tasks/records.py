@@ -34,7 +34,8 @@ def _column(pieces: Sequence[torch.Tensor]) -> Any:
 
 def as_table(samples: np.ndarray, pieces: Sequence[Record]) -> pa.Table:
     """Records that follow one another, as one table."""
-    columns = {name: _column([piece[name] for piece in pieces]) for name in pieces[0]}
+    # Copied into Arrow's own memory: small blocks that last would splinter the heap that torch's large ones use.
+    columns = {name: pa.concat_arrays([_column([piece[name] for piece in pieces])]) for name in pieces[0]}
     return pa.table({"sample": pa.array(samples, pa.int32()), **columns})
 
 

@@ -17,8 +17,7 @@ from assay.data.batch import Batch
 from assay.data.masks import is_mask
 from assay.data.source import Source
 from assay.errors import InputError, check_choice, listing
-from assay.metrics.classification import resampled_mean
-from assay.metrics.intervals import Statistic
+from assay.metrics.intervals import Mean, Statistic
 from assay.metrics.measures import Measures
 from assay.metrics.overlap import COLUMNS, score_masks
 from assay.models.network import Network
@@ -160,7 +159,7 @@ class Segmentation(Task):
         return measures
 
     def statistic(self, metric: str, records: pa.Table, units: np.ndarray) -> Statistic:
-        return resampled_mean(matrix(records, metric).mean(axis=1), units)
+        return Mean(matrix(records, metric).mean(axis=1), units)
 
     def _notes(self) -> list[str]:
         clean, notes = self._clean, []

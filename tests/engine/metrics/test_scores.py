@@ -32,7 +32,7 @@ def test_wilson_is_scipys(count, share):
 
 def test_the_bootstrap_is_scipys_and_is_paired():
     values = np.random.default_rng(0).gamma(2, size=400)
-    means = [classification.resampled_mean(values + shift, np.arange(400)) for shift in (0, 5)]
+    means = [intervals.Mean(values + shift, np.arange(400)) for shift in (0, 5)]
     bounds = [*map(intervals.bounds, intervals.resample(means, 400, seed=1))]
     expected = stats.bootstrap((values,), np.mean, method="percentile", rng=0).confidence_interval
     assert bounds[0] == pytest.approx(tuple(expected), abs=0.025)
