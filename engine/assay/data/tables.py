@@ -25,8 +25,7 @@ _NAMES = {
 
 _NAME_IT = " Name the column of image paths with --column path=NAME (assay.Data(columns={'path': NAME}))."
 _NO_VALUE = r"(?i)^(nan|n/a|null|#n/a|#[a-z/0]+[!?])$"
-_ANSWERS = {"0": 0, "no": 0, "false": 0, "1": 1, "yes": 1, "true": 1, "-1": -1}
-"""What a multi-label cell may hold; -1 is uncertain."""
+_ANSWERS = {"no": "0", "false": "0", "yes": "1", "true": "1"}
 
 
 def _choose_split(splits: pd.Series | None, split: str | None, name: str) -> pd.Index | slice:
@@ -56,8 +55,9 @@ def _answers(frame: pd.DataFrame, headers: Sequence[str], name: str) -> list[lis
     columns = []
     for header in headers:
         cells = _named(frame, "label", header)
-        answers = cells.str.casefold().str.replace(r"[.,]0*$", "", regex=True).map(_ANSWERS)
-        if len(bad := cells[answers.isna()]):
+        spelt = cells.str.casefold().replace(_ANSWERS).str.replace(",", ".")
+        answers = pd.to_numeric(spelt, errors="coerce")
+        if len(bad := cells[~answers.isin([-1, 0, 1])]):
             raise InputError(
                 f"{name} has {bad.iloc[0]!r} under {header} in row {listing(bad.index)}. "
                 "Write 1, 0, or -1 to leave the sample out of that class's metrics."
@@ -154,7 +154,10 @@ def open_table(table: Path | pd.DataFrame, options: Data) -> FileSource:
         findings=findings,
         masks=paths.get("mask"),
         groups=rows["group"].to_numpy(object) if "group" in rows else None,
-        strata={header: _named(frame, "by", header).replace("", "(blank)").to_numpy(object) for header in by},
+        strata={
+            header: _named(frame, "by", header).str.normalize("NFC").replace("", "(blank)").to_numpy(object)
+            for header in by
+        },
         attack_targets=rows["attack_target"].tolist() if "attack_target" in rows else None,
         notes=notes,
     )

@@ -136,6 +136,7 @@ class Collector:
             plan=request.plan,
             seed=self._settings.seed,
             effort=request.effort,
+            batch_size=lambda: loop.batch_size,
             clock=self._clock,
         )
 
@@ -146,7 +147,7 @@ class Collector:
                 for place, trial in enumerate(trials):
                     self._records[trial].add(tables[place :: len(trials)])
 
-        loop = Loop(step, len(lead.conditions) * len(trials), feed.batch_size, sink, advance)
+        loop: Loop = Loop(step, len(lead.conditions) * len(trials), feed.batch_size, sink, advance)
         with feed.batches(indices, None if self._clock is nullcontext else self._clock) as batches:
             yield from loop.steps(batches)
         for trial in trials:

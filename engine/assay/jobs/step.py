@@ -1,6 +1,7 @@
 """What is done with one batch: clean, then each series of the plan, for every model that shares its pixels."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -54,11 +55,16 @@ class _Turn:
                     check_gradients(member.forward, goal, to_float(batch.pixels), rows[0], scale.name)
                     member.has_gradients = True
 
-    def perturbed(self, pixels: torch.Tensor) -> Record:
-        with self._clock("model"):
-            outputs = self._member.forward(pixels)
-        with self._clock("metrics"):
-            return self._member.task.record(outputs, self._targets, clean=False)
+    def perturbed(self, versions: Sequence[torch.Tensor]) -> Iterator[Record]:
+        """The versions go through the model in one call, if it is plain how to take its outputs apart again."""
+        plain = torch.is_tensor(self._outputs) and self._outputs.ndim > 1
+        for pixels in [torch.cat(list(versions))] if plain and len(versions) > 1 else versions:
+            with self._clock("model"):
+                outputs = self._member.forward(pixels)
+            with self._clock("metrics"):
+                parts = outputs.split(len(self._batch)) if plain else [outputs]
+                records = [self._member.task.record(part, self._targets, clean=False) for part in parts]
+            yield from records
 
     def attacked(self, attack: Attack, budgets: Sequence[float], draws: Draws, effort: Effort) -> list[Record]:
         goal, start = self._attacks[attack.name]
@@ -67,6 +73,10 @@ class _Turn:
             attack.search(arena, effort)
         with self._clock("metrics"):
             return [self._member.task.settle(kept, self._outputs, self._targets) for kept in arena.records]
+
+
+def _in_turns(members: Iterable[Iterable[Record]]) -> Iterator[Record]:
+    return itertools.chain.from_iterable(zip(*members, strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +90,8 @@ class Step:
     plan: Sequence[Series]
     seed: int
     effort: Effort
+    batch_size: Callable[[], int] = lambda: 1
+    """The loop's, which falls when memory runs out."""
     clock: Clock = nullcontext
 
     def __call__(self, read: Batch) -> Iterator[Record]:
@@ -91,14 +103,15 @@ class Step:
         for series in self.plan:
             scale, draws = series.scale, Draws.of(self.seed, series.name, keys)
             if isinstance(scale, Attack):
-                attacked = (turn.attacked(scale, series.strengths, draws, self.effort) for turn in turns)
-                yield from (record for records in zip(*attacked, strict=True) for record in records)
+                yield from _in_turns(turn.attacked(scale, series.strengths, draws, self.effort) for turn in turns)
                 continue
             versions = self._versions(series, batch, draws, calibration)
-            for _ in series.strengths:
+            # Samples of a rare shape come a few at a time, so several strengths fill their batch.
+            several = max(1, self.batch_size() // len(batch))
+            for done in range(0, len(series.strengths), several):
                 with self.clock(series.name):
-                    pixels = next(versions)
-                yield from (turn.perturbed(pixels) for turn in turns)
+                    pixels = [next(versions) for _ in series.strengths[done : done + several]]
+                yield from _in_turns(turn.perturbed(pixels) for turn in turns)
 
     def _versions(self, series: Series, batch: Batch, draws: Draws, calibration: Calibration) -> Iterator[torch.Tensor]:
         if isinstance(series.scale, Stored):

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from assay.errors import InputError
+from assay_kernels.normalise import CHANNELS_LAST
 
 
 def unwrap(function: Any) -> Any:
@@ -45,7 +46,7 @@ def _hold(module: nn.Module, undo: ExitStack) -> None:
 
 
 def _placed(tensor: torch.Tensor, device: torch.device, channels_last: bool) -> torch.Tensor:
-    layout = torch.channels_last if channels_last and tensor.ndim == 4 else torch.preserve_format
+    layout = CHANNELS_LAST.get(tensor.ndim * channels_last, torch.preserve_format)
     dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
     return tensor.to(device, dtype, memory_format=layout)
 

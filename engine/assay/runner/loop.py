@@ -72,10 +72,10 @@ class Loop:
                     records.append(record)
                     self._advance(len(part) / self._conditions)
             except (RuntimeError, MemoryError) as error:
-                if not out_of_memory(error) or len(part) == 1:
+                if not out_of_memory(error) or self.batch_size == 1:
                     raise
                 self._advance(-len(records) * len(part) / self._conditions)
-                self.batch_size = len(part) // 2
+                self.batch_size = max(1, len(part) // 2)
                 continue
             yield part.indices, records
             batch = batch[len(part) :]
