@@ -24,8 +24,8 @@ from bench.timing import Ratio, Row
 MODEL = "mobilenetv3_small_100"
 
 
-def _ranks(scratch: Path, weights: Path) -> Row:
-    folder, results, whole = jpeg_folder(scratch / "many", 640), [], []
+def _ranks(scratch: Path, weights: Path, images: int) -> Row:
+    folder, results, whole = jpeg_folder(scratch / "many", images), [], []
     for count in (1, 2):
         launch = "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", count
         job = "-m", "assay", "sweep", f"timm:{MODEL}", folder, "--weights", weights, "--out", scratch / f"ranks-{count}"
@@ -37,11 +37,11 @@ def _ranks(scratch: Path, weights: Path) -> Row:
             capture_output=True,
         )
         whole.append(time.perf_counter() - start)
-        results.append(assay.load(scratch / f"ranks-{count}"))
+        results.append(assay.load(scratch / f"ranks-{images}-{count}"))
     assert results[0].table.equals(results[1].table)
     one, two = (result.settings["seconds"] for result in results)
     seconds = {"one rank, s": f"{one:.1f}", "two ranks, s": f"{two:.1f}", "ratio": Ratio(one / two, 1.8)}
-    return {"a quick sweep": "640 images", **seconds, "with start-up and report": Ratio(whole[0] / whole[1])}
+    return {"a quick sweep": f"{images:,} images", **seconds, "with start-up and report": Ratio(whole[0] / whole[1])}
 
 
 @contextmanager
@@ -88,7 +88,7 @@ def run(device: torch.device) -> Iterator[Row]:
     engine = assay.Engine(device, progress=False)
     with TemporaryDirectory() as name:
         torch.save(timm.create_model(MODEL).state_dict(), weights := Path(name) / "weights.pt")
-        yield _ranks(Path(name), weights)
+        yield from (_ranks(Path(name), weights, images) for images in (640, 3200))
         yield _plan(engine, Path(name), weights)
         for size in (224, 32):
             result = engine.profile(assay.Model(f"timm:{MODEL}", weights=weights, size=size), Path(name) / "many")
