@@ -25,7 +25,7 @@ def run(device: torch.device) -> Iterator[Row]:
         return
     clean, labels = real
     with multiprocessing.get_context("spawn").Pool(torch.get_num_threads()) as pool:
-        for name in SUITES["imagenet-c"] + SUITES["imagenet-c-extra"]:
+        for name in SUITES["imagenet-c"] | SUITES["imagenet-c-extra"]:
             gaps, damage, right = [], [], []
             for severity in range(1, 6):
                 jobs = [(image, severity, name) for image in clean.permute(0, 2, 3, 1).contiguous().numpy()]

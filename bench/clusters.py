@@ -28,7 +28,17 @@ def _ranks(scratch: Path, weights: Path, images: int) -> Row:
     folder, results, whole = jpeg_folder(scratch / "many", images), [], []
     for count in (1, 2):
         launch = "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", count
-        job = "-m", "assay", "sweep", f"timm:{MODEL}", folder, "--weights", weights, "--out", scratch / f"ranks-{count}"
+        job = (
+            "-m",
+            "assay",
+            "sweep",
+            f"timm:{MODEL}",
+            folder,
+            "--weights",
+            weights,
+            "--out",
+            scratch / f"ranks-{images}-{count}",
+        )
         start = time.perf_counter()
         subprocess.run(
             [sys.executable, *map(str, launch + job)],

@@ -71,6 +71,15 @@ def different_jobs():
     return Engine(distributed=True, seed=int(os.environ["RANK"])).sweep(toys.Brightest(), toys.images())
 
 
+def one_rank_lacks_the_data(folder):
+    return Engine(distributed=True).sweep(toys.Brightest(), folder / os.environ["RANK"])
+
+
+def plan_and_profile(plan):
+    engine = Engine(distributed=True, batch_size=4)
+    return engine.run(plan), engine.profile(toys.Brightest(), toys.images())
+
+
 def skipping(folder):
     return Engine(distributed=True).evaluate(
         Model(toys.Brightest(), classes=toys.NAMES), Data(folder, skip_unreadable=True)

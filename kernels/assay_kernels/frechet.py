@@ -79,7 +79,7 @@ class Moments:
 
     def _absorb(self, count: int, mean: torch.Tensor, centred: torch.Tensor) -> None:
         """Chan's update. The shift between the two means goes into the spare last row, so one `syrk` does it all."""
-        scatter = mean.new_zeros((len(mean), len(mean))) if self.scatter is None else self.scatter
+        scatter = bodies("frechet", mean).empty_scatter(mean) if self.scatter is None else self.scatter
         before, total = mean if self.mean is None else self.mean, self.folded + count
         centred[-1] = (mean - before) * math.sqrt(self.folded * count / total)
         after = before + (mean - before) * (count / total)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from assay.calibration import Scan
 from assay.data.headers import Unreadable, opened, turn_upright
-from assay.data.images import from_pillow, resized
+from assay.data.images import from_pillow, is_deep, resized
 from assay.data.listing import IMAGE_SUFFIXES, is_dicom, is_nifti, suffix
 from assay.data.masks import read_mask
 from assay.data.scans.dicom import read_dicom, read_series
@@ -41,7 +41,7 @@ def _read(path: Path, scaling: Scaling) -> Image.Image | Raw:
     if suffix(path.name) in IMAGE_SUFFIXES:
         with opened(path) as image:
             turn_upright(image)
-        deep = scaling.window and image.mode.startswith(("I", "F"))
+        deep = scaling.window and is_deep(image)
         return Raw(values=np.asarray(image, np.float32)[None]) if deep else image
     if is_nifti(path.name):
         return read_nifti(path)

@@ -17,6 +17,10 @@ _SMOOTH = {"bilinear": "bilinear", "bicubic": "bicubic"}
 _LUMA = (0.299, 0.587, 0.114)
 
 
+def is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
 def read_image(path: str | Path, preprocessing: Preprocessing) -> torch.Tensor:
     """A file's pixels, turned upright by its EXIF orientation."""
     with opened(path) as image:
@@ -26,7 +30,7 @@ def read_image(path: str | Path, preprocessing: Preprocessing) -> torch.Tensor:
 
 def from_pillow(image: Image.Image, preprocessing: Preprocessing) -> torch.Tensor:
     """(channels, height, width) pixels. Grey stays one channel, so that its noise is grey too."""
-    if image.mode.startswith(("I", "F")):
+    if is_deep(image):
         levels = np.asarray(image, np.float32) / (1 if image.mode == "F" else 65535)
         if not 0 <= levels.min() <= levels.max() <= 1:
             raise Unreadable(f"its values lie outside {'[0, 1]' if image.mode == 'F' else '0 to 65535'}")

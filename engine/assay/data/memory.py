@@ -14,7 +14,7 @@ from torch.utils import data as torch_data
 from assay.calibration import Scan
 from assay.data.batch import Batch
 from assay.data.headers import Unreadable
-from assay.data.images import fit, from_pillow
+from assay.data.images import fit, from_pillow, is_deep
 from assay.data.masks import as_mask, is_mask
 from assay.data.source import Chunks, Reading, Source
 from assay.errors import InputError, listing
@@ -158,6 +158,8 @@ class DatasetSource(Source):
             return
         for row, image in enumerate(images):
             one, label = chunk[row : row + 1], labels and labels[row : row + 1]
+            if isinstance(image, Image.Image) and self.scaling.window and is_deep(image):
+                image = np.array(image, np.float32)[None]
             if isinstance(image, Image.Image):
                 with _naming(self, chunk[row]):
                     pixels = from_pillow(image, reading.preprocessing).unsqueeze(0)

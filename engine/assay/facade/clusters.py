@@ -5,6 +5,7 @@ import inspect
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,8 +38,8 @@ class ClusterJobs(ModelJobs):
         from assay.jobs.profile import profile
 
         effort = {"attack_steps": attack_steps, "attack_queries": attack_queries}
-        request, _ = self._planned(model, data, perturbations, out, samples=samples, **effort)
-        return profile(request, self._settings, None if trace is None else Path(trace).expanduser())
+        planned = partial(self._planned, model, data, perturbations, out, samples=samples, **effort)
+        return profile(lambda: planned()[0], self._settings, None if trace is None else Path(trace).expanduser())
 
     def run(self, plan: str | Path, out: str | Path | None = None, *, shard: tuple[int, int] = (0, 1)) -> "Result":
         """Sweep each model of a TOML plan on each of its data sets, and rank them. docs/clusters.md gives the format.

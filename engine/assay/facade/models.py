@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -101,7 +102,7 @@ class ModelJobs(Jobs):
         given = {name: value for name, value in locals().items() if name != "self"}
         from assay.jobs.running import run_trials
 
-        return run_trials([self._planned(**given)], self._settings)[0]
+        return run_trials(lambda: [self._planned(**given)], self._settings)[0]
 
     def _planned(self, *arguments: Any, **options: Any) -> "tuple[Request, Scorer]":
         """What `sweep` would run, and what would score it, for these arguments."""
@@ -145,7 +146,8 @@ class ModelJobs(Jobs):
         from assay.jobs.sweep import as_sweep
         from assay.metrics.comparison import Blend
 
-        request, score = request_of("compare", locals() | {"model": models}), None
-        if perturbations is not None:
-            request, score = as_sweep(request, self._settings, perturbations, safe_fraction, score_weights)
-        return compare(request, score, Blend.of(metric_weights, k), self._settings)
+        request = request_of("compare", locals() | {"model": models})
+        swept = partial(as_sweep, request, self._settings, perturbations, safe_fraction, score_weights)
+        return compare(
+            swept if perturbations is not None else lambda: (request, None), Blend.of(metric_weights, k), self._settings
+        )

@@ -54,7 +54,7 @@ def _checked(
 def _attempt(group: Mapping[Cell, tuple[Request, Scorer]], settings: Settings) -> Iterator[tuple[Cell, str | None]]:
     """Each cell with its error, if any. Where cells fail together, each goes on by itself from what it has."""
     try:
-        run_trials(list(group.values()), settings)
+        run_trials(group.values, settings)
         failure = None
     except Exception as error:
         failure = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
@@ -68,7 +68,8 @@ def _attempt(group: Mapping[Cell, tuple[Request, Scorer]], settings: Settings) -
 def run_campaign(campaign: Campaign, shard: tuple[int, int], plan: Planner, settings: Settings) -> Result:
     cells = campaign.cells(shard)
     folders: dict[Cell, Path] = {cell: campaign.out / str(cell) for cell in cells}
-    with session(settings, *folders.values()) as shared:
+    with session(settings) as shared:
+        shared.check(*folders.values())
         requests = _checked(campaign, cells, plan, settings)
         before = shared.ranks.first(lambda: {cell for cell in cells if (folders[cell] / SUMMARY).exists()})
     errors: dict[Cell, str | None] = {}

@@ -1,7 +1,7 @@
 """Several classifiers on one data set: quality against size, with paired intervals."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -193,11 +193,12 @@ def _result(outcomes: Mapping[str, Outcome], score: Scorer | None, blend: Blend,
     )
 
 
-def compare(request: Request, score: Scorer | None, blend: Blend, settings: Settings) -> Result:
-    """`request` holds all the models. With a plan comes the `score` of its sweep."""
-    models, folder = _named(request.model), request.folder
-    with session(settings, folder) as shared:
-        request = request.opened()
+def compare(planned: Callable[[], tuple[Request, Scorer | None]], blend: Blend, settings: Settings) -> Result:
+    """The `planned` request holds all the models. With perturbations comes the scorer of their sweeps."""
+    with session(settings) as shared:
+        request, score = planned()
+        shared.check(folder := request.folder)
+        models, request = _named(request.model), request.opened()
         trials = {name: Trial(replace(request, model=model), settings) for name, model in models.items()}
         tasks = {trial.network.task for trial in trials.values()}
         if tasks not in ({"classification"}, {"multilabel"}):

@@ -8,7 +8,7 @@ from assay.runner.settings import Settings
 
 
 def evaluate(request: Request, settings: Settings) -> Result:
-    return run_trials([(request, _score)], settings)[0]
+    return run_trials(lambda: [(request, _score)], settings)[0]
 
 
 def _score(outcome: Outcome) -> Scored:

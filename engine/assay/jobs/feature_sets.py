@@ -40,11 +40,17 @@ class Part:
     moments: Moments = field(default_factory=Moments)
     kept: dict[int, np.ndarray] = field(default_factory=dict)
     skipped: dict[int, str] = field(default_factory=dict)
+    _block: np.ndarray | None = field(default=None, init=False)
+    """Holds what is kept: many small blocks that last would splinter the heap."""
 
     def add(self, samples: np.ndarray, features: torch.Tensor, keep: np.ndarray, device: torch.device) -> None:
         self.moments.add(send(features, device))
         if len(rows := np.flatnonzero(keep[samples])):
-            self.kept |= zip(samples[rows].tolist(), features.cpu().numpy()[rows], strict=True)
+            on_host = features.cpu().numpy()
+            if self._block is None:
+                self._block = np.empty((keep.sum(), on_host.shape[1]), on_host.dtype)
+            stored = on_host.take(rows, 0, self._block[len(self.kept) :][: len(rows)], "clip")
+            self.kept |= zip(samples[rows].tolist(), stored, strict=True)
 
     @classmethod
     def merged(cls, parts: Sequence["Part"], device: torch.device) -> "Part":
@@ -160,9 +166,9 @@ def _open_images(given: Any, backbone_of: Callable[[], Backbone], settings: Sett
     feed = Feed.of(source, data, backbone.reading, settings)
     batch_size = Feed.of(source, data, backbone.network.preprocessing, settings).batch_size
     return ImageSet(
-        name=source.name,
+        name=source.shown_name,
         kind="images",
-        ids=source.ids,
+        ids=source.shown_ids,
         keys=source.keys,
         origin=origin_of(backbone),
         notes=source.notes,

@@ -4,7 +4,7 @@ import resource
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -98,12 +98,13 @@ def _stages(trial: Trial, seconds: dict[str, float], images: int) -> pd.DataFram
     return table.assign(share=table["seconds"] / table["seconds"].sum(), images_per_second=images / table["seconds"])
 
 
-def profile(request: Request, settings: Settings, trace: Path | None) -> Result:
+def profile(planned: Callable[[], Request], settings: Settings, trace: Path | None) -> Result:
     """Sweep a few samples: once to warm up, once stage by stage, once as usual, and once more for a `trace`."""
     if trace and trace.exists():
         raise InputError(f"{trace} exists already. Choose a new file for the trace.")
     on_gpu = settings.device.type == "cuda"
-    with session(settings, request.folder) as shared:
+    with session(settings) as shared:
+        shared.check((request := planned()).folder)
         trial, ranks = Trial(request, settings), shared.ranks
         samples = subset(trial, request.samples or 4 * trial.feed.batch_size * ranks.size)
         identity = ranks.first(lambda: {"job": "profile", "run_id": run_name(None, [None])})

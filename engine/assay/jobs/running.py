@@ -1,6 +1,6 @@
 """Evaluations and sweeps, from their requests to their results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from assay.jobs.collecting import Collector
@@ -13,9 +13,14 @@ from assay.results.result import Result
 from assay.runner.settings import Settings
 
 
-def run_trials(cells: Sequence[tuple[Request, Scorer]], settings: Settings) -> list[Result]:
-    """Run requests on one source together, or what is left of each in its folder, and have each one scored."""
-    with session(settings, *(request.folder for request, _ in cells)) as shared:
+def run_trials(planned: Callable[[], Iterable[tuple[Request, Scorer]]], settings: Settings) -> list[Result]:
+    """Run requests on one source together, or what is left of each in its folder, and have each one scored.
+
+    They are `planned` once the ranks have met, so that one rank's bad input reaches the others.
+    """
+    with session(settings) as shared:
+        cells = list(planned())
+        shared.check(*(request.folder for request, _ in cells))
         scorers = {Trial(request, settings): score for request, score in cells}
         identities = {trial: trial.identity(shared.ranks) for trial in scorers}
         results = {trial: shared.take(trial.request.folder, identities[trial]) for trial in scorers}

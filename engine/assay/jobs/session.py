@@ -27,6 +27,11 @@ class Session:
     ranks: Ranks
     _held: ExitStack
 
+    def check(self, *folders: Path | None) -> None:
+        """Refuse folders that cannot be used, before any work is done."""
+        for folder in filter(None, folders if self.ranks.rank == 0 else ()):
+            check_usable(folder)
+
     def take(self, folder: Path | None, identity: Mapping[str, Any]) -> Result | None:
         """Hold `folder` until the session ends. Returns its result, if that run has finished already."""
 
@@ -55,12 +60,9 @@ class Session:
 
 
 @contextmanager
-def session(settings: Settings, *folders: Path | None) -> Iterator[Session]:
-    """Run as a guest, with the other ranks. `folders` that cannot be used are refused before any work."""
-    device = settings.device  # Before any group is made, which would hide that torchrun chose it.
-    with ExitStack() as held, together(settings.distributed) as ranks, as_guest(device, settings.seed):
-        for folder in filter(None, folders if ranks.rank == 0 else ()):
-            check_usable(folder)
+def session(settings: Settings) -> Iterator[Session]:
+    """Run as a guest, with the other ranks."""
+    with ExitStack() as held, together(settings.distributed) as ranks, as_guest(settings.device, settings.seed):
         yield Session(ranks, held)
 
 
@@ -82,7 +84,8 @@ class Summing(Protocol[Share]):
 def run_summing(open_job: Callable[[], Summing[Any]], out: str | Path | None, settings: Settings) -> Result:
     """Run the job, or what is left of it in its folder."""
     folder = None if out is None else Path(out).expanduser()
-    with session(settings, folder) as shared:
+    with session(settings) as shared:
+        shared.check(folder)
         job, ranks, parts = open_job(), shared.ranks, ArrayParts(folder and folder / PARTS)
         ranks.agree({"samples": len(job), "seed": settings.seed})
         if finished := shared.take(folder, ranks.first(lambda: job.identity)):

@@ -19,8 +19,8 @@ Sink = Callable[[Sequence[pa.Table]], None]
 """Takes a table for each condition, all about the same samples."""
 
 FLUSH_SECONDS = 2.0
-_FLUSH_RECORDS = 64
-"""Records wait on the device, where reading them would stall it, until they are this old or this many.
+_FLUSH_RECORDS, _FLUSH_BYTES = 64, 2**24
+"""Records wait on the device, where reading them would stall it, until they are this old, many or large.
 
 On a CPU, each one that waits can keep a freed block of activations from being used again.
 """
@@ -54,7 +54,7 @@ class Loop:
             for batch in batches:
                 for finished in self._stepped(batch):
                     self._waiting.append(finished)
-                    if time.monotonic() >= due or len(self._waiting) * self._conditions >= _FLUSH_RECORDS:
+                    if time.monotonic() >= due or self._full():
                         self._flush()
                         due = time.monotonic() + FLUSH_SECONDS
                 yield len(batch)
@@ -63,6 +63,13 @@ class Loop:
             raise
         finally:
             self._flush()
+
+    def _full(self) -> bool:
+        records = [record for _, own in self._waiting for record in own]
+        return (
+            len(records) >= _FLUSH_RECORDS
+            or sum(column.nbytes for record in records for column in record.values()) >= _FLUSH_BYTES
+        )
 
     def _stepped(self, batch: Batch) -> Iterator[tuple[np.ndarray, list[Record]]]:
         while len(batch):

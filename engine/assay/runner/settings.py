@@ -47,9 +47,9 @@ class Settings:
             raise InputError(
                 f"The device {self.wanted_device!r} is not there: torch sees {torch.cuda.device_count()} GPU(s)."
             )
-        # Under torchrun, each process takes its own GPU, unless the caller has set one up for it.
-        launched = self.distributed and not torch.distributed.is_initialized() and "LOCAL_RANK" in os.environ
-        own = int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count() if launched else torch.cuda.current_device()
+        own = torch.cuda.current_device()
+        if self.distributed and not own:  # Under torchrun each process takes its own GPU, unless it has chosen one.
+            own = int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
         return torch.device("cuda", int(index or own))
 
     def describe(self) -> dict[str, Any]:

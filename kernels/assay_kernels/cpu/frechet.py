@@ -20,6 +20,10 @@ def centre(pieces: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.from_numpy(mean), torch.from_numpy(rows)
 
 
+def empty_scatter(mean: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(np.zeros((len(mean), len(mean))))
+
+
 def syrk(rows: torch.Tensor, scatter: torch.Tensor) -> None:
     """``scatter += rows.T @ rows``, in the upper triangle. Both are contiguous float64."""
     blas.dsyrk(1.0, rows.numpy().T, beta=1.0, c=scatter.numpy().T, lower=True, overwrite_c=True)

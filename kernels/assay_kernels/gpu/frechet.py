@@ -11,6 +11,10 @@ def centre(pieces: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
     return mean, rows.sub_(mean)
 
 
+def empty_scatter(mean: torch.Tensor) -> torch.Tensor:
+    return mean.new_zeros((len(mean), len(mean)))
+
+
 def syrk(rows: torch.Tensor, scatter: torch.Tensor) -> None:
     """In torch's own memory and on its stream, so nothing is copied and nothing waits."""
     import cupy

@@ -100,6 +100,7 @@ def test_ct_needs_a_window_and_a_preset_needs_hounsfield_units(tmp_path):
         with pytest.raises(InputError, match="--window"):
             seen(path)
         np.testing.assert_array_equal(seen(path, window="lung"), seen(picture, window="lung", intercept=-1024)[:1])
+    np.testing.assert_array_equal(seen([Image.open(picture)], window=(900, 500)), seen(picture, window=(900, 500))[:1])
     for path in (picture, write_dicom(tmp_path / "mr.dcm", RAMP, Modality="MR")):
         with pytest.raises(InputError, match="Hounsfield"):
             seen(path, window="lung")

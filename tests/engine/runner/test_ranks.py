@@ -45,6 +45,28 @@ def test_ranks_with_different_jobs_are_refused():
     assert all("differs in seed" in str(error) for error in ranks.Ranks(2, rank_jobs.different_jobs).outcomes())
 
 
+def test_one_ranks_bad_input_reaches_the_others(tmp_path):
+    toys.write_folder(tmp_path / "0")
+    assert all(
+        "1 does not exist" in str(error)
+        for error in ranks.Ranks(2, rank_jobs.one_rank_lacks_the_data, tmp_path).outcomes()
+    )
+
+
+def test_plans_and_profiles_are_shared(tmp_path):
+    toys.write_folder(tmp_path / "data", ["0", "1", "2"])
+    models = {"good": f"{toys.__file__}:build", "bad": f"{toys.__file__}:Spy"}
+    lines = (
+        f"{name} = {{ spec = '{spec}', classes = {[*'012'] if name == 'good' else [*'01']} }}"
+        for name, spec in models.items()
+    )
+    (plan := tmp_path / "plan.toml").write_text("data = ['data']\n[models]\n" + "\n".join(lines))
+    alone = Engine().sweep(toys.Brightest(), tmp_path / "data")
+    for board, profile in ranks.results(2, rank_jobs.plan_and_profile, plan):
+        assert board.metrics["failed"] == 1 and board.table["mpc"].tolist() == [alone.metrics["mpc"]]
+        assert profile.settings["samples"] == 30 and "ranks" in profile.table["stage"].tolist()
+
+
 def test_every_ranks_unreadable_files_are_listed(tmp_path):
     paths = sorted(toys.write_folder(tmp_path)[0])
     for path in paths[:2]:
