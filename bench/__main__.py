@@ -1,7 +1,7 @@
 """``python -m bench [NAME...] [--device cuda]``: Markdown tables, and a plot of every ratio beside its target."""
 
 import argparse
-import importlib
+import importlib.util
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -80,7 +80,7 @@ def main() -> None:
             for line in _section(name, device, ratios):
                 say(line)
         say(f"\n{sum(ratio.met for ratio in ratios.values())} of {len(ratios)} targets were met.")
-    if ratios:
+    if ratios and importlib.util.find_spec("matplotlib"):
         _plot(ratios, arguments.out / "ratios.png")
 
 

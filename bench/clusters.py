@@ -34,6 +34,7 @@ def _ranks(scratch: Path, weights: Path, images: int) -> Row:
             "sweep",
             f"timm:{MODEL}",
             folder,
+            "--no-progress",
             "--weights",
             weights,
             "--out",
@@ -44,7 +45,7 @@ def _ranks(scratch: Path, weights: Path, images: int) -> Row:
             [sys.executable, *map(str, launch + job)],
             env=os.environ | {"OMP_NUM_THREADS": "1"},
             check=True,
-            capture_output=True,
+            stdout=subprocess.DEVNULL,
         )
         whole.append(time.perf_counter() - start)
         results.append(assay.load(scratch / f"ranks-{images}-{count}"))

@@ -58,7 +58,10 @@ class _Group(Ranks):
         world = distributed.group.WORLD
         if world not in _SIDE_GROUPS:
             _SIDE_GROUPS[world] = distributed.new_group(backend="gloo", timeout=_PATIENCE)
-        self._group = _SIDE_GROUPS[world]
+
+    @property
+    def _group(self) -> Any:
+        return _SIDE_GROUPS[distributed.group.WORLD]
 
     def _meet(self) -> int:
         """Wait for the others in the store, which a rank can leave unharmed. Returns the job's number."""
@@ -127,9 +130,12 @@ class _Group(Ranks):
                 self.sync()
 
 
+@atexit.register
 def _leave() -> None:
-    if distributed.is_initialized():
-        distributed.destroy_process_group()
+    """End the side group's threads. One that frees a tensor while Python shuts down aborts the process."""
+    if distributed.is_initialized() and distributed.group.WORLD in _SIDE_GROUPS:
+        distributed.destroy_process_group(_SIDE_GROUPS[distributed.group.WORLD])
+    _SIDE_GROUPS.clear()
 
 
 def _join() -> None:
@@ -138,7 +144,6 @@ def _join() -> None:
     if "WORLD_SIZE" not in os.environ:
         raise InputError("distributed=True needs a process group: start under torchrun, or call init_process_group.")
     distributed.init_process_group("gloo")
-    atexit.register(_leave)
 
 
 @contextmanager
