@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -46,6 +47,8 @@ def _ranks(scratch: Path, weights: Path, images: int) -> Row:
             env=os.environ | {"OMP_NUM_THREADS": "1"},
             check=True,
             stdout=subprocess.DEVNULL,
+            # A core for each rank: a lone rank would otherwise decode on the idle one.
+            preexec_fn=partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:count]),
         )
         whole.append(time.perf_counter() - start)
         results.append(assay.load(scratch / f"ranks-{images}-{count}"))
