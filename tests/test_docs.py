@@ -5,6 +5,7 @@ import runpy
 import shlex
 import shutil
 import sys
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -62,7 +63,9 @@ def test_examples_run(page, names, cli, tmp_path, monkeypatch):
             exec(text, names)
         elif kind == "toml":
             (tmp_path / "plan.toml").write_text(text)
-        for program, *arguments in map(shlex.split, text.replace("\\\n", "").splitlines() if kind == "sh" else ()):
+        for program, *arguments in map(
+            partial(shlex.split, comments=True), text.replace("\\\n", "").splitlines() if kind == "sh" else ()
+        ):
             if program == "assay":
                 code, _, errors = cli(*arguments)
                 assert code == 0, errors
