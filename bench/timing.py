@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 
+from assay.jobs.latency import finish
 from assay.runner.guest import as_guest
 
 Row = dict[str, object]
@@ -60,8 +61,7 @@ def seconds(call: Callable[[], object], device: torch.device) -> float:
         stamps = [time.perf_counter()]
         while stamps[-1] - stamps[0] < _LEAST_SECONDS:
             call()
-            if device.type == "cuda":
-                torch.cuda.synchronize(device)
+            finish(device)
             stamps.append(time.perf_counter())
     return statistics.median(end - start for start, end in itertools.pairwise(stamps))
 

@@ -47,10 +47,9 @@ class Collector:
             )
         return self._records[trial].ordered(wanted)
 
-    def collect(self, wanted: np.ndarray | None = None) -> None:
-        """Run those of the `wanted` samples, by default all, that some trial lacks."""
-        ranks, source = self._ranks, self._trials[0].source
-        wanted = np.arange(len(source)) if wanted is None else wanted
+    def collect(self, wanted: np.ndarray) -> None:
+        """Run those of the `wanted` samples that some trial lacks."""
+        ranks = self._ranks
         remaining = ranks.first(
             lambda: np.unique(np.concatenate([np.setdiff1d(wanted, each.samples()) for each in self._records.values()]))
         )
@@ -88,11 +87,10 @@ class Collector:
                 trial.source.note(*notes)
 
     def _members(self, stack: ExitStack) -> dict[Trial, Member]:
-        settings, members = self._settings, {}
+        members = {}
         # A callable holds whichever modules it meets, so it must let go before the other trials hand theirs back.
         for trial in sorted(self._trials, key=lambda trial: not isinstance(trial.network.function, torch.nn.Module)):
-            running = trial.network.running(settings.device, getattr(torch, settings.dtype), settings.compile)
-            members[trial] = Member(stack.enter_context(running), trial.task)
+            members[trial] = Member(stack.enter_context(trial.running()), trial.task)
             if self._ranks.size > 1:  # DDP leaves each rank with running statistics of its own.
                 buffers = trial.network.buffers()
                 for own, first in zip(buffers, self._ranks.first(lambda: [x.cpu() for x in buffers]), strict=True):  # noqa: B023

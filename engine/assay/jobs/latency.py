@@ -29,6 +29,6 @@ def seconds_per_call(call: Callable[[], object], device: torch.device, budget: f
 
 def latency(trial: Trial, sample: np.ndarray) -> float:
     """Seconds from one sample's pixels on the device to the model's outputs."""
-    settings, (batch,) = trial.settings, trial.feed.again(sample).values()
-    with trial.network.running(settings.device, getattr(torch, settings.dtype), settings.compile) as forward:
-        return seconds_per_call(lambda: forward(batch.pixels), settings.device, 0.05)
+    (batch,) = trial.feed.again(sample).values()
+    with trial.running() as forward:
+        return seconds_per_call(lambda: forward(batch.pixels), trial.settings.device, 0.05)

@@ -74,7 +74,7 @@ def _batch_sizes(trial: Trial, sample: np.ndarray) -> pd.DataFrame:
     """The bare model's speed from a quarter of the batch size in use to four times it, or until memory runs out."""
     settings, rows = trial.settings, []
     pixels = trial.prepare(next(iter(trial.feed.again(sample).values())).pixels)
-    with trial.network.running(settings.device, getattr(torch, settings.dtype), settings.compile) as forward:
+    with trial.running() as forward:
         for size in sorted({max(1, int(trial.feed.batch_size * 2.0**step)) for step in range(-2, 3)}):
             try:
                 call = partial(forward, pixels.repeat(size, *[1] * (pixels.ndim - 1)))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
@@ -17,6 +18,7 @@ from assay.errors import InputError
 from assay.hashing import digest
 from assay.jobs.inputs import Feed, as_data
 from assay.jobs.plan import Series, conditions
+from assay.models.network import Forward
 from assay.models.opening import DataHints, open_model
 from assay.models.options import Model
 from assay.results.claim import run_name
@@ -98,6 +100,11 @@ class Trial:
         model_size = detector.resized_size(480, 640) if detector and detector.size else None
         self.feed = Feed.of(source, data, self.network.preprocessing, settings, model_size)
         self.conditions = conditions(request.plan)
+
+    def running(self) -> AbstractContextManager[Forward]:
+        """The model, on the device and at the precision that the settings ask for."""
+        settings = self.settings
+        return self.network.running(settings.device, getattr(torch, settings.dtype), settings.compile)
 
     def _method(self) -> dict[str, Any]:
         """The identity, but for the hashes."""
