@@ -17,6 +17,7 @@ BENCHMARKS = (
     "corruptions",
     "agreement",
     "attacks",
+    "evaluate",
     "compare",
     "detections",
     "faces",

@@ -19,14 +19,14 @@ import assay
 from assay.data.decoding import Decoded
 from assay.data.files import FileSource
 from assay.perturb.base import Perturbation
-from bench.inputs import jpeg_folder
+from bench.inputs import image_folder
 from bench.timing import Ratio, Row
 
 MODEL = "mobilenetv3_small_100"
 
 
 def _ranks(scratch: Path, weights: Path, images: int) -> Row:
-    folder, results, whole = jpeg_folder(scratch / "many", images), [], []
+    folder, results, whole = image_folder(scratch / "many", images), [], []
     for count in (1, 2):
         launch = "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", count
         job = (
@@ -75,13 +75,13 @@ def _timing(spent: list[float]) -> Iterator[None]:
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # So that each call's work is its own thread's.
-    with timed(FileSource, "_decode"), timed(Decoded, "pixels"), timed(Perturbation, "__call__"):
+    with timed(FileSource, "decoded"), timed(Decoded, "pixels"), timed(Perturbation, "__call__"):
         yield
     torch.set_num_threads(threads)
 
 
 def _plan(engine: assay.Engine, scratch: Path, weights: Path) -> Row:
-    folder, apart, shared = jpeg_folder(scratch / "few", 128), [], []
+    folder, apart, shared = image_folder(scratch / "few", 128), [], []
     models = "".join(f'm{at} = {{ spec = "timm:{MODEL}", weights = "{weights.name}", size = 96 }}\n' for at in range(5))
     (plan := scratch / "plan.toml").write_text(f'data = ["few"]\nsweep.pictures = false\n[models]\n{models}')
     model = assay.Model(f"timm:{MODEL}", weights=weights, size=96)

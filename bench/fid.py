@@ -15,7 +15,7 @@ from torchvision.models import Inception3
 
 import assay
 from assay.models.inception import fid_inception
-from bench.inputs import jpeg_folder
+from bench.inputs import image_folder
 from bench.memory import peak_megabytes
 from bench.timing import Ratio, Row, bare, best_batch, race
 
@@ -99,7 +99,7 @@ def _from_folders(engine: assay.Engine, scratch: Path) -> Row:
     module = fid_inception(state).to(device, memory_format=torch.channels_last)
     theirs = reference_inception(state).to(device)
     best = best_batch(module, 299, device)
-    folders = jpeg_folder(scratch / "a", count), jpeg_folder(scratch / "b", count, 256, 256)
+    folders = image_folder(scratch / "a", count), image_folder(scratch / "b", count, 256, 256)
     files = [sorted(folder.rglob("*.jpg")) for folder in folders]
     values = []
 
@@ -128,7 +128,7 @@ def wide_and_light() -> assay.Model:
 def _memory(device: torch.device, scratch: Path) -> Iterator[Row]:
     peaks, network = [], f"{__file__}:wide_and_light"
     for count in MEMORY_IMAGES:
-        folder = jpeg_folder(scratch / str(count), count, 48, 48)
+        folder = image_folder(scratch / str(count), count, 48, 48)
         peaks.append(peak_megabytes("-m", "assay", "fid", folder, folder, "--network", network, "--device", device))
         yield {
             "images a set": count,

@@ -21,7 +21,7 @@ from torchvision import transforms
 
 import assay
 from assay.jobs.catalogue import SUITES
-from bench.inputs import jpeg_folder
+from bench.inputs import image_folder
 from bench.timing import Ratio, Row, bare, best_batch, command, race
 
 MODELS = {"cpu": {"mobilenetv3_small_100": (32, 4), "resnet18": (16, 2)}, "cuda": {"resnet50": (1024, None)}}
@@ -74,7 +74,7 @@ def run(device: torch.device) -> Iterator[Row]:
         )
         batch = best_batch(module, 224, device)
         with TemporaryDirectory() as scratch:
-            files = sorted((folder := jpeg_folder(Path(scratch) / "images", count)).rglob("*.jpg"))
+            files = sorted((folder := image_folder(Path(scratch) / "images", count)).rglob("*.jpg"))
             torch.save(module.state_dict(), weights := Path(scratch) / "weights.pt")
             result = (sweep := partial(engine.sweep, module, folder, "imagenet-c"))()
             contenders = {"Assay": sweep, "bare": partial(bare, module, batch, passes)}

@@ -7,23 +7,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import ndimage
 from skimage import data, transform
 
 import assay
 from assay.jobs.catalogue import SUITES, known
 from assay.metrics import classification, intervals, ranking
 from assay.metrics.overlap import score_masks
+from bench.inputs import smooth
 from bench.timing import Ratio, Row, race
 
 VOLUMES = (16, 35, 50, 35), (2, 155, 203, 181)
 SPACING = 0.8, 1.0, 2.5
-
-
-def _smooth(shape: tuple[int, ...], seed: int) -> np.ndarray:
-    """Noise in [0, 1] with features a sixth of the volume across, fading towards its edges."""
-    coarse = np.pad(np.random.default_rng(seed).random((6,) * len(shape), np.float32), 1)
-    return ndimage.zoom(coarse, np.divide(shape, 8), order=1)
 
 
 def _strength(name: str) -> float:
@@ -47,7 +41,7 @@ def _torchio(name: str) -> Any:
 
 
 def _mri(engine: assay.Engine, shape: tuple[int, ...], pool: ThreadPoolExecutor) -> Row:
-    volumes = torch.from_numpy(np.stack([_smooth(shape[1:], seed) for seed in range(shape[0])]))[:, None]
+    volumes = torch.from_numpy(np.stack([smooth(shape[1:], seed) for seed in range(shape[0])]))[:, None]
     pixels, totals, worst = volumes.to(engine.device), np.zeros(2), {}
     for name in SUITES["mri"]:
         ours, peer = partial(engine.perturb, pixels, name, strength=_strength(name)), _torchio(name)
@@ -75,7 +69,7 @@ def _mri(engine: assay.Engine, shape: tuple[int, ...], pool: ThreadPoolExecutor)
 def _hd95(shape: tuple[int, ...], speckled: bool, device: torch.device, pool: ThreadPoolExecutor) -> Row:
     from monai.metrics import compute_hausdorff_distance
 
-    fields = [(_smooth(shape[1:], seed), _smooth(shape[1:], 99 + seed)) for seed in range(shape[0])]
+    fields = [(smooth(shape[1:], seed), smooth(shape[1:], 99 + seed)) for seed in range(shape[0])]
     errors = np.random.default_rng(0).normal(0, 0.1 * speckled, shape[1:])
     cases = [
         [np.digitize(x, (0.5, 0.65)).astype(np.uint8) for x in (a, 0.85 * a + 0.15 * b + errors)] for a, b in fields

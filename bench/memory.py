@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import timm
 import torch
 
-from bench.inputs import jpeg_folder
+from bench.inputs import image_folder
 from bench.timing import Row, command, race
 
 MODEL, IMAGES = "mobilenetv3_small_100", 200
@@ -29,7 +29,7 @@ def run(device: torch.device) -> Iterator[Row]:
     with TemporaryDirectory() as scratch:
         torch.save(timm.create_model(MODEL).state_dict(), weights := Path(scratch) / "weights.pt")
         for count in (IMAGES, 10 * IMAGES):
-            folder = jpeg_folder(Path(scratch) / str(count), count)
+            folder = image_folder(Path(scratch) / str(count), count)
             options = "--weights", weights, "--device", device, "--out", Path(scratch) / f"run-{count}"
             peaks.append(peak_megabytes("-m", "assay", "sweep", f"timm:{MODEL}", folder, *options))
             yield {"images": count, "peak memory, MB": f"{peaks[-1]:.0f}", "growth": f"{peaks[-1] / peaks[0] - 1:.0%}"}

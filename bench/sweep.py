@@ -11,7 +11,7 @@ import timm
 import torch
 
 import assay
-from bench.inputs import jpeg_folder
+from bench.inputs import image_folder
 from bench.timing import Ratio, Row, bare, best_batch, command, race
 
 MODELS = {"mobilenetv3_small_100": 256, "resnet18": 64}
@@ -27,7 +27,7 @@ def run(device: torch.device) -> Iterator[Row]:
         module = timm.create_model(name).eval().to(device, memory_format=torch.channels_last)
         best = best_batch(module, 224, device)
         with TemporaryDirectory() as scratch:
-            folder, weights = jpeg_folder(Path(scratch) / "images", count), Path(scratch) / "weights.pt"
+            folder, weights = image_folder(Path(scratch) / "images", count), Path(scratch) / "weights.pt"
             torch.save(module.state_dict(), weights)
             sweep = partial(engine.sweep, module, folder, "quick")
             metrics = sweep().metrics

@@ -1,16 +1,18 @@
 """Timing contenders fairly: in one process, on the same cores, in turns."""
 
 import itertools
+import json
 import platform
 import re
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -29,10 +31,13 @@ class Timing:
     spread: float
 
     def rate(self, items: int) -> str:
-        return f"{items / self.median:,.0f} ±{self.spread / 2:.0%}"
+        return f"{items / self.median:,.0f}{self._range()}"
 
     def __str__(self) -> str:
-        return f"{self.median:.3g} ±{self.spread / 2:.0%}"
+        return f"{self.median:.3g}{self._range()}"
+
+    def _range(self) -> str:
+        return f" ±{self.spread / 2:.0%}" if self.spread >= 0.02 else ""
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,27 @@ def command(*arguments: object) -> str:
     """Run ``assay`` in a process of its own, and return its stdout."""
     line = [sys.executable, "-m", "assay", *map(str, arguments)]
     return subprocess.run(line, check=True, capture_output=True, text=True).stdout
+
+
+def from_cold(call: partial[Any]) -> Any:
+    """Make a call in a process of its own, as a script would. Its arguments and its result go as JSON."""
+    code = f"import json, sys; from {call.func.__module__} import {call.func.__name__} as job; "
+    code += "print(json.dumps(job(*json.loads(sys.argv[1]))))"
+    output = subprocess.run([sys.executable, "-c", code, json.dumps(call.args)], check=True, capture_output=True)
+    return json.loads(output.stdout.splitlines()[-1])
+
+
+def fastest(tries: Mapping[str, Callable[[], object]], device: torch.device) -> str:
+    """The name of the peer, or of the way to run it, that wins one round."""
+    times = race(tries, device, 1, warm=False)
+    return min(times, key=lambda name: times[name].median)
+
+
+def cold_start(arguments: Sequence[object], peer: partial[Any], device: torch.device, rounds: int = 1) -> Row:
+    """The columns for a whole command beside the peer's whole script."""
+    contenders = {"Assay": partial(command, *arguments, "--json"), "script": partial(from_cold, peer)}
+    times = race(contenders, device, rounds, warm=False)
+    return {"command, s": times["Assay"], "script, s": times["script"], "from cold": Ratio.of(times, "script", 1)}
 
 
 def hardware(device: torch.device) -> str:

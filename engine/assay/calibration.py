@@ -83,10 +83,12 @@ def as_spacing(given: Any) -> tuple[float, ...] | None:
     return tuple(map(float, sides))
 
 
-def windowed(values: torch.Tensor, spans: torch.Tensor) -> torch.Tensor:
-    """(n, c, ...) pixels in [0, 1], from values with one channel or c, and (n, c, 2) spans."""
-    low, high = spans.view(*spans.shape, *[1] * (values.ndim - 2)).unbind(2)
-    return (values - low).div_(torch.where(high == low, 1, high - low)).clamp_(0, 1)
+def windowed(values: Any, spans: Any) -> Any:
+    """(n, c, ...) pixels in [0, 1], from values with one channel or c, and (n, c, 2) spans: float32 arrays or tensors."""
+    low, high = (spans[(..., end, *[None] * (values.ndim - 2))] for end in (0, 1))
+    pixels = values - low
+    pixels /= high - low + (high == low)
+    return pixels.clamp_(0, 1) if isinstance(pixels, torch.Tensor) else pixels.clip(0, 1, out=pixels)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,14 @@ def to_dtype(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return values.clamp_(0, 1)
 
 
+def luma(images: torch.Tensor) -> torch.Tensor:
+    """(n, 1, ...) brightness: Rec. 601 for three channels, else their mean."""
+    if images.shape[1] != 3:
+        return images.mean(dim=1, keepdim=True)
+    red, green, blue = images.split(1, dim=1)
+    return (0.299 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+
+
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to `device`; to a GPU through pinned memory, so that the host does not wait for its queue."""
     if tensor.is_cpu and device.type == "cuda":

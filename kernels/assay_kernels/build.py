@@ -20,6 +20,7 @@ from assay_kernels.line_sum import line_sum
 from assay_kernels.normalise import normalise
 from assay_kernels.ranked_pairs import ranked_pairs
 from assay_kernels.resample import Taps, resample
+from assay_kernels.resize import filter_taps, resize
 from assay_kernels.shifted_sum import shifted_sum
 from assay_kernels.shuffle import shuffle
 from assay_kernels.surface import class_overlaps, surface_distances
@@ -48,6 +49,8 @@ def fill_numba_cache() -> None:
         jpeg(torch.zeros((2, 3, 32, 32), dtype=dtype), 50)
         shuffle(torch.zeros((2, 3, 32, 32), dtype=dtype), 2, 1, torch.arange(2), 1)
     mask = np.ones((2, 2), np.uint8)
+    resize(mask[None, ..., None], (3, 3), (0, 0), (3, 3), "bilinear")
+    filter_taps(2, 3, 0, 3, "bilinear", torch.device("cpu"))
     surface_distances(mask, mask, 1, (1, 1))
     class_overlaps(mask, mask)
     ranked_pairs(np.zeros(1, np.int32), np.ones(1, bool), np.ones((1, 1), np.float32))

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from assay_kernels.backend import bodies, white
@@ -12,6 +13,12 @@ class Taps(NamedTuple):
 
     indices: torch.Tensor
     weights: torch.Tensor
+
+
+def as_taps(indices: np.ndarray, weights: np.ndarray, device: torch.device) -> Taps:
+    indices, weights = np.broadcast_arrays(indices, weights)
+    arrays = np.array(indices, np.int32, order="C"), np.array(weights, np.float32, order="C")
+    return Taps(*(torch.from_numpy(array).to(device) for array in arrays))
 
 
 def resample(pixels: torch.Tensor, rows: Taps, columns: Taps) -> torch.Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 
 from assay.data.files import FileSource
 from assay.data.folders import open_folder
-from assay.data.listing import IMAGE_SUFFIXES, list_files, short_name, suffix
+from assay.data.listing import is_picture, list_files, short_name
 from assay.errors import InputError, listing
 from assay.hashing import digest
 
@@ -60,7 +60,7 @@ class CorruptedTree:
                 raise InputError(
                     f"{folder} lacks {len(missing):,} image(s) that {self.first.root} has: {listing(missing, 3)}."
                 )
-            if extra := sorted(path for path in held.difference(self.first.ids) if suffix(path) in IMAGE_SUFFIXES):
+            if extra := sorted(path for path in held.difference(self.first.ids) if is_picture(path)):
                 raise InputError(
                     f"{self.first.root} lacks {len(extra):,} image(s) that {folder} has: {listing(extra, 3)}."
                 )
@@ -71,7 +71,7 @@ class CorruptedTree:
         """The uncorrupted images, found by file name anywhere under `clean`, with the tree's labels."""
         if not clean.is_dir():
             raise InputError(f"{clean} is not a folder.")
-        held = {PurePosixPath(path).stem: path for path in list_files(clean) if suffix(path) in IMAGE_SUFFIXES}
+        held = {PurePosixPath(path).stem: path for path in list_files(clean) if is_picture(path)}
         stems = [PurePosixPath(path).stem for path in self.first.ids]
         if len(set(stems)) < len(stems):
             raise InputError(

@@ -1,21 +1,18 @@
 """The DALI loader: one pipeline that decodes, resizes and crops, on the GPU or in DALI's CPU mode."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import ExifTags
 
-from assay.data.headers import MAX_PIXELS, Unreadable, opened
+from assay.data.headers import MAX_PIXELS, MOST_WHOLE
+from assay.data.plain import Plain
 from assay.data.source import Reading
 from assay.errors import import_extra
 
 _FILTERS = {"nearest": "NN", "bilinear": "LINEAR", "bicubic": "CUBIC", "lanczos": "LANCZOS3"}
-_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 
 @dataclass(frozen=True)
@@ -30,12 +27,13 @@ class _Job:
 
 
 class DaliDecoder:
-    """Decodes whole 8-bit JPEG and PNG files. After `decode`, `declined` lists the rows that are left for Pillow."""
+    """Decodes plain pictures, and leaves out those that it fails on."""
 
-    def __init__(self, reading: Reading, batch_size: int, pool: Executor) -> None:
-        self._reading, self._batch_size, self._pool = reading, batch_size, pool
+    most_bytes = MOST_WHOLE
+
+    def __init__(self, reading: Reading, batch_size: int) -> None:
+        self._reading, self._batch_size = reading, batch_size
         self._pipeline = self._build()
-        self.declined: list[int] = []
 
     def _build(self) -> Any:
         dali = import_extra("nvidia.dali", "cuda")
@@ -63,25 +61,11 @@ class DaliDecoder:
         pipeline.build()
         return pipeline
 
-    def _job(self, path: Path) -> _Job | None:
-        """None for a file that DALI would refuse, or read differently from Pillow: cut short, rotated, CMYK, deep."""
-        try:
-            with opened(path) as image:
-                ending = _ENDINGS.get(image.format or "")
-                # Asking a PNG for its EXIF decodes it, so look for the chunk instead.
-                turned = image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) != 1
-                if ending is None or turned or image.mode not in ("L", "RGB"):
-                    return None
-                encoded = path.read_bytes()
-        except Unreadable:
-            return None
-        resized, corner, size = self._reading.preprocessing.geometry(image.height, image.width)
-        if not encoded.endswith(ending) or (image.format == "PNG" and b"eXIf" in encoded):
-            return None
-        if resized[0] * resized[1] > MAX_PIXELS:
-            return None
+    def _job(self, plain: Plain) -> _Job | None:
+        resized, corner, size = self._reading.preprocessing.geometry(plain.height, plain.width)
         geometry = np.array(resized, np.float32), np.array(corner, np.int32), np.array(size, np.int32)
-        return _Job(np.frombuffer(encoded, np.uint8), *geometry, grey=image.mode == "L")
+        job = _Job(np.frombuffer(plain.encoded, np.uint8), *geometry, grey=plain.grey)
+        return job if resized[0] * resized[1] <= MAX_PIXELS else None
 
     def _run(self, jobs: Sequence[_Job]) -> Any:
         names = ("encoded", "resized", "corner", "size") if self._reading.preprocessing.size else ("encoded",)
@@ -89,10 +73,9 @@ class DaliDecoder:
             self._pipeline.feed_input(name, [getattr(job, name) for job in jobs])
         return self._pipeline.run()[0]
 
-    def decode(self, paths: Sequence[Path]) -> Iterator[tuple[list[int], torch.Tensor]]:
-        """Yield rows of `paths` with their (n, channels, height, width) pixels, on the reading's device."""
-        jobs = {row: job for row, job in enumerate(self._pool.map(self._job, paths)) if job}
-        self.declined = [row for row in range(len(paths)) if row not in jobs]
+    def decode(self, files: Sequence[Plain | None]) -> Iterator[tuple[list[int], torch.Tensor]]:
+        """Yield rows of `files` with their (n, channels, height, width) pixels, on the reading's device."""
+        jobs = {row: job for row, plain in enumerate(files) if plain and (job := self._job(plain))}
         yield from self._decode(jobs)
 
     def _decode(self, jobs: dict[int, _Job]) -> Iterator[tuple[list[int], torch.Tensor]]:
@@ -104,10 +87,7 @@ class DaliDecoder:
             # One bad file fails its whole batch, without a name. Halving finds it, and leaves the rest with DALI.
             self._pipeline = self._build()
             rows = list(jobs)
-            if len(rows) == 1:
-                self.declined += rows
-                return
-            for half in (rows[::2], rows[1::2]):
+            for half in (rows[::2], rows[1::2]) if len(rows) > 1 else ():
                 yield from self._decode({row: jobs[row] for row in half})
             return
         # DALI reuses its buffers, so every piece is a copy.

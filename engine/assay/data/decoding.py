@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +12,10 @@ from PIL import Image
 
 from assay.calibration import Scan
 from assay.data.headers import Unreadable, opened, turn_upright
-from assay.data.images import from_pillow, is_deep, resized
-from assay.data.listing import IMAGE_SUFFIXES, is_dicom, is_nifti, suffix
+from assay.data.images import from_levels, from_pillow, is_deep, resized
+from assay.data.listing import is_dicom, is_nifti, is_picture
 from assay.data.masks import read_mask
+from assay.data.plain import Plain
 from assay.data.scans.dicom import read_dicom, read_series
 from assay.data.scans.nifti import read_nifti
 from assay.data.scans.raw import Raw, oriented
@@ -22,23 +23,24 @@ from assay.data.scans.windows import Scaling
 from assay.preprocessing import Preprocessing
 
 
-@dataclass(frozen=True)
-class Decoded:
-    """A picture, or a scan's windowed pixels, at its own size."""
+class Decoded(NamedTuple):
+    """A picture, its (h, w, c) 8-bit levels, or a scan's windowed pixels, at its own size."""
 
-    content: Image.Image | torch.Tensor
+    content: Image.Image | np.ndarray | torch.Tensor
     scan: Scan
     notes: tuple[str, ...] = ()
     mask: torch.Tensor | None = None
 
-    def pixels(self, preprocessing: Preprocessing) -> torch.Tensor:
+    def pixels(self, preprocessing: Preprocessing) -> np.ndarray:
+        if isinstance(self.content, np.ndarray):
+            return from_levels(self.content[None], preprocessing)[0]
         if isinstance(self.content, Image.Image):
             return from_pillow(self.content, preprocessing)
-        return resized(self.content[None], preprocessing)[0]
+        return resized(self.content[None], preprocessing)[0].numpy()
 
 
 def _read(path: Path, scaling: Scaling) -> Image.Image | Raw:
-    if suffix(path.name) in IMAGE_SUFFIXES:
+    if is_picture(path.name):
         with opened(path) as image:
             turn_upright(image)
         deep = scaling.window and is_deep(image)
@@ -52,13 +54,16 @@ def _read(path: Path, scaling: Scaling) -> Image.Image | Raw:
     raise Unreadable("not a picture, DICOM or NIfTI file" if path.exists() else "No such file or directory")
 
 
-def decode(path: Path, mask: Path | None, scaling: Scaling) -> Decoded:
-    content, raw = _read(path, scaling), None
-    if isinstance(content, Raw):
+def decode(path: str, plain: Plain | None, mask: Path | None, scaling: Scaling) -> Decoded:
+    """`plain` is the file at `path`, if it is a plain picture."""
+    raw = None
+    if plain and (levels := plain.decode()) is not None:
+        decoded = Decoded(levels, scaling.as_made((plain.height, plain.width)))
+    elif isinstance(content := _read(Path(path), scaling), Raw):
         decoded = Decoded(*scaling.apply(raw := oriented(content, scaling.orientation)))
     else:
         decoded = Decoded(content, scaling.as_made((content.height, content.width)))
-    return replace(decoded, mask=read_mask(mask, decoded.scan.shape, raw, scaling.orientation)) if mask else decoded
+    return decoded._replace(mask=read_mask(mask, decoded.scan.shape, raw, scaling.orientation)) if mask else decoded
 
 
 class SharedDecoding:

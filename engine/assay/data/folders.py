@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from assay.data.files import FileSource, file_keys
-from assay.data.listing import IMAGE_SUFFIXES, is_nifti, is_sample, list_files, short_name, suffix
+from assay.data.listing import IMAGE_SUFFIXES, is_nifti, is_picture, is_sample, list_files, short_name, suffix
 from assay.errors import InputError, listing, unknown
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -21,7 +21,7 @@ def open_folder(root: Path, split: str | None, series: bool = False) -> FileSour
     files = list_files(root)
     samples = ids = [name for name in files if is_sample(root, name)]
     if series:
-        dicom = (name for name in samples if suffix(name) not in IMAGE_SUFFIXES and not is_nifti(name))
+        dicom = (name for name in samples if not is_picture(name) and not is_nifti(name))
         ids = sorted({name.rpartition("/")[0] or "." for name in dicom})
     if not ids:
         formats = "DICOM files as series" if series else f"DICOM, NIfTI, {', '.join(sorted(IMAGE_SUFFIXES))}"

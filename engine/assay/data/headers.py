@@ -13,6 +13,8 @@ MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 2**32
 MAX_TEXT_BYTES = 2**31 - 1
 """For tables and label files, which take several times their size to parse."""
+MOST_WHOLE = 2**26
+"""A larger file is read only once its header has passed the limits."""
 
 
 class Unreadable(Exception):
@@ -63,3 +65,18 @@ def upright_size(path: Path) -> tuple[int, int]:
         # Asking a PNG with no EXIF before its pixels would decode it.
         turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return (image.height, image.width) if turned else image.size
+
+
+def read_whole(path: str | Path, most: int = MOST_WHOLE) -> bytes | None:
+    """A file's contents; None past `most` bytes, or if it cannot be read. A file object takes twice as long."""
+    try:
+        file = os.open(path, os.O_RDONLY)
+    except OSError:
+        return None
+    try:
+        size = os.fstat(file).st_size
+        return content if size <= most and len(content := os.read(file, size)) == size else None
+    except OSError:
+        return None
+    finally:
+        os.close(file)

@@ -5,11 +5,15 @@ from pathlib import Path
 
 from assay.errors import InputError
 
-IMAGE_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .gif .ppm .pgm .pbm".split())  # noqa: SIM905
+IMAGE_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .gif .ppm .pgm .pbm".split())  # noqa: SIM905
 
 
 def suffix(name: str) -> str:
     return os.path.splitext(name)[1].lower()  # noqa: PTH122 - a Path for each of a million files is slow
+
+
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def is_nifti(name: str) -> bool:
@@ -29,7 +33,7 @@ def is_dicom(path: Path) -> bool:
 
 def is_sample(root: Path, name: str) -> bool:
     """Whether a file is a picture or a scan."""
-    return suffix(name) in IMAGE_SUFFIXES or is_nifti(name) or is_dicom(root / name)
+    return is_picture(name) or is_nifti(name) or is_dicom(root / name)
 
 
 def stem(name: str) -> str:

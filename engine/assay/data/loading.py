@@ -13,6 +13,7 @@ from assay.data.batch import Batch, regroup
 from assay.data.source import Reading, Source
 from assay.data.threads import side_pool
 from assay.pixels import send
+from assay_kernels.cpu.threads import usable_cores
 
 Clock = Callable[[str], AbstractContextManager[Any]]
 """Is entered around each stage of the work, with its name."""
@@ -29,11 +30,17 @@ def choose_loader(loader: str, device: torch.device) -> str:
     return "dali" if has_dali else "pillow"
 
 
+def has_room(source: Source, reading: Reading) -> bool:
+    """Whether reading can go on beside the model. If they vie for cores, the model's threads wait at every barrier."""
+    alone = reading.device.type == "cpu" and reading.threads > 1 and source.needs_all_threads(reading)
+    return not alone or 2 * reading.threads <= usable_cores()
+
+
 def read_in_turn(
-    source: Source, indices: np.ndarray, reading: Reading, size: int, clock: Clock = nullcontext
+    source: Source, indices: np.ndarray, reading: Reading, size: int, clock: Clock = nullcontext, burst: int = 1
 ) -> Generator[Batch, None, None]:
-    """`load`, without working ahead."""
-    chunks = [indices[at : at + size] for at in range(0, len(indices), size)]
+    """`load`, without a background thread. After the first batch, `burst` of them are decoded at a time."""
+    chunks = np.split(indices, range(size, len(indices), size * burst)) if len(indices) else []
     batches = regroup(source.read(chunks, reading), size)
     while True:
         with clock("decode"):

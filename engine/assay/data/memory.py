@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import torch
 from PIL import Image
@@ -86,11 +87,16 @@ class ArraySource(Source):
     def typical_pixels(self) -> int:
         return math.prod(self.images.shape[2:])
 
-    def content_digest(self) -> str:
+    def _bytes(self) -> Iterator[np.ndarray]:
         step = max(1, 2**24 // self.images[0].nbytes)
-        chunks = (as_tensor(self.images[at : at + step]) for at in range(0, len(self), step))
-        contents = digest(chunk.cpu().contiguous().flatten().view(torch.uint8).numpy() for chunk in chunks)
-        return digest([str(tuple(self.images.shape)), contents])
+        for at in range(0, len(self), step):
+            yield as_tensor(self.images[at : at + step]).cpu().contiguous().flatten().view(torch.uint8).numpy()
+
+    def checksum(self) -> int:
+        return hash(tuple(map(imagecodecs.deflate_crc32, self._bytes())))
+
+    def content_digest(self) -> str:
+        return digest([str(tuple(self.images.shape)), digest(self._bytes())])
 
     def read(self, chunks: Chunks, reading: Reading) -> Iterator[Batch]:
         for chunk in chunks:
@@ -162,7 +168,7 @@ class DatasetSource(Source):
                 image = np.array(image, np.float32)[None]
             if isinstance(image, Image.Image):
                 with _naming(self, chunk[row]):
-                    pixels = from_pillow(image, reading.preprocessing).unsqueeze(0)
+                    pixels = torch.from_numpy(from_pillow(image, reading.preprocessing)[None])
                 yield _batch(self, one, pixels, label, self.scaling.as_made((image.height, image.width)))
             else:
                 yield from _prepare(self, one, as_tensor(image).unsqueeze(0), label, reading)

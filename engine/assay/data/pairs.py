@@ -11,7 +11,7 @@ import pandas as pd
 
 from assay.data.cells import column, plain_header, read_table, relative
 from assay.data.files import FileSource, file_keys
-from assay.data.listing import IMAGE_SUFFIXES, list_files, short_name, stem, suffix
+from assay.data.listing import is_picture, list_files, short_name, stem
 from assay.errors import InputError, listing, unknown
 
 SET_NAMES = ("natural", "high_res", "occlusion", "pose")
@@ -40,7 +40,7 @@ class Pairs:
             raise InputError(f"The results of {model!r} must be a folder, which {folder} is not.")
         named = defaultdict(list)
         for name in list_files(folder):
-            if suffix(name) in IMAGE_SUFFIXES:
+            if is_picture(name):
                 named[name].append(name)
                 named[stem(name)].append(name)
         ids = self.rows["id"].tolist()

@@ -32,6 +32,8 @@ class Reading:
     preprocessing: Preprocessing
     device: torch.device
     loader: str = "pillow"
+    hounsfield: bool = True
+    """Whether CT files keep their values from before the window, at their own size."""
     skip_unreadable: bool = False
     may_skip: bool = True
     """Whether the user could have asked for that."""
@@ -73,6 +75,7 @@ class Source(ABC):
     scaling: Scaling = field(default_factory=Scaling)
     pseudonymise: bool = False
     notes: list[str] = field(default_factory=list)
+    _pinned: int | None = field(default=None, init=False)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -109,17 +112,32 @@ class Source(ABC):
         return np.char.mod("group-%05d", pd.factorize(self.groups)[0] + 1)
 
     @cached_property
-    def digest(self) -> str | None:
-        """A hash of the images, with everything that is said of them."""
-        if (contents := self.content_digest()) is None:
-            return None
+    def _statements(self) -> list[str]:
+        """Everything that is said of the images."""
         labels = str(fingerprint(self.labels)) if self.task in ("detection", "segmentation") else repr(self.labels)
         columns = {
             name: None if values is None else values.tolist()
             for name, values in {"": self.groups, **self.strata}.items()
         }
         names = self.annotations.classes if self.annotations else self.findings
-        return digest([contents, self.keys, labels, repr((columns, self.normalised, names))])
+        return [labels, repr((columns, self.normalised, names))]
+
+    @cached_property
+    def digest(self) -> str | None:
+        """A hash of the images and their labels. None if there can be none, or if they changed after `pin`."""
+        contents = self.content_digest()
+        if contents is None or (self._pinned is not None and self._pinned != self.checksum()):
+            return None
+        return digest([contents, self.keys, *self._statements])
+
+    def pin(self) -> None:
+        """Note the data's state, so that the `digest`, which reads all of it, can wait until it is wanted."""
+        if self._pinned is None:
+            self._pinned, _ = self.checksum(), self._statements
+
+    def checksum(self) -> int:
+        """Is quick to take, and changes with the images."""
+        return 0
 
     def resize(self, pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
         """What reading does to a scan's pixels after the window."""
@@ -148,6 +166,10 @@ class Source(ABC):
     def typical_pixels(self) -> int:
         """Pixels per image, to size batches by; a guess where only reading could tell."""
         return 224 * 224
+
+    def needs_all_threads(self, reading: Reading) -> bool:
+        """Whether reading keeps as many cores busy as it has threads."""
+        return False
 
     def decoder(self, reading: Reading) -> str:
         """What turns this source into pixels."""

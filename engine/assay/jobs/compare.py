@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from assay.metrics.measures import Measures
 from assay.models.options import Model
 from assay.models.parameters import layers
 from assay.results import claim
-from assay.results.result import Result
+from assay.results.result import Identifier, Result
 from assay.results.samples import JoinedSamples
 from assay.runner.settings import Settings
 
@@ -159,7 +159,7 @@ def _check_alike(outcomes: Mapping[str, Outcome]) -> None:
         raise InputError(f"The models' positive classes differ: {positives}. Choose one with --positive.")
 
 
-def _result(outcomes: Mapping[str, Outcome], score: Scorer | None, blend: Blend, identity: dict[str, Any]) -> Result:
+def _result(outcomes: Mapping[str, Outcome], score: Scorer | None, blend: Blend, identify: Identifier) -> Result:
     _check_alike(outcomes)
     entries = [_Entry(name, outcome, score(outcome) if score else None, blend) for name, outcome in outcomes.items()]
     differences, totals, first = _differences(entries), Measures(), entries[0].outcome
@@ -187,10 +187,18 @@ def _result(outcomes: Mapping[str, Outcome], score: Scorer | None, blend: Blend,
         tables={"differences": differences} | _tables(entries),
         notes=notes,
         settings=settings,
-        identity=identity,
+        identify=identify,
         environment=first.trial.settings.environment(),
         sample_store=JoinedSamples([entry.outcome.sample_store(model=entry.name) for entry in entries]),
     )
+
+
+def _identity(models: Mapping[str, Identifier], blend: Blend) -> dict[str, Any]:
+    own = {name: identify() for name, identify in models.items()}
+    first, run_id = next(iter(own.values())), max((each["run_id"] for each in own.values()), key=bool)
+    shared = {"job": "compare", "models": list(own), "metric_weights": blend.weights, "k": blend.k}
+    by_model = {key: {name: each[key] for name, each in own.items()} for key in first}
+    return by_model | shared | {"data": first["data"], "run_id": run_id}
 
 
 def compare(planned: Callable[[], tuple[Request, Scorer | None]], blend: Blend, settings: Settings) -> Result:
@@ -205,16 +213,8 @@ def compare(planned: Callable[[], tuple[Request, Scorer | None]], blend: Blend, 
             raise InputError(
                 f"compare takes classifiers of one kind, not {listing(tasks)}. Use sweeps and assay report."
             )
-        own = {name: trial.identity(shared.ranks) for name, trial in trials.items()}
-        identity: dict[str, Any] = {
-            key: {name: each[key] for name, each in own.items()} for key in next(iter(own.values()))
-        }
-        identity |= {"job": "compare", "models": list(own), "metric_weights": blend.weights, "k": blend.k}
-        identity |= {
-            "data": next(iter(identity["data"].values())),
-            "run_id": max(identity["run_id"].values(), key=bool),
-        }
-        if finished := shared.take(folder, identity):
+        identify = partial(_identity, {name: trial.identifier(shared.ranks) for name, trial in trials.items()}, blend)
+        if finished := shared.take(folder, identify):
             return finished
         parts = [folder and folder / claim.PARTS / str(number) for number in range(len(trials))]
         collector = Collector(list(trials.values()), parts, shared.ranks)
@@ -222,7 +222,7 @@ def compare(planned: Callable[[], tuple[Request, Scorer | None]], blend: Blend, 
 
         def scored() -> Result:
             outcomes = {name: Outcome(trial, collector.records(trial)) for name, trial in trials.items()}
-            return _result(outcomes, score, blend, identity)
+            return _result(outcomes, score, blend, identify)
 
         with collector.committing():
             return shared.publish(folder, scored)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -123,6 +122,12 @@ def _worst(
     return file, size, breakdown.marks(row, size), columns
 
 
+def _identity(paired: Paired, method: dict[str, Any]) -> dict[str, Any]:
+    sides = paired.truth, paired.predictions
+    contents = [column.ravel() for side in sides for column in vars(side).values() if column is not None]
+    return {"job": "detections", "data": digest([repr((paired.images, paired.names)), *contents]), **method}
+
+
 def detections(request: Scoring) -> Result:
     chosen = chosen_metrics(request.metrics)
     if request.out is not None:
@@ -139,12 +144,7 @@ def detections(request: Scoring) -> Result:
     breakdown = Breakdown(
         comparison, paired.names, paired.images, chosen + GROUPS["matching"] * (request.export is not None)
     )
-    with ThreadPoolExecutor(1) as beside:
-        contents = [
-            column.ravel() for side in (paired.truth, boxes) for column in vars(side).values() if column is not None
-        ]
-        hashed = beside.submit(digest, [repr((paired.images, paired.names)), *contents])
-        measures = comparison.measure(chosen)
+    measures = comparison.measure(chosen)
     if paired.order_assumed and request.hints[1].classes is None and breakdown.order_looks_wrong():
         raise InputError(
             f"The boxes in {predictions.name} fit the truth's, but their class numbers seem to be in another order. "
@@ -158,6 +158,7 @@ def detections(request: Scoring) -> Result:
         for row in case.rows
     ]
     per_image = pa.table(breakdown.per_image)
+    method = {"metrics": chosen, "pictures": request.pictures, **asdict(request.rules)}
     result = Result(
         job="detections",
         metrics=measures.public(),
@@ -174,13 +175,7 @@ def detections(request: Scoring) -> Result:
             "units": "pixels" if paired.in_pixels else "shares of the image",
             **asdict(request.rules),
         },
-        identity={
-            "job": "detections",
-            "data": hashed.result(),
-            "metrics": chosen,
-            "pictures": request.pictures,
-            **asdict(request.rules),
-        },
+        identify=partial(_identity, replace(paired, predictions=boxes), method),
         environment=environment(),
         sample_store=RecordedSamples(pa.table({"id": paired.images}), [{}], [per_image]),
         draw_pictures=partial(_draw, shown),

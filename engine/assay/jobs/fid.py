@@ -199,7 +199,7 @@ class Comparison:
                 "device": str(device),
                 "seconds": round(time.perf_counter() - self._started, 2),
             },
-            identity=self.identity,
+            identify=self.identity.copy,
             environment=settings.environment(),
             sample_store=self._samples(wholes),
         )

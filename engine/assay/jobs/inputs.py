@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ import torch
 
 from assay.calibration import Calibration
 from assay.data.batch import Batch
-from assay.data.loading import Clock, choose_loader, load, read_in_turn
+from assay.data.loading import Clock, choose_loader, has_room, load, read_in_turn
 from assay.data.opening import open_source
 from assay.data.options import Data
 from assay.data.source import Reading, Source
@@ -22,6 +22,9 @@ from assay.pixels import send, to_float
 from assay.preprocessing import Preprocessing, Size, as_size
 from assay.runner.loop import default_batch_size
 from assay.runner.settings import Settings
+
+_BURST_PIXELS = 2**23
+"""What is decoded at a time where that takes turns with the model, whose threads spin for a while after each turn."""
 
 
 def as_data(data: Any) -> Data:
@@ -35,6 +38,8 @@ class Feed:
     source: Source
     reading: Reading
     batch_size: int
+    pixels: int
+    """Of a typical sample."""
 
     @classmethod
     def of(
@@ -44,24 +49,29 @@ class Feed:
         preprocessing: Preprocessing,
         settings: Settings,
         model_size: Size | None = None,
+        hounsfield: bool = True,
     ) -> "Feed":
         """`model_size` is what a detector will resize to, which decides how many images fit a batch."""
         reading = Reading(
             preprocessing=preprocessing,
             device=settings.device,
             loader=choose_loader(settings.loader, settings.device),
+            hounsfield=hounsfield,
             skip_unreadable=options.skip_unreadable,
         )
         size = preprocessing.size or model_size
-        # Scans, and masks, travel at their own size too.
-        own = source.typical_pixels() if not size or source.has_scans or source.task == "segmentation" else 0
-        pixels = max(own, math.prod(size or ()))
-        return cls(source, reading, int(settings.batch_size or default_batch_size(int(pixels), settings.device)))
+        unresized = not size or (hounsfield and source.has_scans) or source.task == "segmentation"
+        own = source.typical_pixels() if unresized else 0  # Hounsfield units and masks keep their own size.
+        pixels = int(max(own, math.prod(size or ())))
+        return cls(source, reading, int(settings.batch_size or default_batch_size(pixels, settings.device)), pixels)
 
     def batches(self, indices: np.ndarray, clock: Clock | None = None) -> closing[Generator[Batch, None, None]]:
         """With a `clock`, nothing is read ahead, so that each stage has its own time."""
-        read = partial(read_in_turn, clock=clock) if clock else load
-        return closing(read(self.source, indices, self.reading, self.batch_size))
+        arguments = self.source, indices, self.reading, self.batch_size
+        if has_room(self.source, self.reading):
+            return closing(read_in_turn(*arguments, clock) if clock else load(*arguments))
+        burst = int(np.clip(_BURST_PIXELS // (self.pixels * self.batch_size), 1, 16))
+        return closing(read_in_turn(*arguments, clock or nullcontext, burst))
 
     def calibration(self, batch: Batch) -> Calibration:
         preprocessing = self.reading.preprocessing

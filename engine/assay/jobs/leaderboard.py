@@ -100,7 +100,7 @@ def leaderboard(folders: Sequence[Path], title: str, root: Path | None = None) -
         tables={},
         notes=[f"Only sweeps, evaluations and comparisons are ranked, so not {listing(others)}."] * bool(others),
         settings={"title": title, "runs": len(folders)},
-        identity={"job": "report", "runs": digest([table.to_json()])},
+        identify={"job": "report", "runs": digest([table.to_json()])}.copy,
         environment=environment(),
         sample_store=JoinedSamples([]),
     )

@@ -17,7 +17,7 @@ from assay.jobs.trial import Trial
 from assay.metrics.intervals import bounds, resample, widened
 from assay.metrics.measures import Measures
 from assay.perturb.ct import approximation
-from assay.results.result import Result
+from assay.results.result import Identifier, Result
 from assay.results.samples import RecordedSamples
 from assay.runner.ranks import Ranks
 from assay.tasks.base import Task
@@ -157,7 +157,7 @@ def agreement_notes(share: float | None) -> list[str]:
     return [f"Only {share:.1%} of a sample of clean results are the same as plain float32 gives."]
 
 
-def result_of(outcome: Outcome, score: Scorer, identity: dict[str, Any]) -> Result:
+def result_of(outcome: Outcome, score: Scorer, identify: Identifier) -> Result:
     trial, scored = outcome.trial, score(outcome)
     if (agreement := outcome.float32_agreement()) is not None:
         scored.measures.add("float32_agreement", agreement)
@@ -174,7 +174,7 @@ def result_of(outcome: Outcome, score: Scorer, identity: dict[str, Any]) -> Resu
         tables=scored.tables | outcome.tables(),
         notes=[*outcome.data_notes(), *own_notes],
         settings=outcome.describe(),
-        identity=identity,
+        identify=identify,
         environment=trial.settings.environment(),
         sample_store=outcome.sample_store(),
         draw_pictures=album.draw,

@@ -108,7 +108,7 @@ def profile(planned: Callable[[], Request], settings: Settings, trace: Path | No
         trial, ranks = Trial(request, settings), shared.ranks
         samples = subset(trial, request.samples or 4 * trial.feed.batch_size * ranks.size)
         identity = ranks.first(lambda: {"job": "profile", "run_id": run_name(None, [None])})
-        shared.take(request.folder, identity)
+        shared.take(request.folder, identity.copy)
         _sweep(trial, samples[: trial.feed.batch_size * ranks.size], ranks)
         if on_gpu:
             torch.cuda.reset_peak_memory_stats(settings.device)
@@ -154,7 +154,7 @@ def profile(planned: Callable[[], Request], settings: Settings, trace: Path | No
                 tables={"batch_sizes": sizes},
                 notes=[f"{advice} {_ADVICE[slowest['kind']]}"],
                 settings=described,
-                identity=identity,
+                identify=identity.copy,
                 environment=settings.environment(),
                 sample_store=RecordedSamples(
                     pa.table({"id": trial.source.shown_ids[readable]}), [{}], [pa.table({"sample": readable})]

@@ -22,8 +22,8 @@ def run_trials(planned: Callable[[], Iterable[tuple[Request, Scorer]]], settings
         cells = list(planned())
         shared.check(*(request.folder for request, _ in cells))
         scorers = {Trial(request, settings): score for request, score in cells}
-        identities = {trial: trial.identity(shared.ranks) for trial in scorers}
-        results = {trial: shared.take(trial.request.folder, identities[trial]) for trial in scorers}
+        identifiers = {trial: trial.identifier(shared.ranks) for trial in scorers}
+        results = {trial: shared.take(trial.request.folder, identifiers[trial]) for trial in scorers}
         if unfinished := [trial for trial, result in results.items() if result is None]:
             parts = [trial.request.folder and trial.request.folder / PARTS for trial in unfinished]
             collector = Collector(unfinished, parts, shared.ranks)
@@ -31,7 +31,7 @@ def run_trials(planned: Callable[[], Iterable[tuple[Request, Scorer]]], settings
 
             def scored(trial: Trial) -> Result:
                 outcome = Outcome(trial, collector.records(trial, used[trial]))
-                return result_of(outcome, scorers[trial], identities[trial])
+                return result_of(outcome, scorers[trial], identifiers[trial])
 
             with collector.committing():
                 for trial in unfinished:

@@ -1,6 +1,6 @@
 """A job from start to finish on every rank: its folder, its work, and its one Result."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from assay.results.array_parts import ArrayParts
 from assay.results.claim import PARTS, SUMMARY, check_usable, claim
 from assay.results.folder import write_result
-from assay.results.result import Result, load
+from assay.results.result import Identifier, Result, load
 from assay.results.samples import SavedSamples
 from assay.runner.guest import as_guest
 from assay.runner.ranks import Ranks, together
@@ -32,12 +32,12 @@ class Session:
         for folder in filter(None, folders if self.ranks.rank == 0 else ()):
             check_usable(folder)
 
-    def take(self, folder: Path | None, identity: Mapping[str, Any]) -> Result | None:
+    def take(self, folder: Path | None, identify: Identifier) -> Result | None:
         """Hold `folder` until the session ends. Returns its result, if that run has finished already."""
 
         def taken() -> Result | None:
             assert folder is not None
-            self._held.enter_context(claim(folder, identity))
+            self._held.enter_context(claim(folder, identify()))
             return load(folder) if (folder / SUMMARY).exists() else None
 
         return self.ranks.first(taken) if folder else None
@@ -49,7 +49,7 @@ class Session:
             result = make()
             if self.ranks.size > 1:
                 result.settings["ranks"] = self.ranks.size
-                _ = result.pictures  # Drawn now, while a failure can still reach the others.
+                _ = result.pictures, result.identity  # Made now, while a failure can still reach the others.
             if folder:
                 write_result(folder, result)
             if folder and self.ranks.size > 1:  # The others read the samples from there, if they want them.
@@ -88,7 +88,7 @@ def run_summing(open_job: Callable[[], Summing[Any]], out: str | Path | None, se
         shared.check(folder)
         job, ranks, parts = open_job(), shared.ranks, ArrayParts(folder and folder / PARTS)
         ranks.agree({"samples": len(job), "seed": settings.seed})
-        if finished := shared.take(folder, ranks.first(lambda: job.identity)):
+        if finished := shared.take(folder, lambda: job.identity):
             return finished
         done = np.zeros(len(job), bool)
         earlier = [job.restore(parts.read(done))] if ranks.rank == 0 else []

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,9 @@ from assay.jobs.plan import Series, conditions
 from assay.models.network import Forward
 from assay.models.opening import DataHints, open_model
 from assay.models.options import Model
+from assay.perturb.ct import Acquisition
 from assay.results.claim import run_name
+from assay.results.result import Identifier
 from assay.runner.ranks import Ranks
 from assay.runner.settings import Settings
 from assay.tasks.base import TaskOptions
@@ -98,7 +101,8 @@ class Trial:
         detector = self.network.detector
         self.prepare = detector.resize if detector and request.options.perturb_at == "model" else _unchanged
         model_size = detector.resized_size(480, 640) if detector and detector.size else None
-        self.feed = Feed.of(source, data, self.network.preprocessing, settings, model_size)
+        physical = any(isinstance(series.scale, Acquisition) for series in request.plan)
+        self.feed = Feed.of(source, data, self.network.preprocessing, settings, model_size, physical)
         self.conditions = conditions(request.plan)
 
     def running(self) -> AbstractContextManager[Forward]:
@@ -131,18 +135,24 @@ class Trial:
             **request.scoring,
         }
 
-    def identity(self, ranks: Ranks) -> dict[str, Any]:
-        """What tells this run from any other. Only the first rank hashes the data."""
-        method = self._method()
+    def identifier(self, ranks: Ranks) -> Identifier:
+        """Gives, on the first rank, what tells this run from any other. It holds no model.
+
+        Only a folder or a report needs the data's hash, so that is left until it is wanted.
+        """
+        method, source, request = self._method(), self.source, self.request
         if ranks.size > 1:
-            ranks.agree(method | {"data": digest([self.source.keys]), "weights": self.network.parameter_digest()})
-
-        def hashed() -> dict[str, Any]:
-            hashes = {"weights": self.network.content_digest(), "data": self.source.digest}
-            versions = [series.scale.version for series in self.request.plan]
-            return hashes | {"run_id": run_name(self.request.run_id, [*hashes.values(), *versions])}
-
-        return ranks.first(hashed) | method
+            ranks.agree(method | {"data": digest([source.keys]), "weights": self.network.parameter_digest()})
+        if ranks.rank == 0 and not request.folder:
+            source.pin()
+        weights, run_id = self.network.content_digest() if ranks.rank == 0 else None, request.run_id
+        hashes = [weights, *(series.scale.version for series in request.plan)]
+        return cache(
+            lambda: (
+                {"weights": weights, "data": source.digest, "run_id": run_name(run_id, [source.digest, *hashes])}
+                | method
+            )
+        )
 
     def describe(self) -> dict[str, Any]:
         """The settings for a report, once the task has begun scoring."""

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from assay_kernels.resample import Taps
+from assay_kernels.resample import Taps, as_taps
 from assay_kernels.shifted_sum import Border, padded_axis, shifted_sum
 
 
@@ -61,16 +61,6 @@ def streak(pixels: torch.Tensor, radius: int, sigma: float, degrees: torch.Tenso
     angle = degrees.double().deg2rad()
     shifts = (torch.stack([angle.sin(), angle.cos()], dim=1).unsqueeze(2) * steps - 0.5).ceil().int()
     return shifted_sum(pixels, shifts, weights, 2 * radius)
-
-
-def as_taps(index: np.ndarray, weight: np.ndarray, device: torch.device) -> Taps:
-    index, weight = np.broadcast_arrays(index, weight)
-    return Taps(
-        *(
-            torch.from_numpy(np.array(a, kind, order="C")).to(device)
-            for a, kind in ((index, np.int32), (weight, np.float32))
-        )
-    )
 
 
 @lru_cache(256)

@@ -8,7 +8,7 @@ import torch
 
 from assay.perturb.base import Function
 from assay.perturb.draws import Draws
-from assay.pixels import to_dtype, to_float
+from assay.pixels import luma, to_dtype, to_float
 
 _CACHED_VALUES = 2**20
 
@@ -29,14 +29,6 @@ def on_floats(function: Function) -> Function:
         return torch.cat(pieces) if len(pieces) > 1 else pieces[0].contiguous()
 
     return converted
-
-
-def luma(images: torch.Tensor) -> torch.Tensor:
-    """(n, 1, h, w) brightness: Rec. 601 for three channels, else their mean."""
-    if images.shape[1] != 3:
-        return images.mean(dim=1, keepdim=True)
-    red, green, blue = images.split(1, dim=1)
-    return (0.299 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
 @functools.lru_cache(64)

@@ -15,8 +15,9 @@ from assay.hashing import digest
 from assay.perturb.base import Perturbation, tabled
 from assay.perturb.draws import Draws
 from assay.perturb.filters import tile_size, tiled
-from assay.perturb.floats import luma, on_floats
+from assay.perturb.floats import on_floats
 from assay.perturb.weather import plasma
+from assay.pixels import luma
 
 _SIDE = 512
 _LOOKS = (

@@ -7,8 +7,7 @@ import torch
 
 from assay.perturb.base import Perturbation
 from assay.perturb.draws import Draws
-from assay.perturb.filters import as_taps
-from assay_kernels.resample import Taps, resample
+from assay_kernels.resample import Taps, as_taps, resample
 
 
 @lru_cache(256)

@@ -57,7 +57,8 @@ def read_result(folder: Path) -> dict[str, Any]:
     """The arguments of the Result in `folder`."""
     summary = read_summary(folder)
     try:
-        return {name: summary[name] for name in _FIELDS} | {
+        return {name: summary[name] for name in _FIELDS if name != "identity"} | {
+            "identify": summary["identity"].copy,
             "table": pd.read_parquet(folder / "table.parquet"),
             "tables": {name: pd.read_parquet(folder / f"{_table_file(name)}.parquet") for name in summary["tables"]},
             "draw_pictures": pd.read_parquet(folder / "pictures.parquet").copy,

@@ -13,6 +13,8 @@ from assay.results.claim import claim
 from assay.results.folder import read_result, write_result
 from assay.results.samples import Samples
 
+Identifier = Callable[[], dict[str, Any]]
+
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Result:
@@ -26,7 +28,6 @@ class Result:
         tables: Further tables by name.
         notes: Every flag that was raised.
         settings: What was run, and how.
-        identity: What decides whether a folder holds this same run.
         environment: Library versions and hardware.
         folder: Where it was last saved or loaded from.
     """
@@ -38,7 +39,7 @@ class Result:
     tables: dict[str, pd.DataFrame]
     notes: list[str]
     settings: dict[str, Any]
-    identity: dict[str, Any]
+    identify: Identifier
     environment: dict[str, Any]
     sample_store: Samples
     draw_pictures: Callable[[], pd.DataFrame] = field(default=pd.DataFrame)
@@ -56,6 +57,13 @@ class Result:
         self.draw_pictures = pictures.copy  # Lets go of the data set.
         return pictures
 
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """What decides whether a folder holds this same run. Data may be hashed on first use."""
+        identity = self.identify()
+        self.identify = identity.copy
+        return identity
+
     def save(self, folder: str | Path) -> Path:
         """Write the run folder, with its report. A folder that holds anything else is refused."""
         path = Path(folder).expanduser()
@@ -68,7 +76,7 @@ class Result:
         return report.render(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"pictures": self.pictures, **vars(self)}
+        return {"pictures": self.pictures, "identity": self.identity, **vars(self)}
 
     def __repr__(self) -> str:
         return text.render(self)

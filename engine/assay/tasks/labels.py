@@ -55,14 +55,15 @@ class Labels:
         return next(iter(matches), None if number is None else self._numbered.get(number))
 
     def encode(self, labels: Sequence[Any]) -> list[int]:
-        if any(isinstance(label, dict) for label in labels):
+        kinds = dict(zip(map(type, labels), labels, strict=True)).values()
+        if any(isinstance(label, dict) for label in kinds):
             raise InputError("The labels are dicts. If they hold boxes, use assay.Model(model, task='detection').")
-        if any(isinstance(label, list) for label in labels):
+        if any(isinstance(label, list) for label in kinds):
             raise InputError(
                 "Each sample needs one label, not a vector. For one-hot labels, pass their argmax; "
                 "for several at once, use assay.Model(model, task='multilabel')."
             )
-        if any(is_mask(label) for label in labels):
+        if any(is_mask(label) for label in kinds):
             raise InputError("The labels are masks. Use assay.Model(model, task='segmentation').")
         found = {label: self.find(label) for label in set(labels) - self._known.keys()}
         if None in found.values():

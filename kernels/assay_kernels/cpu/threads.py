@@ -15,11 +15,13 @@ _LEAST_WORK = 200_000
 """Roughly the nanoseconds of work that repay waking a thread."""
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def thread_count() -> int:
     """torch's setting where torch is in use, else the cores that this process may run on."""
-    if torch := sys.modules.get("torch"):
-        return torch.get_num_threads()
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return torch.get_num_threads() if (torch := sys.modules.get("torch")) else usable_cores()
 
 
 @cache

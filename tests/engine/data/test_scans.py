@@ -12,6 +12,7 @@ from pydicom.data import get_testdata_file
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
 
 from assay import Data, Engine, InputError, Model
+from assay.data.scans.dicom import read_dicom
 from tests import toys
 from tests.scans import PATIENT, write_dicom, write_nifti
 
@@ -178,3 +179,16 @@ def test_no_header_detail_or_name_reaches_a_pseudonymised_run(tmp_path):
     assert result.tables["skipped"]["id"].tolist() == ["sample-000007"]
     remarks = "".join(result.pictures["remark"])
     assert "sample-00000" in remarks and "sample-000001" not in remarks
+
+
+@pytest.mark.parametrize("signed", [0, 1])
+@pytest.mark.parametrize(("slope", "intercept"), [(1, -1024), (1, -0.1), (0.3, 7)])
+def test_unused_bits_and_the_rescale_are_as_in_pydicom(tmp_path, signed, slope, intercept):
+    scan = pydicom.dcmread(get_testdata_file("CT_small.dcm", download=False))
+    scan.PixelData = np.random.default_rng(0).bytes(len(scan.PixelData))
+    scan.BitsStored, scan.HighBit, scan.PixelRepresentation = 12, 11, signed
+    scan.RescaleSlope, scan.RescaleIntercept = slope, intercept
+    del scan.PixelPaddingValue
+    scan.save_as(path := tmp_path / "noisy.dcm")
+    expected = apply_modality_lut(pydicom.dcmread(path).pixel_array, scan)
+    np.testing.assert_array_equal(read_dicom(path).values[0], expected.astype(np.float32))

@@ -5,7 +5,7 @@ import pytest
 
 import assay
 from assay import Engine, InputError, Model
-from assay.data import files
+from assay.data.plain import Plain
 from assay.jobs import catalogue
 from tests import toys
 
@@ -71,9 +71,9 @@ def test_cells_equal_single_sweeps_and_a_failure_stays_in_its_cell(plan, cli, mo
 
 
 def test_models_share_decoding_and_perturbing(plan, monkeypatch):
-    decoded, perturbed, decode = [], [], files.decode
+    decoded, perturbed, decode = [], [], Plain.decode
     monkeypatch.setattr(catalogue, "_REGISTERED", {})
-    monkeypatch.setattr(files, "decode", lambda path, *rest: decoded.append(path) or decode(path, *rest))
+    monkeypatch.setattr(Plain, "decode", lambda file: decoded.append(file.encoded) or decode(file))
     assay.register("counted", lambda images, _: perturbed.append(len(images)) or images, severities=[1])
     plan.write_text(
         'perturbations = "counted"\ndata = ["one"]\nsweep.pictures = false\n[models]\n'

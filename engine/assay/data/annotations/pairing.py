@@ -10,7 +10,7 @@ import numpy as np
 from assay.boxes import Boxes
 from assay.data.annotations.base import Annotations
 from assay.data.annotations.classes import ClassSide, unite
-from assay.data.listing import IMAGE_SUFFIXES, list_files, stem, suffix
+from assay.data.listing import is_picture, list_files, stem
 from assay.errors import InputError, listing
 
 
@@ -38,7 +38,7 @@ def _keys(names: Sequence[str], level: int, folders: bool) -> list[str]:
     if level == 0:
         return list(names)
     bare = [(name if folders else name.rpartition("/")[2]).casefold() for name in names]
-    bare = [stem(name) if suffix(name) in IMAGE_SUFFIXES else name for name in bare]
+    bare = [stem(name) if is_picture(name) else name for name in bare]
     return bare if level == 1 else [str(int(name)) if name.isdecimal() else name for name in bare]
 
 
@@ -60,7 +60,7 @@ def locate(names: Sequence[str], among: Sequence[Sequence[str]]) -> np.ndarray:
 
 
 def image_files(folder: Path) -> list[str]:
-    if not folder.is_dir() or not (files := [file for file in list_files(folder) if suffix(file) in IMAGE_SUFFIXES]):
+    if not folder.is_dir() or not (files := [file for file in list_files(folder) if is_picture(file)]):
         raise InputError(f"{folder} is not a folder of images.")
     if twice := [name for name, count in Counter(map(stem, files)).items() if count > 1]:
         raise InputError(

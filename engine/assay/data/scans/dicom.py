@@ -1,20 +1,25 @@
 """DICOM files, of one frame or many, and folders that hold one series."""
 
 import importlib
+import io
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from assay.data.headers import Unreadable, check_size
+from assay.data.headers import Unreadable, check_size, read_whole
 from assay.data.listing import is_dicom, list_files
 from assay.data.scans.raw import Raw, check_voxels
 from assay.errors import InputError, import_extra
 
 _PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_UNCOMPRESSED = ("1.2.840.10008.1.2", "1.2.840.10008.1.2.1")
+"""The little-endian transfer syntaxes."""
 _TO_RAS = np.diag([-1.0, -1, 1, 1])
 _UNEVEN = 0.1
 """How far the gaps between slices may stray from their median, as a share of it."""
@@ -42,44 +47,62 @@ def _failures() -> Iterator[None]:
 
 
 def _open(path: Path) -> Any:
-    check_size(path)
-    return import_extra("pydicom", "medical").dcmread(path, force=True)
+    # From a file, pydicom gives the GIL up at each element, and threads then take turns instead of working together.
+    if (content := read_whole(path)) is None:
+        check_size(path)
+    return import_extra("pydicom", "medical").dcmread(path if content is None else io.BytesIO(content), force=True)
 
 
-def _has_pixels(dataset: Any) -> bool:
-    return any(name in dataset for name in _PIXELS)
+@cache
+def _tag(keyword: str) -> Any:
+    return importlib.import_module("pydicom.tag").Tag(keyword)
+
+
+def _get(item: Any, keyword: str) -> Any:
+    """An attribute or None, at a third of the cost of ``item.get``. Headers hold the GIL, so they set the pace."""
+    return item[tag].value if (tag := _tag(keyword)) in item.keys() else None  # noqa: SIM118
+
+
+def _unpacked(dataset: Any, syntax: Any, channels: int, count: int) -> np.ndarray:
+    """The usual 16-bit grey values are taken as they lie. pydicom takes longer to choose a decoder for them."""
+    content, bits = _get(dataset, "PixelData") or b"", _get(dataset, "BitsStored")
+    usual = syntax in _UNCOMPRESSED and channels == 1 and _get(dataset, "BitsAllocated") == 16
+    if usual and len(content) == 2 * count and bits in range(1, 17):
+        values = np.frombuffer(content, ("<u2", "<i2")[_get(dataset, "PixelRepresentation")])
+        return values if bits == 16 else values << (16 - bits) >> (16 - bits)
+    try:
+        return importlib.import_module("pydicom.pixels").pixel_array(dataset, allow_excess_frames=False)
+    except (RuntimeError, ValueError, NotImplementedError, AttributeError) as error:
+        raise Unreadable(
+            f"its pixel data ({bits}-bit {syntax.name}) is cut short, damaged or has no decoder"
+        ) from error
 
 
 def _stored(dataset: Any) -> np.ndarray:
     """(frames, channels, rows, columns) values, with colour as RGB."""
-    if not _has_pixels(dataset):
+    if not any(_tag(name) in dataset for name in _PIXELS):
         raise Unreadable("it holds no DICOM pixel data")
-    if (syntax := dataset.file_meta.get("TransferSyntaxUID")) is None:
+    if (syntax := _get(dataset.file_meta, "TransferSyntaxUID")) is None:
         raise Unreadable("its DICOM header names no transfer syntax")
-    frames, channels = int(dataset.get("NumberOfFrames") or 1), dataset.SamplesPerPixel
-    check_voxels(frames * channels * dataset.Rows * dataset.Columns)
-    pixels = importlib.import_module("pydicom.pixels")
-    try:
-        values = pixels.pixel_array(dataset, allow_excess_frames=False)
-    except (RuntimeError, ValueError, NotImplementedError, AttributeError) as error:
-        kind = f"{dataset.BitsStored}-bit {syntax.name}"
-        raise Unreadable(f"its pixel data ({kind}) is cut short, damaged or has no decoder") from error
-    values = values.reshape(frames, dataset.Rows, dataset.Columns, channels)
-    if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        values = pixels.apply_color_lut(values[..., 0], dataset)[..., :3]
-    return np.moveaxis(values, -1, 1)
+    frames = int(_get(dataset, "NumberOfFrames") or 1)
+    shape = frames, *(_get(dataset, name) for name in ("Rows", "Columns", "SamplesPerPixel"))
+    check_voxels(math.prod(shape))
+    values = _unpacked(dataset, syntax, shape[3], math.prod(shape)).reshape(shape)
+    if _get(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
+        values = importlib.import_module("pydicom.pixels").apply_color_lut(values[..., 0], dataset)[..., :3]
+    return values.transpose(0, 3, 1, 2)
 
 
 def _item(dataset: Any, frame: int, sequence: str) -> Any:
     """Where a frame's attributes stand: in its own functional group, in the shared one, or in the data set."""
-    for groups, at in (("PerFrameFunctionalGroupsSequence", frame), ("SharedFunctionalGroupsSequence", 0)):
-        if len(dataset.get(groups) or ()) > at and dataset.get(groups)[at].get(sequence):
-            return dataset.get(groups)[at].get(sequence)[0]
+    for name, at in (("PerFrameFunctionalGroupsSequence", frame), ("SharedFunctionalGroupsSequence", 0)):
+        if len(groups := _get(dataset, name) or ()) > at and (items := _get(groups[at], sequence)):
+            return items[0]
     return dataset
 
 
 def _numbers(item: Any, name: str) -> np.ndarray | None:
-    return None if item.get(name) in (None, "") else np.array(item.get(name), float).ravel()
+    return None if (value := _get(item, name)) in (None, "") else np.array(value, float).ravel()
 
 
 def _header_span(item: Any) -> tuple[float, float] | None:
@@ -88,19 +111,28 @@ def _header_span(item: Any) -> tuple[float, float] | None:
         return None
     low, high = centre[0] - width[0] / 2, centre[0] + width[0] / 2
     # The standard's LINEAR counts levels, so it ends one short.
-    return (low, high - 1) if (item.get("VOILUTFunction") or "LINEAR") == "LINEAR" and width[0] > 1 else (low, high)
+    return (low, high - 1) if (_get(item, "VOILUTFunction") or "LINEAR") == "LINEAR" and width[0] > 1 else (low, high)
+
+
+def _rescaled(stored: np.ndarray, item: Any) -> np.ndarray:
+    """float32 values. The usual rescale only adds a whole number, which needs no detour through float64."""
+    shifts_only = _get(item, "RescaleSlope") == 1 and stored.itemsize <= 2 and not _get(item, "ModalityLUTSequence")
+    if shifts_only and (intercept := _get(item, "RescaleIntercept")) is not None and intercept.is_integer():
+        return np.add(stored, float(intercept), dtype=np.float32)
+    return importlib.import_module("pydicom.pixels").apply_modality_lut(stored, item).astype(np.float32)
 
 
 def _grey(dataset: Any, number: int, stored: np.ndarray) -> Raw:
-    pixels = importlib.import_module("pydicom.pixels")
-    values = pixels.apply_modality_lut(stored, _item(dataset, number, "PixelValueTransformationSequence"))
+    values = _rescaled(stored, _item(dataset, number, "PixelValueTransformationSequence"))
+    if gain := _get(dataset, "DoseGridScaling"):
+        values *= np.float32(gain)
     window, notes = _item(dataset, number, "FrameVOILUTSequence"), []
-    if window.get("VOILUTFunction") == "SIGMOID" or (window.get("VOILUTSequence") and not _header_span(window)):
+    if _get(window, "VOILUTFunction") == "SIGMOID" or (_get(window, "VOILUTSequence") and not _header_span(window)):
         notes.append("Some DICOM headers give a curve in place of a linear window. The curve was not applied.")
     return Raw(
-        values=values.astype(np.float32) * np.float32(dataset.get("DoseGridScaling") or 1),
+        values=values,
         header_span=_header_span(window),
-        inverted=dataset.PhotometricInterpretation == "MONOCHROME1",
+        inverted=_get(dataset, "PhotometricInterpretation") == "MONOCHROME1",
         notes=tuple(notes),
     )
 
@@ -122,14 +154,15 @@ def _frames(dataset: Any) -> Iterator[_Frame]:
         if position is not None and directions is not None and len(frames) > 1 and place is dataset:
             normal = np.cross(directions[:3], directions[3:])
             position = None if offsets is None else position + (offsets[number] - offsets[0]) * normal
-        modality = str(dataset.get("Modality") or "OT")
-        burnt_in = dataset.get("BurnedInAnnotation")
+        modality = str(_get(dataset, "Modality") or "OT")
+        burnt_in = _get(dataset, "BurnedInAnnotation")
         raw = replace(
             raw,
             spacing=tuple(spacing.tolist()) if spacing is not None and len(spacing) == 2 and spacing.all() else None,
             modality=modality,
             # Screen captures and ultrasound usually show the patient's name, whether or not they say so.
-            annotated=burnt_in == "YES" or (burnt_in != "NO" and (modality == "US" or "ConversionType" in dataset)),
+            annotated=burnt_in == "YES"
+            or (burnt_in != "NO" and (modality == "US" or _tag("ConversionType") in dataset)),
         )
         yield _Frame(raw, position, directions)
 
@@ -187,7 +220,7 @@ def read_series(folder: Path) -> Raw:
             with _failures():
                 # A slice that is cut short has lost its pixels too, but still says that it had rows.
                 if is_dicom(folder / name) and "Rows" in (dataset := _open(folder / name)):
-                    series.add(dataset.get("SeriesInstanceUID"))
+                    series.add(_get(dataset, "SeriesInstanceUID"))
                     frames += _frames(dataset)
                     check_voxels(len(frames) * frames[0].raw.values.size)
         except Unreadable as error:

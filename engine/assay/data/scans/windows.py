@@ -94,16 +94,16 @@ class Scaling:
         hounsfield = not raw.fixed and (raw.modality == "CT" or self.intercept is not None or by_values)
         spans = self._spans(raw, values, hounsfield)
         spans = tuple((high, low) for low, high in spans) if raw.inverted else spans
-        tensor, shape = torch.from_numpy(values), values.shape[1:]
+        shape = values.shape[1:]
         scan = Scan(
             shape=shape,
             spacing=self.spacing_of(shape, raw.spacing),
             through=raw.through,
             spans=spans if hounsfield else (),
-            hounsfield=tensor if hounsfield else None,
+            hounsfield=torch.from_numpy(values) if hounsfield else None,
             annotated=raw.annotated,
         )
-        return windowed(tensor[None], torch.tensor([spans], dtype=torch.float32, device="cpu"))[0], scan, notes
+        return torch.from_numpy(windowed(values[None], np.array([spans], np.float32))[0]), scan, notes
 
     def of_tensors(self, values: torch.Tensor) -> Iterator[tuple[torch.Tensor, Scan, tuple[str, ...]]]:
         """`apply` to each of a user's (n, c, ...) scans. Under a fixed window they count as Hounsfield units."""

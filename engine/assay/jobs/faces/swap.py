@@ -239,7 +239,7 @@ class Contest:
                 "device": str(device),
                 "seconds": round(time.perf_counter() - self._started, 2),
             },
-            identity=self.identity,
+            identify=self.identity.copy,
             environment=settings.environment(),
             sample_store=RecordedSamples(triples.select(["model"]), [{}], [triples.drop_columns("model")]),
             draw_pictures=partial(_draw, dict(tally.worst), names),
