@@ -84,7 +84,7 @@ def as_spacing(given: Any) -> tuple[float, ...] | None:
 
 
 def windowed(values: Any, spans: Any) -> Any:
-    """(n, c, ...) pixels in [0, 1], from values with one channel or c, and (n, c, 2) spans: float32 arrays or tensors."""
+    """(n, c, ...) pixels, from values with one channel or c, and (n, c, 2) spans; as arrays or tensors."""
     low, high = (spans[(..., end, *[None] * (values.ndim - 2))] for end in (0, 1))
     pixels = values - low
     pixels /= high - low + (high == low)

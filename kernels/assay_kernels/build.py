@@ -17,7 +17,7 @@ import torch
 from assay_kernels import backend, coco, matching, noise, occlusion, philox
 from assay_kernels.jpeg import jpeg
 from assay_kernels.line_sum import line_sum
-from assay_kernels.normalise import normalise
+from assay_kernels.normalise import Intake
 from assay_kernels.ranked_pairs import ranked_pairs
 from assay_kernels.resample import Taps, resample
 from assay_kernels.resize import filter_taps, resize
@@ -36,6 +36,7 @@ def exercise() -> None:
         pixels = torch.zeros((2, 3, 32, 32), dtype=dtype)
         for kernel in (noise.gaussian_noise, noise.shot_noise, noise.salt_and_pepper, occlusion.occlusion):
             kernel(pixels, 0.1, keys, 1)
+            kernel(pixels, 0.1, keys, 1, Intake(torch.ones(3), torch.ones(3), channels_last=True))
         taps = Taps(torch.zeros((1, 2, 32), dtype=torch.int32), torch.zeros((1, 2, 32)))
         resample(pixels, taps, taps)
         shifted_sum(pixels, torch.zeros((2, 2, 4), dtype=torch.int32), torch.zeros(4), 1)
@@ -45,7 +46,6 @@ def fill_numba_cache() -> None:
     """Compile the CPU bodies into Numba's cache."""
     exercise()
     for dtype in (torch.uint8, torch.float32):
-        normalise(torch.zeros((2, 3, 32, 32), dtype=dtype), torch.ones(3), torch.ones(3), channels_last=True)
         jpeg(torch.zeros((2, 3, 32, 32), dtype=dtype), 50)
         shuffle(torch.zeros((2, 3, 32, 32), dtype=dtype), 2, 1, torch.arange(2), 1)
     mask = np.ones((2, 2), np.uint8)
@@ -68,27 +68,22 @@ def write_cubins(folder: Path, architecture: int) -> None:
     """Compile every Triton kernel for one architecture, such as 90, and print its register count."""
     import triton
     from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
-    from triton.runtime.jit import mangle_type
 
-    def compile_kernel(kernel: Any, arguments: tuple[Any, ...], _programs: int) -> None:
-        signature, constants, aligned = {}, {}, {}
-        for index, (parameter, value) in enumerate(zip(kernel.params, arguments, strict=True)):
-            if parameter.is_constexpr:
-                signature[parameter.name], constants[parameter.name] = "constexpr", value
-                continue
-            signature[parameter.name] = parameter.annotation_type or mangle_type(value)
-            if torch.is_tensor(value) or parameter.name == "count":
-                aligned[(index,)] = [["tt.divisibility", 16]]
-        source = ASTSource(kernel, signature, constants, aligned)
-        compiled = triton.compile(source, target=GPUTarget("cuda", architecture, 32))
-        variant = [value for value in constants.values() if isinstance(value, str)]
-        name = "_".join([kernel.__name__.strip("_"), *variant, signature["out"].strip("*")])
+    def compile_kernel(kernel: Any, arguments: tuple[Any, ...], programs: int) -> None:
+        compiled, given = (
+            kernel.warmup(*arguments, grid=(programs,)),
+            dict(zip(kernel.arg_names, arguments, strict=True)),
+        )
+        variant = given.get("KIND") or str(given.get("pixels", given["out"]).dtype).removeprefix("torch.")
+        name = f"{kernel.__name__.strip('_')}_{variant}" + "_normalised" * bool(given.get("intake"))
         path = folder / f"{name}.sm_{architecture}.cubin"
         path.write_bytes(compiled.asm["cubin"])
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", path], text=True)
         print(f"{path.name}: {re.findall(r'REG:([0-9]+)', usage)[0]} registers")
 
+    # With a stand-in for the driver, Triton specialises each call just as it would for a launch.
+    target = GPUTarget("cuda", architecture, 32)
+    triton.runtime.driver.set_active(mock.Mock(get_current_target=lambda: target, get_current_device=lambda: 0))
     folder.mkdir(parents=True, exist_ok=True)
     launcher = importlib.import_module("assay_kernels.gpu.launch")
     with mock.patch.object(backend, "family", return_value="gpu"), mock.patch.object(launcher, "start", compile_kernel):

@@ -1,54 +1,53 @@
 """Fused noise: draw, perturb, clamp and convert in one pass.
 
 `pixels` is (n, channels, ...) uint8, or float32 in [0, 1]; `keys` is (n,) int64 on the same device.
-Each function returns a new contiguous tensor of the same shape and dtype.
+Each function returns a new contiguous tensor of the same shape and dtype; or with an `intake`, that tensor normalised.
 """
 
-import torch
+from torch import Tensor
 
 from assay_kernels.backend import bodies, white
+from assay_kernels.normalise import Intake, perturbed
 
 MOST_COUNTS = 80
 """The greatest rate for `shot_noise`: beyond it, exp(-rate) is not a normal float32."""
 
 
-def _by_value(body: str, pixels: torch.Tensor, keys: torch.Tensor, stream: int, *parameters: float) -> torch.Tensor:
-    source = pixels.contiguous().flatten(1)
-    out = torch.empty_like(source)
-    getattr(bodies("noise", pixels), body)(
-        source, out, keys.contiguous(), stream, *map(float, parameters), white(pixels)
-    )
-    return out.view(pixels.shape)
+def _by_value(name: str, pixels: Tensor, keys: Tensor, stream: int, intake: Intake | None, *values: float) -> Tensor:
+    body, shape = getattr(bodies("noise", pixels), name), (len(pixels), pixels.shape[1:].numel())
+    return perturbed(body, pixels, shape, intake, keys.contiguous(), stream, *map(float, values), white(pixels))
 
 
-def gaussian_noise(pixels: torch.Tensor, sigma: float, keys: torch.Tensor, stream: int) -> torch.Tensor:
+def gaussian_noise(pixels: Tensor, sigma: float, keys: Tensor, stream: int, intake: Intake | None = None) -> Tensor:
     """clamp(x + sigma z), with an independent normal z for every channel value."""
-    return _by_value("normal_noise", pixels, keys, stream, sigma * white(pixels), 0)
+    return _by_value("normal_noise", pixels, keys, stream, intake, sigma * white(pixels), 0)
 
 
-def speckle_noise(pixels: torch.Tensor, sigma: float, keys: torch.Tensor, stream: int) -> torch.Tensor:
+def speckle_noise(pixels: Tensor, sigma: float, keys: Tensor, stream: int, intake: Intake | None = None) -> Tensor:
     """clamp(x + sigma x z), with an independent normal z for every channel value."""
-    return _by_value("normal_noise", pixels, keys, stream, 0, sigma)
+    return _by_value("normal_noise", pixels, keys, stream, intake, 0, sigma)
 
 
-def shot_noise(pixels: torch.Tensor, counts: float, keys: torch.Tensor, stream: int) -> torch.Tensor:
+def shot_noise(pixels: Tensor, counts: float, keys: Tensor, stream: int, intake: Intake | None = None) -> Tensor:
     """clamp(Poisson(counts x) / counts) for every channel value, by inverting the distribution at one uniform draw."""
     if not 0 < counts <= MOST_COUNTS:
         raise ValueError(f"counts must be above 0 and at most {MOST_COUNTS}, not {counts}")
-    return _by_value("shot_noise", pixels, keys, stream, counts)
+    return _by_value("shot_noise", pixels, keys, stream, intake, counts)
 
 
-def impulse_noise(pixels: torch.Tensor, share: float, keys: torch.Tensor, stream: int) -> torch.Tensor:
+def _hits(pixels: Tensor, together: int, share: float, keys: Tensor, stream: int, intake: Intake | None) -> Tensor:
+    body, shape = bodies("noise", pixels).salt_and_pepper, (len(pixels), together, pixels.shape[1:].numel() // together)
+    return perturbed(body, pixels, shape, intake, keys.contiguous(), stream, round(share * 2**30), white(pixels))
+
+
+def impulse_noise(pixels: Tensor, share: float, keys: Tensor, stream: int, intake: Intake | None = None) -> Tensor:
     """`salt_and_pepper` on each channel value by itself."""
-    return salt_and_pepper(pixels.flatten(1).unsqueeze(1), share, keys, stream).view(pixels.shape)
+    return _hits(pixels, 1, share, keys, stream, intake)
 
 
-def salt_and_pepper(pixels: torch.Tensor, share: float, keys: torch.Tensor, stream: int) -> torch.Tensor:
+def salt_and_pepper(pixels: Tensor, share: float, keys: Tensor, stream: int, intake: Intake | None = None) -> Tensor:
     """Each pixel turns black or white in all its channels, with probability `share`.
 
     A word's top 30 bits decide the hit and its lowest bit the colour, so a larger share keeps a smaller one's hits.
     """
-    source = pixels.contiguous().flatten(2)
-    out = torch.empty_like(source)
-    bodies("noise", pixels).salt_and_pepper(source, out, keys.contiguous(), stream, round(share * 2**30), white(pixels))
-    return out.view(pixels.shape)
+    return _hits(pixels, pixels.shape[1], share, keys, stream, intake)

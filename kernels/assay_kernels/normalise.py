@@ -1,25 +1,57 @@
 """Pixels to a model's input: convert, scale, shift and change the memory layout in one pass."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import torch
 
-from assay_kernels.backend import bodies
+from assay_kernels import backend
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 """By a tensor's number of axes."""
 
 
-def normalise(pixels: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor, *, channels_last: bool) -> torch.Tensor:
-    """float32 ``pixels * scale + shift`` with one scale and shift per channel. One channel is repeated to match them.
+class Intake(NamedTuple):
+    """What a model takes: float32 ``pixels * scale + shift``, with a scale and a shift for each of its channels."""
+
+    scale: torch.Tensor
+    shift: torch.Tensor
+    channels_last: bool
+
+    def layout(self, pixels: torch.Tensor) -> torch.memory_format:
+        return CHANNELS_LAST[pixels.ndim] if self.channels_last else torch.contiguous_format
+
+    def empty(self, pixels: torch.Tensor) -> torch.Tensor:
+        shape = len(pixels), len(self.scale), *pixels.shape[2:]
+        return torch.empty(shape, dtype=torch.float32, device=pixels.device, memory_format=self.layout(pixels))
+
+
+def normalise(pixels: torch.Tensor, intake: Intake) -> torch.Tensor:
+    """One channel is repeated to match the intake's.
 
     Differentiable. The result is always a new tensor, so a model that writes to its input harms nothing.
     """
+    scale, shift, channels_last = intake
     if channels_last and pixels.ndim == 4 and pixels.is_cpu and len(scale) == 3 and not pixels.requires_grad:
-        return bodies("normalise", pixels).interleave(pixels.contiguous(), scale, shift)
-    per_channel = (-1,) + (1,) * (pixels.ndim - 2)
-    scale, shift = scale.view(per_channel), shift.view(per_channel)
-    layout = CHANNELS_LAST[pixels.ndim] if channels_last else torch.contiguous_format
+        return backend.bodies("normalise", pixels).interleave(pixels.contiguous(), scale, shift)
+    scale, shift = (values.view(-1, *[1] * (pixels.ndim - 2)) for values in (scale, shift))
     if pixels.requires_grad:
-        return torch.addcmul(shift, pixels, scale).contiguous(memory_format=layout)
-    shape = (len(pixels), max(pixels.shape[1], len(scale)), *pixels.shape[2:])
-    out = torch.empty(shape, dtype=torch.float32, device=pixels.device, memory_format=layout)
-    return torch.addcmul(shift, pixels, scale, out=out)
+        return torch.addcmul(shift, pixels, scale).contiguous(memory_format=intake.layout(pixels))
+    return torch.addcmul(shift, pixels, scale, out=intake.empty(pixels))
+
+
+def perturbed(
+    body: Callable[..., None], pixels: torch.Tensor, shape: Any, intake: Intake | None, *arguments: Any
+) -> torch.Tensor:
+    """Run ``body(source, out, *arguments)`` on pixels seen in that `shape`; with an `intake`, normalise the result.
+
+    A Triton body does that as it stores. On a CPU, where the pixels are still in the cache, it is a second pass.
+    """
+    source = pixels.contiguous().view(shape)
+    if intake and backend.family(pixels) == "gpu":
+        out, plane = intake.empty(pixels), pixels.shape[2:].numel()
+        steps = (1, len(intake.scale)) if intake.channels_last else (plane, 1)
+        body(source, out, *arguments, (intake.scale, intake.shift, plane, out.shape[1] // pixels.shape[1], *steps))
+        return out
+    body(source, out := torch.empty_like(source), *arguments)
+    return normalise(out.view(pixels.shape), intake) if intake else out.view(pixels.shape)

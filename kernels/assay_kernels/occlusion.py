@@ -10,21 +10,19 @@ The geometry is in integers, in units of 1 / ONE, so that both bodies round ever
 import torch
 
 from assay_kernels.backend import bodies
+from assay_kernels.normalise import Intake, perturbed
 
 ONE = 1 << 16
 
 
-def occlusion(pixels: torch.Tensor, share: float, keys: torch.Tensor, stream: int) -> torch.Tensor:
-    """Occlude (n, c, h, w) images or (n, c, d, h, w) volumes; returns a new contiguous tensor of the same dtype."""
-    source = pixels.contiguous()
-    if source.ndim == 4:
-        source = source.unsqueeze(2)
-    depth = share ** (1 / 3) if source.shape[2] > 1 else 1.0
+def occlusion(
+    pixels: torch.Tensor, share: float, keys: torch.Tensor, stream: int, intake: Intake | None = None
+) -> torch.Tensor:
+    """Occlude (n, c, h, w) images or (n, c, d, h, w) volumes. The arguments are as in `assay_kernels.noise`."""
+    shape = pixels.shape if pixels.ndim == 5 else (*pixels.shape[:2], 1, *pixels.shape[2:])
+    depth = share ** (1 / 3) if shape[2] > 1 else 1.0
     area = share / depth if share else 0.0
     # A rectangle's width lies between area^0.7 and area^0.3 of its cell's; its height makes up the area.
     narrow, wide = (max(1, round(area**power * ONE)) for power in (0.7, 0.3))
-    out = torch.empty_like(source)
-    bodies("occlusion", pixels).occlusion(
-        source, out, keys.contiguous(), stream, round(area * ONE), narrow, wide, round(depth * ONE)
-    )
-    return out.view(pixels.shape)
+    sides = round(area * ONE), narrow, wide, round(depth * ONE)
+    return perturbed(bodies("occlusion", pixels).occlusion, pixels, shape, intake, keys.contiguous(), stream, *sides)

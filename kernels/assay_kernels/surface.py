@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from assay_kernels.cpu import surface as body
+from assay_kernels.cpu.threads import spread
 
 
 def surface_distances(
@@ -18,8 +19,13 @@ def surface_distances(
     depth = (1,) * (3 - first.ndim)
     first, second = (np.ascontiguousarray(mask).reshape(depth + mask.shape) for mask in (first, second))
     box, steps = body.bounding_box(first, second, label), np.array([*depth, *spacing], np.float64)
-    ours, theirs = (body.surface(mask, label, box, not depth) for mask in (first, second))
-    return body.distances(ours, theirs, steps), body.distances(theirs, ours, steps)
+    edges, found = [body.surface(mask, label, box, not depth) for mask in (first, second)], dict[int, np.ndarray]()
+
+    def measure(start: int, stop: int) -> None:
+        found.update((way, body.distances(edges[way], edges[1 - way], steps)) for way in range(start, stop))
+
+    spread(measure, 2, 4 * edges[0].size)
+    return found[0], found[1]
 
 
 def class_overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:

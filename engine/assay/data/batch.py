@@ -29,6 +29,11 @@ class Batch:
         )
 
 
+def as_slice(rows: np.ndarray) -> slice | np.ndarray:
+    """Rows that follow one another as a slice, which copies nothing."""
+    return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+
+
 def _join(pieces: Sequence[Batch]) -> Batch:
     if len(pieces) == 1:
         return pieces[0]

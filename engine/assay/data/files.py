@@ -77,8 +77,9 @@ class FileSource(Source):
     def resize(self, pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
         return resized(pixels, preprocessing)
 
-    def needs_all_threads(self, reading: Reading) -> bool:
-        return self.decoder(reading) != "dali"
+    def turn_pixels(self, reading: Reading) -> int | None:
+        """Several batches, since the model's threads spin for a while after each turn."""
+        return None if self.decoder(reading) == "dali" else 2**23
 
     def _paths(self, indices: Iterable[int]) -> Iterator[list[str]]:
         """Each sample's files."""

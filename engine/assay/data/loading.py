@@ -30,10 +30,9 @@ def choose_loader(loader: str, device: torch.device) -> str:
     return "dali" if has_dali else "pillow"
 
 
-def has_room(source: Source, reading: Reading) -> bool:
-    """Whether reading can go on beside the model. If they vie for cores, the model's threads wait at every barrier."""
-    alone = reading.device.type == "cpu" and reading.threads > 1 and source.needs_all_threads(reading)
-    return not alone or 2 * reading.threads <= usable_cores()
+def is_crowded(reading: Reading) -> bool:
+    """Whether reading beside the model would take its cores. Its threads then wait for each other at every barrier."""
+    return reading.device.type == "cpu" and reading.threads > 1 and usable_cores() < 2 * reading.threads
 
 
 def read_in_turn(

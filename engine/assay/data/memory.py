@@ -13,7 +13,7 @@ from PIL import Image
 from torch.utils import data as torch_data
 
 from assay.calibration import Scan
-from assay.data.batch import Batch
+from assay.data.batch import Batch, as_slice
 from assay.data.headers import Unreadable
 from assay.data.images import fit, from_pillow, is_deep
 from assay.data.masks import as_mask, is_mask
@@ -87,6 +87,9 @@ class ArraySource(Source):
     def typical_pixels(self) -> int:
         return math.prod(self.images.shape[2:])
 
+    def turn_pixels(self, reading: Reading) -> int:
+        return 0
+
     def _bytes(self) -> Iterator[np.ndarray]:
         step = max(1, 2**24 // self.images[0].nbytes)
         for at in range(0, len(self), step):
@@ -100,7 +103,7 @@ class ArraySource(Source):
 
     def read(self, chunks: Chunks, reading: Reading) -> Iterator[Batch]:
         for chunk in chunks:
-            yield from _prepare(self, chunk, self.images[chunk], self.labels_of(chunk), reading)
+            yield from _prepare(self, chunk, self.images[as_slice(chunk)], self.labels_of(chunk), reading)
 
 
 def open_arrays(images: Any, labels: Any) -> ArraySource:

@@ -167,9 +167,9 @@ class Source(ABC):
         """Pixels per image, to size batches by; a guess where only reading could tell."""
         return 224 * 224
 
-    def needs_all_threads(self, reading: Reading) -> bool:
-        """Whether reading keeps as many cores busy as it has threads."""
-        return False
+    def turn_pixels(self, reading: Reading) -> int | None:
+        """How much to read at a time if that takes turns with the model. None where others do the reading."""
+        return None
 
     def decoder(self, reading: Reading) -> str:
         """What turns this source into pixels."""

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from assay.data.batch import Batch, regroup
+from assay.data.batch import Batch, as_slice, regroup
 from assay.data.features import Origin, Statistics, as_features, read_array, read_statistics
 from assay.data.listing import short_name
 from assay.data.opening import open_source
@@ -104,8 +104,7 @@ class ArraySet(FeatureSet):
     def _chunks(self, indices: np.ndarray) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
         for at in range(0, len(indices), _CHUNK_ROWS):
             chunk = indices[at : at + _CHUNK_ROWS]
-            rows = slice(chunk[0], chunk[-1] + 1) if (np.diff(chunk) == 1).all() else chunk  # A slice copies nothing.
-            yield chunk, as_features(self.features[rows])
+            yield chunk, as_features(self.features[as_slice(chunk)])
 
     def digest(self) -> str:
         chunks = (rows.cpu().contiguous().numpy() for _, rows in self._chunks(self.keys))

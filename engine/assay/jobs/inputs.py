@@ -13,7 +13,7 @@ import torch
 
 from assay.calibration import Calibration
 from assay.data.batch import Batch
-from assay.data.loading import Clock, choose_loader, has_room, load, read_in_turn
+from assay.data.loading import Clock, choose_loader, is_crowded, load, read_in_turn
 from assay.data.opening import open_source
 from assay.data.options import Data
 from assay.data.source import Reading, Source
@@ -22,9 +22,6 @@ from assay.pixels import send, to_float
 from assay.preprocessing import Preprocessing, Size, as_size
 from assay.runner.loop import default_batch_size
 from assay.runner.settings import Settings
-
-_BURST_PIXELS = 2**23
-"""What is decoded at a time where that takes turns with the model, whose threads spin for a while after each turn."""
 
 
 def as_data(data: Any) -> Data:
@@ -60,17 +57,19 @@ class Feed:
             skip_unreadable=options.skip_unreadable,
         )
         size = preprocessing.size or model_size
-        unresized = not size or (hounsfield and source.has_scans) or source.task == "segmentation"
-        own = source.typical_pixels() if unresized else 0  # Hounsfield units and masks keep their own size.
+        whole = not size or source.task == "segmentation"
+        own = source.typical_pixels() if whole or (hounsfield and source.has_scans) else 0
+        own = own if whole else own // 4  # Hounsfield units keep their size too, but the model never sees them.
         pixels = int(max(own, math.prod(size or ())))
         return cls(source, reading, int(settings.batch_size or default_batch_size(pixels, settings.device)), pixels)
 
     def batches(self, indices: np.ndarray, clock: Clock | None = None) -> closing[Generator[Batch, None, None]]:
         """With a `clock`, nothing is read ahead, so that each stage has its own time."""
         arguments = self.source, indices, self.reading, self.batch_size
-        if has_room(self.source, self.reading):
-            return closing(read_in_turn(*arguments, clock) if clock else load(*arguments))
-        burst = int(np.clip(_BURST_PIXELS // (self.pixels * self.batch_size), 1, 16))
+        turn = self.source.turn_pixels(self.reading) if is_crowded(self.reading) else None
+        if turn is None and not clock:
+            return closing(load(*arguments))
+        burst = min(max(1, (turn or 0) // (self.pixels * self.batch_size)), 16)
         return closing(read_in_turn(*arguments, clock or nullcontext, burst))
 
     def calibration(self, batch: Batch) -> Calibration:

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import torch
 
@@ -15,12 +17,13 @@ from assay.data.loading import Clock
 from assay.jobs.inputs import Feed
 from assay.jobs.plan import Series
 from assay.jobs.stored import Stored
-from assay.models.network import Forward
+from assay.models.network import Forward, Normalising
 from assay.perturb.base import Perturbation
 from assay.perturb.draws import Draws
+from assay.perturb.noise import Fused
 from assay.pixels import to_float
 from assay.tasks.base import Task
-from assay.tasks.records import Record
+from assay.tasks.records import Pending
 
 
 @dataclass
@@ -55,18 +58,26 @@ class _Turn:
                     check_gradients(member.forward, goal, to_float(batch.pixels), rows[0], scale.name)
                     member.has_gradients = True
 
-    def perturbed(self, versions: Sequence[torch.Tensor]) -> Iterator[Record]:
-        """The versions go through the model in one call, if it is plain how to take its outputs apart again."""
-        plain = torch.is_tensor(self._outputs) and self._outputs.ndim > 1
-        for pixels in [torch.cat(list(versions))] if plain and len(versions) > 1 else versions:
-            with self._clock("model"):
-                outputs = self._member.forward(pixels)
-            with self._clock("metrics"):
-                parts = outputs.split(len(self._batch)) if plain else [outputs]
-                records = [self._member.task.record(part, self._targets, clean=False) for part in parts]
-            yield from records
+    def _recorded(self, forward: Callable[[], Any], versions: int = 1) -> list[Pending]:
+        with self._clock("model"):
+            outputs = forward()
+        with self._clock("metrics"):
+            parts = outputs.split(len(self._batch)) if versions > 1 else [outputs]
+            return [self._member.task.record(part, self._targets, clean=False) for part in parts]
 
-    def attacked(self, attack: Attack, budgets: Sequence[float], draws: Draws, effort: Effort) -> list[Record]:
+    def perturbed(self, versions: Sequence[torch.Tensor]) -> Iterator[Pending]:
+        """The versions go through the model in one call, if it is plain how to take its outputs apart again."""
+        if len(versions) > 1 and torch.is_tensor(self._outputs) and self._outputs.ndim > 1:
+            yield from self._recorded(partial(self._member.forward, torch.cat(list(versions))), len(versions))
+        else:
+            for pixels in versions:
+                yield from self._recorded(partial(self._member.forward, pixels))
+
+    def fused(self, forward: Normalising, scale: Fused, strengths: Sequence[float], draws: Draws) -> Iterator[Pending]:
+        for strength in strengths:
+            yield from self._recorded(partial(forward, self._batch.pixels, partial(scale.normalised, strength, draws)))
+
+    def attacked(self, attack: Attack, budgets: Sequence[float], draws: Draws, effort: Effort) -> list[Pending]:
         goal, start = self._attacks[attack.name]
         with self._clock(attack.name):
             arena = Arena(self._member.forward, goal, to_float(self._batch.pixels), start, budgets, draws)
@@ -75,7 +86,7 @@ class _Turn:
             return [self._member.task.settle(kept, self._outputs, self._targets) for kept in arena.records]
 
 
-def _in_turns(members: Iterable[Iterable[Record]]) -> Iterator[Record]:
+def _in_turns(members: Iterable[Iterable[Pending]]) -> Iterator[Pending]:
     return itertools.chain.from_iterable(zip(*members, strict=True))
 
 
@@ -94,7 +105,7 @@ class Step:
     """The loop's, which falls when memory runs out."""
     clock: Clock = nullcontext
 
-    def __call__(self, read: Batch) -> Iterator[Record]:
+    def __call__(self, read: Batch) -> Iterator[Pending]:
         batch, keys, turns = replace(read, pixels=self.prepare(read.pixels)), self.feed.keys(read), []
         for member in self.members:
             turns.append(_Turn(member, read, batch, self, keys))
@@ -105,13 +116,22 @@ class Step:
             if isinstance(scale, Attack):
                 yield from _in_turns(turn.attacked(scale, series.strengths, draws, self.effort) for turn in turns)
                 continue
-            versions = self._versions(series, batch, draws, calibration)
             # Samples of a rare shape come a few at a time, so several strengths fill their batch.
             several = max(1, self.batch_size() // len(batch))
+            if isinstance(scale, Fused) and several == 1 and (forward := self._sole_consumer()):
+                yield from turns[0].fused(forward, scale, series.strengths, draws)
+                continue
+            versions = self._versions(series, batch, draws, calibration)
             for done in range(0, len(series.strengths), several):
                 with self.clock(series.name):
                     pixels = [next(versions) for _ in series.strengths[done : done + several]]
                 yield from _in_turns(turn.perturbed(pixels) for turn in turns)
+
+    def _sole_consumer(self) -> Normalising | None:
+        """The model, if nothing else needs the perturbed pixels: no other model, no resize, and no stopwatch."""
+        forward = self.members[0].forward
+        alone = len(self.members) == 1 and self.clock is nullcontext
+        return forward if alone and isinstance(forward, Normalising) else None
 
     def _versions(self, series: Series, batch: Batch, draws: Draws, calibration: Calibration) -> Iterator[torch.Tensor]:
         if isinstance(series.scale, Stored):

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from assay.errors import InputError
@@ -14,10 +15,13 @@ from assay.models.borrow import borrow
 from assay.models.detectors import Detector
 from assay.models.folding import fold_batch_norms
 from assay.models.segmenters import OVERLAP, segment
+from assay.pixels import send
 from assay.preprocessing import Preprocessing, Size, sides_text
-from assay_kernels.normalise import normalise
+from assay_kernels.normalise import Intake, normalise
 
 Forward = Callable[[torch.Tensor], Any]
+Prepare = Callable[[torch.Tensor, Intake], torch.Tensor]
+"""Normalises pixels, and may perturb them in the same pass."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +68,7 @@ class Network:
     def running(self, device: torch.device, dtype: torch.dtype, compiled: bool = False) -> Iterator[Forward]:
         """Yield a function from pixels to the model's outputs. On leaving, the model is as it was."""
         with borrow(self.function, device) as set_layout, ExitStack() as folded:
-            forward = _Forward(self, device, dtype, set_layout, folded, compiled)
+            forward = Normalising(self, device, dtype, set_layout, folded, compiled)
             if self.task == "segmentation":
                 yield partial(segment, forward, self.patch)
             else:
@@ -75,7 +79,18 @@ def out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
 
 
-class _Forward:
+def _scale_and_shift(
+    preprocessing: Preprocessing, device: torch.device, channels: int, dtype: torch.dtype
+) -> tuple[torch.Tensor, torch.Tensor]:
+    wanted = preprocessing.channels or len(preprocessing.mean)
+    if wanted > 1 and channels not in (1, wanted):
+        raise InputError(f"The model takes {wanted} channels, but the images have {channels}.")
+    mean, std = (np.broadcast_to(values, max(channels, wanted)) for values in (preprocessing.mean, preprocessing.std))
+    scale, shift = 1 / ((255 if dtype == torch.uint8 else 1) * std), -mean / std
+    return send(torch.from_numpy(scale).float(), device), send(torch.from_numpy(shift).float(), device)
+
+
+class Normalising:
     """Normalises pixels and calls the model: channels-last, which is faster, unless the model cannot take that."""
 
     def __init__(
@@ -88,24 +103,13 @@ class _Forward:
         compiled: bool,
     ) -> None:
         self._network, self._dtype, self._set_layout, self._folded = network, dtype, set_layout, folded
-        preprocessing, self._function = network.preprocessing, network.function
-        self._to_compile = compiled
-        mean, std = (
-            torch.tensor(values, dtype=torch.float64).expand(preprocessing.channels or len(values))
-            for values in (preprocessing.mean, preprocessing.std)
-        )
-        self._shift = (-mean / std).to(device, torch.float32)
-        self._scales = {
-            torch.uint8: (1 / (255 * std)).to(device, torch.float32),
-            torch.float32: (1 / std).to(device, torch.float32),
-        }
+        self._function, self._to_compile = network.function, compiled
+        self._scale_and_shift = cache(partial(_scale_and_shift, network.preprocessing, device))
         self._channels_last, self._has_run = True, False
         set_layout(True)
 
-    def __call__(self, pixels: torch.Tensor) -> Any:
-        if len(self._shift) > 1 and pixels.shape[1] not in (1, len(self._shift)):
-            raise InputError(f"The model takes {len(self._shift)} channels, but the images have {pixels.shape[1]}.")
-        images = normalise(pixels, self._scales[pixels.dtype], self._shift, channels_last=self._channels_last)
+    def __call__(self, pixels: torch.Tensor, prepare: Prepare = normalise) -> Any:
+        images = prepare(pixels, Intake(*self._scale_and_shift(pixels.shape[1], pixels.dtype), self._channels_last))
         function = self._function
         try:
             if not self._has_run and isinstance(function, torch.nn.Module):
@@ -119,7 +123,7 @@ class _Forward:
             if self._channels_last and (not self._has_run or "view size is not compatible" in str(error)):
                 self._channels_last = False
                 self._set_layout(False)
-                return self(pixels)
+                return self(pixels, prepare)
             if self._has_run:
                 raise
             raise InputError(
@@ -129,5 +133,5 @@ class _Forward:
         self._has_run = True
         if self._to_compile:  # Only now, so that a wrong input has given a plain error and the layers are final.
             self._function, self._to_compile = torch.compile(function), False
-            return self(pixels)
+            return self(pixels, prepare)
         return outputs

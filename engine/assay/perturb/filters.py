@@ -20,16 +20,20 @@ def gaussian(
     return (_with_kernel if images.is_cpu else _with_kornia)(images, sigmas, radii, border)
 
 
+@lru_cache(64)
+def _bell(sigma: float, radius: int, device: torch.device) -> torch.Tensor:
+    steps = torch.arange(-radius, radius + 1, dtype=torch.float64, device=device)
+    return torch.softmax(-0.5 * (steps / sigma) ** 2, dim=0).float()
+
+
 def _with_kornia(
     images: torch.Tensor, sigmas: tuple[float, float], radii: tuple[int, int], border: Border
 ) -> torch.Tensor:
-    from kornia.filters import gaussian_blur2d
+    """Not its gaussian_blur2d, which waits for the device to send it the sigmas."""
+    from kornia.filters import filter2d_separable
 
-    (rows, columns), (height, width) = radii, images.shape[2:]
-    blurred = gaussian_blur2d(
-        padded(images, rows, columns, border), (2 * rows + 1, 2 * columns + 1), sigmas, "constant"
-    )
-    return blurred[..., rows : rows + height, columns : columns + width]
+    down, across = (_bell(*axis, images.device)[None] for axis in zip(sigmas, radii, strict=True))
+    return filter2d_separable(padded(images, *radii, border), across, down, padding="valid")
 
 
 def _with_kernel(
@@ -40,10 +44,8 @@ def _with_kernel(
         if axis and not radius:
             break
         shifts = torch.zeros((len(images), 2, 2 * radius + 1), dtype=torch.int32, device="cpu")
-        shifts[:, axis] = steps = torch.arange(-radius, radius + 1, device="cpu")
-        images = shifted_sum(
-            images, shifts, torch.softmax(-0.5 * (steps.double() / sigma) ** 2, dim=0).float(), radius, border
-        )
+        shifts[:, axis] = torch.arange(-radius, radius + 1, device="cpu")
+        images = shifted_sum(images, shifts, _bell(sigma, radius, images.device), radius, border)
     return images
 
 

@@ -10,9 +10,9 @@ import torch
 from assay.data.batch import Batch
 from assay.errors import InputError
 from assay.models.network import out_of_memory
-from assay.tasks.records import Record, as_table
+from assay.tasks.records import Pending, as_table
 
-Step = Callable[[Batch], Iterable[Record]]
+Step = Callable[[Batch], Iterable[Pending]]
 """Gives a batch's record for each condition, always in the same order."""
 
 Sink = Callable[[Sequence[pa.Table]], None]
@@ -41,7 +41,7 @@ class Loop:
     ) -> None:
         self.batch_size = batch_size
         self._step, self._conditions, self._sink, self._advance = step, conditions, sink, advance
-        self._waiting: list[tuple[np.ndarray, list[Record]]] = []
+        self._waiting: list[tuple[np.ndarray, list[Pending]]] = []
 
     def run(self, batches: Iterable[Batch]) -> None:
         for _ in self.steps(batches):
@@ -68,10 +68,11 @@ class Loop:
         records = [record for _, own in self._waiting for record in own]
         return (
             len(records) >= _FLUSH_RECORDS
-            or sum(column.nbytes for record in records for column in record.values()) >= _FLUSH_BYTES
+            or sum(column.nbytes for record in records if isinstance(record, dict) for column in record.values())
+            >= _FLUSH_BYTES
         )
 
-    def _stepped(self, batch: Batch) -> Iterator[tuple[np.ndarray, list[Record]]]:
+    def _stepped(self, batch: Batch) -> Iterator[tuple[np.ndarray, list[Pending]]]:
         while len(batch):
             part, records = batch[: self.batch_size], []
             try:
@@ -95,4 +96,5 @@ class Loop:
             np.concatenate([indices for indices, _ in waiting]),
             zip(*(each for _, each in waiting), strict=True),
         )
-        self._sink([as_table(samples, pieces) for pieces in conditions])
+        finished = ([each if isinstance(each, dict) else each.result() for each in pieces] for pieces in conditions)
+        self._sink([as_table(samples, pieces) for pieces in finished])

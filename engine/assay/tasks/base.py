@@ -22,7 +22,7 @@ from assay.overlay import Mark, Outlines
 from assay.perturb.draws import Draws
 from assay.tasks.findings import Findings
 from assay.tasks.pooling import RULES
-from assay.tasks.records import Record
+from assay.tasks.records import Pending, Record
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,14 +107,14 @@ class Task(ABC):
         """What the batch is scored against, given the model's clean `outputs` for it."""
 
     @abstractmethod
-    def record(self, outputs: Any, targets: Any, *, clean: bool) -> Record:
+    def record(self, outputs: Any, targets: Any, *, clean: bool) -> Pending:
         """Reduce outputs to what the metrics need, without reading the device."""
 
     @abstractmethod
     def goal(self, batch: Batch, outputs: Any, targets: Any, aim: Draws | None) -> Goal:
         """What an attack on this batch climbs, and when it has won. A targeted attack brings draws to `aim` with."""
 
-    def settle(self, kept: Record, outputs: Any, targets: Any) -> Record:
+    def settle(self, kept: Record, outputs: Any, targets: Any) -> Pending:
         """A condition's record, from what the goal kept of an attack's best attempts. `outputs` are the clean ones."""
         return kept
 

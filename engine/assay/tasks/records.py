@@ -1,6 +1,7 @@
 """A record on the device, and as an Arrow table on the host."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,10 @@ Record = dict[str, torch.Tensor]
 A tensor of (samples, k, columns) is a table for each sample, padded with rows of NaN. A name that starts with an
 underscore serves the report alone, and stays out of the samples table.
 """
+
+
+Pending = Record | Future[Record]
+"""A record, or one that the host is still making while the device goes on."""
 
 
 def _column(pieces: Sequence[torch.Tensor]) -> Any:

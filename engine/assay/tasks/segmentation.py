@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,13 @@ from assay.models.network import Network
 from assay.models.segmenters import on_grid
 from assay.overlay import Outlines
 from assay.perturb.draws import Draws
+from assay.tasks.backlog import Backlog
 from assay.tasks.base import Task, TaskOptions
 from assay.tasks.findings import Findings, Showcase
 from assay.tasks.labels import Labels
 from assay.tasks.outputs import as_logits, check_kind
 from assay.tasks.previews import decode_preview, encode_preview
-from assay.tasks.records import Record, matrix
+from assay.tasks.records import Pending, Record, matrix
 from assay.tasks.segmentation_goal import MaskGoal
 
 _METRICS = ("dice", "iou", "hd95")
@@ -64,18 +66,17 @@ class Segmentation(Task):
         self.metric = options.metric or "dice"
         check_choice("headline metric", self.metric, ("dice", "iou"))
         self._classes: int | None = None
+        self._backlog, self._threads = Backlog(), torch.get_num_threads()
         self._pictured = np.argsort(source.keys, kind="stable")[: self.pictured]
 
     def _logits(self, scores: torch.Tensor) -> torch.Tensor:
         return self._past_threshold(as_logits(scores, self._network.outputs == "probabilities"), 1)
 
-    def _predictions(self, scores: torch.Tensor, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray | None]:
-        """A mask on each sample's own grid; None where a score is not finite."""
-        logits, finite = self._logits(scores.detach()), (scores.detach() * 0).flatten(1).sum(dim=1) == 0
-        alike = len(set(shapes)) == 1
-        parts = [(logits, shapes[0])] if alike else zip(logits.split(1), shapes, strict=True)
-        masks = [mask for part, shape in parts for mask in on_grid(part, shape).max(dim=1).indices.byte().cpu().numpy()]
-        return [mask if usable else None for mask, usable in zip(masks, finite.tolist(), strict=True)]
+    def _predictions(self, scores: torch.Tensor, shapes: Sequence[tuple[int, ...]]) -> list[torch.Tensor]:
+        """Stacks of masks on the samples' own grids: one stack, if they have the same."""
+        logits = self._logits(scores.detach())
+        parts = [(logits, shapes[0])] if len(set(shapes)) == 1 else zip(logits.split(1), shapes, strict=True)
+        return [on_grid(part, shape).max(dim=1).indices.byte() for part, shape in parts]
 
     def _bind(self, scores: torch.Tensor) -> int:
         if self._classes is None:
@@ -102,7 +103,7 @@ class Segmentation(Task):
         scans = batch.scans or [Scan(shape=tuple(batch.pixels.shape[2:]))] * len(batch)
         if batch.labels is None:
             own = self._predictions(outputs.nan_to_num(), [scan.shape for scan in scans])
-            masks = [mask for mask in own if mask is not None]
+            masks = [mask for stack in own for mask in stack.cpu().numpy()]
         elif is_mask(batch.labels[0]):
             pairs = zip(batch.labels, batch.indices, strict=True)
             masks = [self._truth(mask.numpy(), classes, index) for mask, index in pairs]
@@ -111,15 +112,21 @@ class Segmentation(Task):
         self._labelled = batch.labels is not None
         return Targets(masks, scans, np.isin(batch.indices, self._pictured))
 
-    def record(self, outputs: torch.Tensor, targets: Targets, *, clean: bool) -> Record:
-        predictions = self._predictions(outputs, [mask.shape for mask in targets.masks])
+    def record(self, outputs: torch.Tensor, targets: Targets, *, clean: bool, kept: Record | None = None) -> Pending:
+        finite = (outputs.detach() * 0).flatten(1).sum(dim=1) == 0
+        stacks = self._predictions(outputs, [mask.shape for mask in targets.masks])
+        return self._backlog.add(partial(self._scored, targets, clean, kept or {}), [finite, *stacks])
+
+    def _scored(self, targets: Targets, clean: bool, kept: Record, arrays: list[np.ndarray]) -> Record:
+        finite, masks = arrays[0], (mask for stack in arrays[1:] for mask in stack)
+        predictions = [mask if usable else None for mask, usable in zip(masks, finite, strict=True)]
 
         def case(row: int) -> tuple[np.ndarray, torch.Tensor]:
             truth, predicted, scan = targets.masks[row], predictions[row], targets.scans[row]
-            scores = score_masks(truth, predicted, max(2, outputs.shape[1]), scan.spacing or (1,) * truth.ndim)
+            scores = score_masks(truth, predicted, self._classes or 2, scan.spacing or (1,) * truth.ndim)
             return scores, encode_preview(truth, predicted if clean or targets.pictured[row] else None, scan.through)
 
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        with ThreadPoolExecutor(self._threads) as pool:
             scores, previews = zip(*pool.map(case, range(len(predictions))), strict=True)
         flags = {"failed": [mask is None for mask in predictions]}
         if clean:
@@ -131,14 +138,15 @@ class Segmentation(Task):
             **dict(zip(COLUMNS, torch.from_numpy(np.stack(scores, axis=1)), strict=True)),
             **{name: torch.from_numpy(np.array(values)) for name, values in flags.items()},
             "_preview": pad_sequence(list(previews), batch_first=True, padding_value=torch.nan),
+            **kept,
         }
 
     def goal(self, batch: Batch, outputs: torch.Tensor, targets: Targets, aim: Draws | None) -> Goal:
         return MaskGoal.of(self._logits, targets.masks, outputs, erase=aim is not None)
 
-    def settle(self, kept: Record, outputs: torch.Tensor, targets: Targets) -> Record:
-        scores = kept["scores"].view(outputs.shape)
-        return self.record(scores, targets, clean=False) | {name: kept[name] for name in kept if name != "scores"}
+    def settle(self, kept: Record, outputs: torch.Tensor, targets: Targets) -> Pending:
+        others = {name: column for name, column in kept.items() if name != "scores"}
+        return self.record(kept["scores"].view(outputs.shape), targets, clean=False, kept=others)
 
     def check(self, clean: pa.Table) -> None:
         self._refuse_failures(clean, clean["failed"].to_numpy())
@@ -206,4 +214,4 @@ class Segmentation(Task):
         return "non-finite output" if records["failed"][row].as_py() else f"Dice {dice:.2f}", bool(dice >= 0.5)
 
     def marks(self, records: pa.Table, row: int) -> Outlines | None:
-        return decode_preview(np.array(records["_preview"][row].as_py()))
+        return decode_preview(records["_preview"][row].values.flatten().to_numpy().reshape(-1, 3))

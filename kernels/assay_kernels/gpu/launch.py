@@ -9,6 +9,9 @@ import triton.language as tl
 BLOCK = 2048
 """Values per program: 16 for each thread of four warps."""
 
+Fusion = tuple[torch.Tensor, torch.Tensor, int, int, int, int] | None
+"""An intake for `store`: scale, shift, a plane's pixels, copies of each channel, and the steps of channel and pixel."""
+
 
 @triton.jit
 def locate(count: tl.int64, BLOCK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
@@ -19,12 +22,28 @@ def locate(count: tl.int64, BLOCK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
-def store_pixels(pointers: tl.tensor, values: tl.tensor, top: tl.tensor, mask: tl.tensor) -> None:
-    """Clamp to [0, top] and store, rounding if the target is 8-bit."""
+def as_pixels(values: tl.tensor, top: tl.tensor, kind: tl.constexpr) -> tl.tensor:
+    """Clamp to [0, top] and convert, rounding if the `kind` is 8-bit."""
     values = tl.minimum(tl.maximum(values, 0.0), top)
-    if pointers.dtype.element_ty == tl.uint8:
+    if kind == tl.uint8:
         values += 0.5
-    tl.store(pointers, values.to(pointers.dtype.element_ty), mask=mask)
+    return values.to(kind)
+
+
+@triton.jit
+def store(
+    out: tl.tensor, first: tl.tensor, index: tl.tensor, pixels: tl.tensor, mask: tl.tensor, intake: tl.tensor
+) -> None:
+    """Store the values at `index` of the sample that starts at `first`: as they are, or as `intake` says."""
+    if intake is None:
+        tl.store(out + first + index, pixels, mask=mask)
+    else:
+        scale, shift, plane, copies, channel_step, pixel_step = intake
+        own, place = index.to(tl.int32) // plane, index.to(tl.int32) % plane
+        for copy in range(copies):  # A grey image fills each of the model's channels.
+            gain, bias = tl.load(scale + own + copy, mask=mask), tl.load(shift + own + copy, mask=mask)
+            at = (own + copy).to(tl.int64) * channel_step + place.to(tl.int64) * pixel_step
+            tl.store(out + first * copies + at, pixels.to(tl.float32) * gain + bias, mask=mask)
 
 
 def start(kernel: Any, arguments: tuple[Any, ...], programs: int) -> None:

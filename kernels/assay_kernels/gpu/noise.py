@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from assay_kernels.gpu.launch import launch, locate, store_pixels
+from assay_kernels.gpu.launch import Fusion, as_pixels, launch, locate, store
 from assay_kernels.gpu.philox import normals, unit, words
 
 
@@ -20,19 +20,27 @@ def _normal_noise(
     sigma: tl.float32,
     gain: tl.float32,
     top: tl.float32,
+    intake: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     sample, first = locate(count, BLOCK)
     index = first + tl.arange(0, BLOCK)
     value = tl.load(pixels + sample * count + index, mask=index < count).to(tl.float32)
     value += (sigma + gain * value) * normals(first, tl.load(keys + sample), stream, BLOCK)
-    store_pixels(out + sample * count + index, value, top, index < count)
+    store(out, sample * count, index, as_pixels(value, top, pixels.dtype.element_ty), index < count, intake)
 
 
 def normal_noise(
-    pixels: torch.Tensor, out: torch.Tensor, keys: torch.Tensor, stream: int, sigma: float, gain: float, top: float
+    pixels: torch.Tensor,
+    out: torch.Tensor,
+    keys: torch.Tensor,
+    stream: int,
+    sigma: float,
+    gain: float,
+    top: float,
+    intake: Fusion = None,
 ) -> None:
-    launch(_normal_noise, out, out.shape[1], pixels, keys, stream, sigma, gain, top)
+    launch(_normal_noise, out, pixels.shape[1], pixels, keys, stream, sigma, gain, top, intake)
 
 
 @triton.jit(do_not_specialize=["stream", "most"])
@@ -45,6 +53,7 @@ def _shot_noise(
     per_level: tl.float32,
     most: tl.int32,
     top: tl.float32,
+    intake: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     sample, first = locate(count, BLOCK)
@@ -56,13 +65,20 @@ def _shot_noise(
         left -= mass
         drawn += (left >= 0).to(tl.float32)
         mass *= rate * (1.0 / (before + 1))
-    store_pixels(out + sample * count + index, drawn / per_level, top, index < count)
+    value = as_pixels(drawn / per_level, top, pixels.dtype.element_ty)
+    store(out, sample * count, index, value, index < count, intake)
 
 
 def shot_noise(
-    pixels: torch.Tensor, out: torch.Tensor, keys: torch.Tensor, stream: int, counts: float, top: float
+    pixels: torch.Tensor,
+    out: torch.Tensor,
+    keys: torch.Tensor,
+    stream: int,
+    counts: float,
+    top: float,
+    intake: Fusion = None,
 ) -> None:
-    launch(_shot_noise, out, out.shape[1], pixels, keys, stream, counts / top, math.ceil(counts), top)
+    launch(_shot_noise, out, pixels.shape[1], pixels, keys, stream, counts / top, math.ceil(counts), top, intake)
 
 
 @triton.jit(do_not_specialize=["stream", "below", "channels"])
@@ -75,20 +91,27 @@ def _salt_and_pepper(
     below: tl.int32,
     top: tl.float32,
     channels: tl.int32,
+    intake: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     sample, first = locate(count, BLOCK)
     index = first + tl.arange(0, BLOCK)
     word = words(first, tl.load(keys + sample), stream, BLOCK)
     hit = (word >> 2).to(tl.int32) < below
-    colour = ((word & 1).to(tl.float32) * top).to(out.dtype.element_ty)
+    colour = ((word & 1).to(tl.float32) * top).to(pixels.dtype.element_ty)
     for channel in range(channels):
-        offset = (sample * channels + channel) * count + index
-        value = tl.load(pixels + offset, mask=index < count)
-        tl.store(out + offset, tl.where(hit, colour, value), mask=index < count)
+        start, at = sample * channels * count, channel * count + index
+        value = tl.load(pixels + start + at, mask=index < count)
+        store(out, start, at, tl.where(hit, colour, value), index < count, intake)
 
 
 def salt_and_pepper(
-    pixels: torch.Tensor, out: torch.Tensor, keys: torch.Tensor, stream: int, below: int, top: float
+    pixels: torch.Tensor,
+    out: torch.Tensor,
+    keys: torch.Tensor,
+    stream: int,
+    below: int,
+    top: float,
+    intake: Fusion = None,
 ) -> None:
-    launch(_salt_and_pepper, out, out.shape[2], pixels, keys, stream, below, top, out.shape[1])
+    launch(_salt_and_pepper, out, pixels.shape[2], pixels, keys, stream, below, top, pixels.shape[1], intake)

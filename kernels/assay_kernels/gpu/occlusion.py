@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from assay_kernels import occlusion as geometry
-from assay_kernels.gpu.launch import launch, locate
+from assay_kernels.gpu.launch import Fusion, launch, locate, store
 from assay_kernels.gpu.philox import philox
 
 ONE = tl.constexpr(geometry.ONE)
@@ -44,6 +44,7 @@ def _occlusion(
     depth: tl.int32,
     height: tl.int32,
     width: tl.int32,
+    intake: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     sample, first = locate(count, BLOCK)
@@ -62,9 +63,9 @@ def _occlusion(
             & _within(z, depth, 1, 0, deep, place_z, shift_z)
         )
     for channel in range(channels):
-        offset = (sample * channels + channel) * count + index
-        value = tl.load(pixels + offset, mask=index < count)
-        tl.store(out + offset, tl.where(covered, 0, value), mask=index < count)
+        start, at = sample * channels * count, channel * count + index
+        value = tl.load(pixels + start + at, mask=index < count)
+        store(out, start, at, tl.where(covered, 0, value), index < count, intake)
 
 
 def occlusion(
@@ -76,5 +77,7 @@ def occlusion(
     narrow: int,
     wide: int,
     deep: int,
+    intake: Fusion = None,
 ) -> None:
-    launch(_occlusion, out, out.shape[2:].numel(), pixels, keys, stream, area, narrow, wide, deep, *out.shape[1:])
+    sizes = area, narrow, wide, deep, *pixels.shape[1:]
+    launch(_occlusion, out, pixels.shape[2:].numel(), pixels, keys, stream, *sizes, intake)

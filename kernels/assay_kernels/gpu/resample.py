@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from assay_kernels.gpu.launch import launch, locate, store_pixels
+from assay_kernels.gpu.launch import as_pixels, launch, locate
 
 
 @triton.jit(do_not_specialize=["plane_size", "pitch", "height", "width", "layers", "row_taps", "column_taps"])
@@ -38,7 +38,7 @@ def _resample(
                 at_column = (layer * column_taps + across) * width + x
                 value = tl.load(planes + plane * plane_size + (row + tl.load(column_index + at_column)))
                 total += weight * tl.load(column_weight + at_column) * value.to(tl.float32)
-    store_pixels(out + plane * count + index, total, top, index < count)
+    tl.store(out + plane * count + index, as_pixels(total, top, out.dtype.element_ty), mask=index < count)
 
 
 def resample(

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from assay_kernels.gpu.launch import launch, locate, store_pixels
+from assay_kernels.gpu.launch import as_pixels, launch, locate
 
 
 @triton.jit(do_not_specialize=["channels", "height", "width", "taps", "reach"])
@@ -33,7 +33,7 @@ def _shifted_sum(
         row = tl.load(rows + y + tl.load(own + tap))
         column = tl.load(columns + x + tl.load(own + taps + tap))
         total += tl.load(weights + tap) * tl.load(planes + plane * count + (row * width + column)).to(tl.float32)
-    store_pixels(out + plane * count + index, total, top, index < count)
+    tl.store(out + plane * count + index, as_pixels(total, top, out.dtype.element_ty), mask=index < count)
 
 
 def shifted_sum(

@@ -1,5 +1,7 @@
 """The GPU's path through a batch, on meta tensors: they hold no data, so bringing any value to the host fails."""
 
+import traceback
+
 import numpy as np
 import pytest
 import timm
@@ -15,11 +17,28 @@ META = torch.device("meta")
 
 
 class Counting(TorchDispatchMode):
+    """Counts operations, and refuses copies to the device that would wait for its queue."""
+
     operations = 0
+
+    def __init__(self, warm):
+        super().__init__()
+        self._warm = warm
 
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
         self.operations += 1
-        return function(*arguments, **options or {})
+        result = function(*arguments, **options or {})
+        copied = function is torch.ops.aten._to_copy.default and arguments[0].is_cpu and result.is_meta
+        if self._warm and copied:
+            assert any(frame.name == "send" for frame in traceback.extract_stack())
+        return result
+
+
+def step_of(trial, forward):
+    members, request = [Member(forward, trial.task)], trial.request
+    return Step(
+        members=members, prepare=trial.prepare, feed=trial.feed, plan=request.plan, seed=0, effort=request.effort
+    )
 
 
 @pytest.mark.parametrize(("suite", "task"), [("imagenet-c", None), ("ct", None), ("mri", "multilabel")])
@@ -27,18 +46,17 @@ def test_a_step_reads_no_value_and_has_no_loop_over_images(suite, task, monkeypa
     launches = []
     monkeypatch.setattr("assay_kernels.backend.family", lambda tensor: "gpu" if tensor.is_meta else "cpu")
     monkeypatch.setattr("assay_kernels.gpu.launch.start", lambda *arguments: launches.append(1))
+    tensor = torch.tensor  # Given a device, it copies without the dispatcher's knowledge.
+    monkeypatch.setattr(torch, "tensor", lambda data, device="cpu", **options: tensor(data, **options).to(device))
     model, engine = Model(timm.create_model("test_resnet", num_classes=3).to(META), size=64, task=task), Engine("cpu")
     labels = [[0, 1, 0] if task else 1] * 40
     request, _ = engine._planned(model, (torch.zeros(40, 3, 64, 64), labels), suite)
     trial, costs = Trial(request, engine._settings), []
     with torch.no_grad(), trial.network.running(META, torch.float32) as forward:
-        members = [Member(forward, trial.task)]
-        step = Step(
-            members=members, prepare=trial.prepare, feed=trial.feed, plan=request.plan, seed=0, effort=request.effort
-        )
+        step = step_of(trial, forward)
         for count in (2, 2, 40):  # The first makes the tables.
             launches.clear()
-            with Counting() as counting:
+            with Counting(warm=bool(costs)) as counting:
                 records = list(
                     step(
                         Batch(
@@ -53,3 +71,16 @@ def test_a_step_reads_no_value_and_has_no_loop_over_images(suite, task, monkeypa
         column.is_meta for record in records for column in record.values()
     )
     assert costs[1] == costs[2]
+
+
+@pytest.mark.parametrize("name", ["gaussian_noise", "salt_and_pepper", "occlusion"])
+def test_a_kernel_writes_the_models_input_itself(name, monkeypatch):
+    written = []
+    monkeypatch.setattr("assay_kernels.backend.family", lambda tensor: "gpu" if tensor.is_meta else "cpu")
+    monkeypatch.setattr("assay_kernels.gpu.launch.start", lambda kernel, arguments, _: written.append(arguments[0]))
+    seen, engine = [], Engine("cpu")
+    request, _ = engine._planned(lambda x: seen.append(x) or x.mean((2, 3)), torch.zeros(2, 3, 8, 8), name)
+    trial = Trial(request, engine._settings)
+    with trial.network.running(META, torch.float32) as forward:
+        list(step_of(trial, forward)(Batch(np.arange(2), torch.empty(2, 3, 8, 8, dtype=torch.uint8, device=META))))
+    assert len(written) == 5 and all(ours is theirs for ours, theirs in zip(written, seen[1:], strict=True))

@@ -1,5 +1,6 @@
 import io
 import itertools
+import threading
 
 import nibabel
 import numpy as np
@@ -184,3 +185,15 @@ def test_bad_set_ups_are_refused(model, change, message):
     images, masks = toys.blobs(2)
     with pytest.raises(InputError, match=message):
         Engine().evaluate(model, (images, change(masks)))
+
+
+def test_masks_are_scored_while_the_device_goes_on(device, monkeypatch):
+    def sweep(device):
+        model = Model(toys.bright_pixels, task="segmentation")
+        return Engine(device, batch_size=3).sweep(model, toys.blobs(8), ["occlusion", "fgsm_targeted"]).table
+
+    expected, waiting = sweep("cpu"), set()
+    if device == "cpu":
+        monkeypatch.setattr("assay.tasks.backlog.arrival", lambda _: lambda: waiting.add(threading.current_thread()))
+    pd.testing.assert_frame_equal(sweep(device), expected)
+    assert device == "cuda" or (waiting and threading.current_thread() not in waiting)
