@@ -32,10 +32,18 @@ def unit(word: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _sine(t: tl.tensor) -> tl.tensor:
+    """sin(pi t) for |t| <= 1/2, as on a CPU. tl.sin is ready for any angle, with branches and local memory."""
+    q = t * t
+    return t * (3.14159260 + q * (-5.16770808 + q * (2.55005099 + q * (-0.59816147 + q * 0.07744688))))
+
+
+@triton.jit
 def _box_muller(a: tl.tensor, b: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     radius = tl.sqrt(-2.0 * tl.log((a >> 1).to(tl.float32) * 2.0**-31 + 2.0**-32))
-    angle = b.to(tl.int32, bitcast=True).to(tl.float32) * (3.141592653589793 * 2.0**-31)
-    return radius * tl.cos(angle), radius * tl.sin(angle)
+    t = b.to(tl.int32, bitcast=True).to(tl.float32) * 2.0**-31
+    folded = 0.5 - tl.abs(t)
+    return radius * _sine(folded), tl.where(t < 0, -radius, radius) * _sine(0.5 - tl.abs(folded))
 
 
 @triton.jit
