@@ -16,6 +16,7 @@ import torch
 
 from assay_kernels import backend, coco, matching, noise, occlusion, philox
 from assay_kernels.jpeg import jpeg
+from assay_kernels.json_rows import json_rows
 from assay_kernels.line_sum import line_sum
 from assay_kernels.normalise import Intake
 from assay_kernels.ranked_pairs import ranked_pairs
@@ -53,6 +54,7 @@ def fill_numba_cache() -> None:
     filter_taps(2, 3, 0, 3, "bilinear", torch.device("cpu"))
     surface_distances(mask, mask, 1, (1, 1))
     class_overlaps(mask, mask)
+    json_rows(np.frombuffer(b"{}", np.uint8), ["key"])
     ranked_pairs(np.zeros(1, np.int32), np.ones(1, bool), np.ones((1, 1), np.float32))
     boxes, offsets, labels, ones = np.array([[0.0, 0, 1, 1]]), np.arange(2), np.zeros(1, np.int64), np.ones(1)
     matching.match(matching.Side(boxes, offsets, ones == 0), matching.Side(boxes, offsets, ones), 0.3, 0.5, 0)

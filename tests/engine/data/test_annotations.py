@@ -224,12 +224,14 @@ def test_the_quick_reader_of_results_gives_what_json_does_or_declines(tmp_path, 
 
     def read(last=rows[-1], cut=None):
         (tmp_path / "dt.json").write_text(json.dumps([*rows[:-1], last], **style)[:cut])
-        return coco_results.read_uniform_results(tmp_path / "dt.json")
+        return coco_results.read_numeric_results(tmp_path / "dt.json")
 
     np.testing.assert_array_equal(np.stack([read()[name] for name in ("x", "y", "w", "h", "score")], axis=1), values)
     renamed = {{"score": "area"}.get(key, key): value for key, value in rows[-1].items()}
-    for odd in (renamed, rows[-1] | {"image_id": "7"}, rows[-1] | {"id": "}, {"}, rows[-1] | {"score": None}, {}):
+    for odd in (renamed, rows[-1] | {"image_id": "7"}, rows[-1] | {"bbox": [1, 2]}, rows[-1] | {"score": None}, {}):
         assert read(odd) is None
+    masked = {"mask": {"score": 9, "counts": 'a\\"]:[', "size": [[1], {}]}} | dict(reversed(rows[-1].items()))
+    assert read(masked)["score"][-1] == values[-1, 4]
     assert read(cut=-1) is None
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from assay.boxes import Boxes, offsets_of, to_xyxy
 from assay.data.annotations.base import Annotations, Hints, checked, read_bytes
-from assay.data.annotations.coco_results import read_uniform_results
+from assay.data.annotations.coco_results import read_numeric_results
 from assay.data.listing import short_name, stem
 from assay.errors import InputError, listing
 
@@ -68,7 +68,7 @@ def _boxes(
 
 
 def read_coco(path: Path, hints: Hints) -> Annotations:
-    if hints.role == "prediction" and (table := read_uniform_results(path)):
+    if hints.role == "prediction" and (table := read_numeric_results(path)):
         images, numbers = pd.factorize(table["image_id"], sort=True)
         names, xywh = list(map(str, numbers.tolist())), np.stack([table[side] for side in "xywh"]).T
         boxes = _boxes(path, xywh, table["category_id"].copy(), images, names, scores=table["score"].copy())

@@ -1,13 +1,11 @@
 """The usual COCO results file, read as a table.
 
-Detectors write every record with the same keys in the same order. With its punctuation translated, such a file is CSV,
-which Arrow parses on all cores and with no Python object per box: three times as fast as a JSON parser.
+Its records' numbers are picked out as CSV, which Arrow converts on all cores and with no Python object for each box:
+three times as fast as a JSON parser.
 """
 
-import json
-import mmap
+import re
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,47 +13,39 @@ import pyarrow as pa
 from pyarrow import csv
 
 from assay.data.headers import MAX_TEXT_BYTES
+from assay_kernels.json_rows import json_rows
 
-_AS_CSV = bytes.maketrans(b"}:{[]\r\n", b"\n,     ")
 _PIECE = 2**20
-_NUMBERS = {"image_id": pa.int64(), "category_id": pa.int64(), "score": pa.float64()} | dict.fromkeys(
-    "xywh", pa.float64()
-)
+_KEYS = ("image_id", "category_id", "score", "bbox")
+_COLUMNS = dict.fromkeys(_KEYS[:2], pa.int64()) | dict.fromkeys(["score", *"xywh"], pa.float64())
+_BETWEEN = re.compile(rb"\}(\s*,\s*)\{")
 
 
-def _parse(piece: bytes, names: list[str]) -> pa.Table:
-    """Raises ValueError unless every record has the cells `names`, of which the quoted ones are keys."""
-    table = csv.read_csv(
-        pa.BufferReader(piece.translate(_AS_CSV)),
-        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(piece) + 1),
+def _parse(piece: np.ndarray) -> pa.Table:
+    """Raises ValueError for anything but whole records with numbers, as a cut within a record leaves."""
+    if (rows := json_rows(piece, _KEYS)) is None:
+        raise ValueError("not a list of detections")
+    return csv.read_csv(
+        pa.BufferReader(rows),
+        csv.ReadOptions(column_names=list(_COLUMNS), use_threads=False, block_size=len(rows) + 1),
         csv.ParseOptions(quote_char=False),
-        csv.ConvertOptions(column_types={name: _NUMBERS.get(name, pa.binary()) for name in names}, null_values=[]),
+        csv.ConvertOptions(column_types=_COLUMNS, null_values=[]),
     )
-    for name in names:
-        if name[:1] in ("", '"') and any(cell.strip() != name.encode() for cell in table[name].unique().to_pylist()):
-            raise ValueError("the records differ")
-    return table.select(list(_NUMBERS))
 
 
-def read_uniform_results(path: Path) -> dict[str, np.ndarray] | None:
+def read_numeric_results(path: Path) -> dict[str, np.ndarray] | None:
     """The columns image_id, category_id, score, x, y, w and h; None for any other kind of file."""
     try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-            if len(text) > MAX_TEXT_BYTES:
-                return None
-            start, first_end, end = text.find(b"["), text.find(b"}") + 1, text.rfind(b"}") + 1
-            if text[: start + 1].strip() != b"[" or text[end:].strip() != b"]":
-                return None
-            names = [""]
-            for key in json.loads(text[start + 1 : first_end]):
-                names += [f'"{key}"', *("xywh" if key == "bbox" else [key if key in _NUMBERS else f"other {key}"])]
-            cuts = sorted({start + 1, end, *(text.find(b"}", at) + 1 for at in range(first_end, end, _PIECE))})
-            # Each later piece begins with the comma after a record; the first gets one too.
-            pieces = (slice(*span) for span in pairwise(cuts))
-            with ThreadPoolExecutor(pa.cpu_count()) as pool:
-                table = pa.concat_tables(
-                    pool.map(lambda at: _parse(b"," * (at.start == cuts[0]) + text[at], names), pieces)
-                )
-    except (OSError, ValueError, KeyError):
+        text = np.asarray(np.memmap(path, mode="r"))
+        opening, closing = re.match(rb"\s*\[", text.data), re.search(rb"\]\s*$", text[-100:].data)
+        if not opening or not closing or len(text) > MAX_TEXT_BYTES:
+            return None
+        start, pieces = opening.end(), []
+        while gap := _BETWEEN.search(text.data, start + _PIECE):
+            pieces.append(text[start : gap.start(1)])
+            start = gap.end(1)
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            table = pa.concat_tables(pool.map(_parse, [*pieces, text[start : -len(closing[0])]]))
+    except (OSError, ValueError):
         return None
-    return {name: table[name].to_numpy() for name in _NUMBERS}
+    return {name: table[name].to_numpy() for name in _COLUMNS}
