@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -36,9 +37,7 @@ def _section(name: str, device: torch.device, ratios: dict[str, Ratio]) -> Itera
                 columns = list(row)
                 yield f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}"
             yield f"| {' | '.join(map(str, row.values()))} |"
-            case = ", ".join(
-                str(cell) for cell in list(row.values())[:2] if "±" not in str(cell) and not isinstance(cell, Ratio)
-            )
+            case = ", ".join(str(cell) for cell in list(row.values())[:2] if isinstance(cell, str | int))
             ratios |= {
                 f"{name}: {case}: {key}": cell for key, cell in row.items() if isinstance(cell, Ratio) and cell.target
             }
@@ -78,8 +77,10 @@ def main() -> None:
 
         say(hardware(device))
         for name in arguments.names or (ON_GPU if device.type == "cuda" else BENCHMARKS):
+            start = time.perf_counter()
             for line in _section(name, device, ratios):
                 say(line)
+            say(f"\n{name} took {time.perf_counter() - start:.0f} s.")
         say(f"\n{sum(ratio.met for ratio in ratios.values())} of {len(ratios)} targets were met.")
     if ratios and importlib.util.find_spec("matplotlib"):
         _plot(ratios, arguments.out / "ratios.png")

@@ -6,6 +6,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,9 +20,11 @@ from assay.data.annotations.arrays import gather
 from assay.data.annotations.base import Hints
 from assay.metrics.detection import Comparison, Rules
 from bench.memory import peak_megabytes
-from bench.timing import Ratio, Row, command, race
+from bench.peers.coco import average_precision
+from bench.timing import Ratio, Row, cold_start, command, race
 
 IMAGES, CLASSES, SIZE = 5000, 80, np.array([640, 480] * 2)
+PEERS = "hotcoco", "ultrafast_pycocotools"
 Side = list[dict[str, np.ndarray]]
 
 
@@ -90,6 +93,15 @@ def _write_json(root: Path, truth: Side, found: Side) -> tuple[str, str]:
     return str(root / "gt.json"), str(root / "dt.json")
 
 
+def _with_masks(results: str) -> str:
+    """A copy of a results file, as an instance segmenter would write it."""
+    mask = {"segmentation": {"size": [480, 640], "counts": "a:b\\c[" * 12}}
+    (copy := Path(results).with_name("masks.json")).write_text(
+        json.dumps([row | mask for row in json.loads(Path(results).read_text())])
+    )
+    return str(copy)
+
+
 def _write_text(folder: Path, side: Side) -> Path:
     folder.mkdir()
     for at, item in enumerate(side):
@@ -99,15 +111,6 @@ def _write_text(folder: Path, side: Side) -> Path:
             folder / f"{at}.txt", np.column_stack([*columns, item["scores"]] if "scores" in item else columns), "%g"
         )
     return folder
-
-
-def _peer(module: Any, truth: Any, detections: Any) -> float:
-    """From paths; or from a truth that is loaded and indexed already, and an array of detections."""
-    with contextlib.redirect_stdout(io.StringIO()):
-        truth = module.COCO(truth) if isinstance(truth, str) else truth
-        evaluation = module.COCOeval(truth, truth.loadRes(detections), "bbox")
-        evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
-    return float(evaluation.stats[0])
 
 
 def _numpy_loop(truth: Side, found: Side) -> int:
@@ -150,22 +153,27 @@ def _row(
 
 
 def run(device: torch.device) -> Iterator[Row]:
-    import hotcoco
-    import ultrafast_pycocotools
-
     def measure(truth: Any, found: Any, metrics: str | None = "coco", name: str = "ap") -> float:
         return assay.Engine().detections(truth, found, metrics=metrics).metrics[name]
 
-    peers = {"hotcoco": hotcoco, "ultrafast-pycocotools": ultrafast_pycocotools}
+    commands = {}
     with TemporaryDirectory() as scratch:
-        for images in (IMAGES // 10, IMAGES):
+        for images in (IMAGES // 10, 10 * IMAGES, IMAGES):
             case = make_case(images)
             files, rows = _write_json(Path(scratch), *case), _flat(case[1])
             with contextlib.redirect_stdout(io.StringIO()):
-                loaded = {name: partial(_peer, module, module.COCO(files[0]), rows) for name, module in peers.items()}
+                loaded = {
+                    name: partial(average_precision, name, import_module(name).COCO(files[0]), rows) for name in PEERS
+                }
             yield _row(f"COCO AP from arrays, {images:,} images", partial(measure, *case), loaded, device, 2)
-            from_files = {name: partial(_peer, module, *files) for name, module in peers.items()}
-            yield _row(f"COCO AP from JSON, {images:,} images", partial(measure, *files), from_files, device, 1)
+            from_files = {name: partial(average_precision, name, *files) for name in PEERS}
+            row = _row(f"COCO AP from JSON, {images:,} images", partial(measure, *files), from_files, device, 1)
+            yield row
+            line = "detections", *files, "--metrics", "coco"
+            commands[images] = cold_start(line, from_files[row["fastest peer"]], device, 3)
+        masked = _with_masks(files[1])
+        from_files = {name: partial(average_precision, name, files[0], masked) for name in PEERS}
+        yield _row("the same, with masks in the file", partial(measure, files[0], masked), from_files, device, 1)
         loop = {"NumPy loop": partial(_numpy_loop, *case)}
         flat = (
             gather(side, Hints(role=role), role)[0] for side, role in zip(case, ("truth", "prediction"), strict=True)
@@ -178,6 +186,8 @@ def run(device: torch.device) -> Iterator[Row]:
             device,
             1,
         )
+
+        yield from ({"COCO AP from JSON, images": f"{count:,}", **commands[count]} for count in sorted(commands))
 
         folders = _write_text(Path(scratch) / "truth", case[0]), _write_text(Path(scratch) / "found", case[1])
         whole = partial(command, "detections", *folders, "--image-size", "480x640", "--json")

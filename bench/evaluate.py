@@ -1,14 +1,18 @@
 """Clean evaluation of files of many kinds, beside a DataLoader with scikit-learn; and of volumes, beside MONAI."""
 
+import io
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import imagecodecs
 import numpy as np
+import pydicom
 import torch
 
 import assay
@@ -16,7 +20,7 @@ from assay.metrics.comparison import PARTS
 from bench import networks
 from bench.inputs import image_folder, volume_table
 from bench.peers import classifiers, segmenters
-from bench.timing import Ratio, Row, cold_start, fastest, race
+from bench.timing import Ratio, Row, bare, best_batch, cold_start, fastest, race
 
 
 class Case(NamedTuple):
@@ -57,6 +61,29 @@ def _row(data: str, network: str, ours: partial[Any], peer: partial[Any], name: 
     return {"data": data, "network": network, **columns, "ratio": Ratio.of(times, "peer", 2)}
 
 
+def _floor(case: Case, folder: Path, device: torch.device) -> float:
+    """The seconds that the bare network takes, and the bare decoder with the files in memory."""
+    module = getattr(networks, case.network)().to(device, memory_format=torch.channels_last)
+    batch = best_batch(module, (1 if case.network == "grey" else 3, case.size, case.size), device)
+    files, threads = [path.read_bytes() for path in folder.glob("*/*")], torch.get_num_threads()
+    decode = {"jpg": imagecodecs.jpeg8_decode, "png": imagecodecs.png_decode, "dcm": _parse_dicom}[case.suffix]
+
+    def decode_share(share: int) -> None:
+        for content in files[share::threads]:
+            decode(content)
+
+    with ThreadPoolExecutor(threads) as pool:
+        parts = {
+            "network": partial(bare, module, batch, case.count),
+            "decoder": lambda: [*pool.map(decode_share, range(threads))],
+        }
+        return sum(timing.median for timing in race(parts, device, 1, warm=False).values())
+
+
+def _parse_dicom(content: bytes) -> Any:
+    return pydicom.dcmread(io.BytesIO(content)).PixelData
+
+
 def _images(engine: assay.Engine, case: Case, root: Path) -> Row:
     mode, scans = "L" if case.network == "grey" else "RGB", case.suffix == "dcm"
     folder = image_folder(root, case.count, case.height, case.width, case.suffix, mode)
@@ -69,7 +96,7 @@ def _images(engine: assay.Engine, case: Case, root: Path) -> Row:
     data = f"{case.count:,} {case.suffix.upper()}, {case.height} x {case.width}"
     line = "evaluate", f"{networks.__file__}:{case.network}", folder, "--size", case.size, *["--window=lung"] * scans
     row = _row(data, f"{case.network}, {case.size} px", ours, peer, peer.args[3], engine.device)
-    return row | cold_start(line, peer, engine.device)
+    return row | {"floor, s": f"{_floor(case, folder, engine.device):.2f}"} | cold_start(line, peer, engine.device)
 
 
 def _volumes(engine: assay.Engine, count: int, shape: tuple[int, ...], root: Path) -> Row:

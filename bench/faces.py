@@ -7,32 +7,37 @@ On a CPU there are few pairs, so pytorch-fid's matrix roots take most of its tim
 
 import math
 import os
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest import mock
 
 import numpy as np
 import pandas as pd
-import timm
 import torch
-from kornia.contrib import FaceDetector
 from PIL import Image, ImageFilter
-from pytorch_fid import fid_score
 from skimage import data
 from torchvision.transforms.functional import to_pil_image
 
 import assay
 from assay.models.faces.geometry import Images
 from assay.models.faces.opening import open_face_networks
-from assay.models.inception import PREPROCESSING, fid_inception
-from bench.fid import DIMENSIONS, random_inception, reference_inception
-from bench.timing import Ratio, Row, race
+from bench.fid import random_inception
+from bench.peers import faces as peers
+from bench.timing import Ratio, Row, cold_start, race
 from tests.faces import read, see, weights_folder
 
 PAIRS, MODELS, SIDE = 48, (1, 3), 320
+_NETWORKS = """
+import assay, timm, torch
+from assay.models.inception import fid_inception
+
+def inception():
+    return assay.Model(fid_inception(torch.load({file!r})), size=299, mean=0.5, std=0.5)
+
+def recognition():  # Untrained, and about as much work as SFace.
+    return assay.Model(timm.create_model("mobilenetv1_100", num_classes=128), size=160)
+"""
 
 
 def _portrait(number: int) -> Image.Image:
@@ -40,14 +45,8 @@ def _portrait(number: int) -> Image.Image:
     return Image.fromarray(data.astronaut()).resize((SIDE, SIDE), box=(left, top, left + side, top + side))
 
 
-def _kornia(weights: Path, device: torch.device) -> FaceDetector:
-    state = torch.load(weights / "yunet_final.pth", map_location="cpu")
-    with mock.patch("kornia.models.yunet.model.load_state_dict_from_url", return_value=state):
-        return FaceDetector().eval().to(device)
-
-
 def _detection(weights: Path, files: list[Path], device: torch.device) -> Row:
-    batch, detector = torch.stack([read(file) for file in files[:16]]).to(device), _kornia(weights, device)
+    batch, detector = torch.stack([read(file) for file in files[:16]]).to(device), peers.detector(weights, device)
     with torch.no_grad(), open_face_networks(["detection"], {}, weights, device).running(device) as roles:
         contenders = {"Assay": lambda: roles.detect(Images.of(list(batch))), "kornia": lambda: detector(batch.float())}
         theirs = torch.stack([rows[0, :4] for rows in detector(batch.float())])
@@ -79,26 +78,6 @@ def _write(root: Path, weights: Path, count: int) -> dict[str, list[Path]]:
     return files
 
 
-def _stock(
-    files: dict[str, list[Path]], models: list[str], network: torch.nn.Module, detector: FaceDetector
-) -> dict[str, float]:
-    device, values = next(network.parameters()).device, {}
-    for model in models:
-        for name in ("source", "template", model):
-            for at in range(0, len(files[name]), 16):
-                detector(torch.stack([read(file) for file in files[name][at : at + 16]]).to(device).float())
-        for region, metric in (("", "natural_fid"), (" eyes", "natural_eye_fid")):
-            sides = (files[name + region] for name in ("template", model))
-            moments = [
-                moment
-                for side in sides
-                for moment in fid_score.calculate_activation_statistics(side, network, 48, DIMENSIONS, device, 2)
-            ]
-            with warnings.catch_warnings(action="ignore"):
-                values[f"{metric}/{model}"] = float(fid_score.calculate_frechet_distance(*moments))
-    return values
-
-
 def run(device: torch.device) -> Iterator[Row]:
     shared = Path(os.environ.get("ASSAY_TEST_DATA", "../shared")).resolve()
     if not (shared / "weights").is_dir():
@@ -107,31 +86,26 @@ def run(device: torch.device) -> Iterator[Row]:
     engine, count = assay.Engine(device, progress=False), PAIRS * (16 if device.type == "cuda" else 1)
     with TemporaryDirectory() as scratch:
         weights = weights_folder(shared / "data", root := Path(scratch))
-        files, state = _write(root, weights, count), random_inception(root / "inception.pth")
+        files, _ = _write(root, weights, count), random_inception(root / "inception.pth")
         yield _detection(weights, files["template"], device)
-        pairs = pd.DataFrame(
-            {"id": range(count), "set": "natural"} | {role: map(str, files[role]) for role in list(files)[:2]}
-        )
-        options = {
-            "weights": weights,
-            "network": assay.Model(fid_inception(state), size=299, mean=PREPROCESSING.mean, std=PREPROCESSING.std),
-            "resize": "pytorch-fid",
-            # Untrained, and about as much work as SFace.
-            "face_networks": {
-                "recognition": assay.Model(timm.create_model("mobilenetv1_100", num_classes=128), size=160)
-            },
-        }
-        stock = partial(_stock, files, network=reference_inception(state).to(device), detector=_kornia(weights, device))
+        (root / "nets.py").write_text(_NETWORKS.format(file=str(root / "inception.pth")))
+        pairs = {"id": range(count), "set": "natural"} | {role: files[role] for role in ("source", "template")}
+        pd.DataFrame(pairs).to_csv(table := root / "pairs.csv", index=False)
+        network, recognition = f"{root}/nets.py:inception", f"{root}/nets.py:recognition"
+        options = {"weights": weights, "network": network, "resize": "pytorch-fid"}
+        line = *(f"--{name}={value}" for name, value in options.items()), f"--face-network=recognition={recognition}"
         for number in MODELS:
-            models, theirs = [f"model{model}" for model in range(number)], {}
-            ours = partial(engine.face_swap, pairs, {name: root / name for name in models}, **options)
-            metrics = ours().metrics
-            times = race({"Assay": ours, "stock": lambda: theirs.update(stock(models))}, device, 1, warm=False)  # noqa: B023
-            assert all(math.isclose(metrics[name], value, rel_tol=0.02) for name, value in theirs.items()), theirs
+            models, values = {f"model{model}": root / f"model{model}" for model in range(number)}, {}
+            ours = partial(engine.face_swap, table, models, face_networks={"recognition": recognition}, **options)
+            stock = partial(peers.score, str(root), str(weights), list(models), str(device))
+            contenders = {"Assay": lambda: values.update(ours=ours().metrics), "stock": lambda: values.update(stock())}  # noqa: B023
+            times, metrics = race(contenders, device, 1, warm=False), values.pop("ours")
+            assert all(math.isclose(metrics[name], value, rel_tol=0.02) for name, value in values.items()), values
             yield {
                 "pairs": count,
                 "models": number,
-                "Assay with both baselines, s": f"{times['Assay'].median:.1f}",
-                "kornia and pytorch-fid, s": f"{times['stock'].median:.1f}",
-                "x": Ratio.of(times, "stock", 2),
+                "Assay with both baselines, s": times["Assay"],
+                "kornia and pytorch-fid, s": times["stock"],
+                "ratio": Ratio.of(times, "stock", 2),
+                **cold_start(("face-swap", table, *models.values(), *line, "--device", device), stock, device),
             }

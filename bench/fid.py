@@ -2,12 +2,10 @@
 
 import importlib.util
 import math
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest import mock
 
 import numpy as np
 import torch
@@ -17,9 +15,11 @@ import assay
 from assay.models.inception import fid_inception
 from bench.inputs import image_folder
 from bench.memory import peak_megabytes
-from bench.timing import Ratio, Row, bare, best_batch, race
+from bench.peers import fid as peers
+from bench.peers.fid import DIMENSIONS
+from bench.timing import Ratio, Row, bare, best_batch, cold_start, race
 
-DIMENSIONS, SAMPLES, IMAGES = 2048, (200, 10_000), 256
+SAMPLES, IMAGES = (200, 10_000), 256
 MEMORY_IMAGES = 6_000, 24_000
 """Both are past the features that KID keeps."""
 
@@ -35,14 +35,6 @@ def random_inception(file: Path) -> dict[str, torch.Tensor]:
     return module.state_dict()
 
 
-def reference_inception(state: dict[str, torch.Tensor]) -> torch.nn.Module:
-    """pytorch-fid's network, with `state` in place of its download."""
-    from pytorch_fid import inception
-
-    with mock.patch.object(inception, "load_state_dict_from_url", return_value=state):
-        return inception.InceptionV3().eval()
-
-
 def _features(count: int, seed: int) -> torch.Tensor:
     """Positive and correlated, with a falling spectrum, as pooled activations are."""
     mixing = np.random.default_rng(0).normal(size=(DIMENSIONS, DIMENSIONS)) / np.arange(8, DIMENSIONS + 8)[:, None]
@@ -50,72 +42,50 @@ def _features(count: int, seed: int) -> torch.Tensor:
     return torch.from_numpy((values + 0.1 * seed).clip(0)).float()
 
 
-class _Given(torch.nn.Identity):
-    num_features = DIMENSIONS
-
-
-def _torchmetrics(a: torch.Tensor, b: torch.Tensor) -> float:
-    from torchmetrics.image.fid import FrechetInceptionDistance
-
-    metric = FrechetInceptionDistance(_Given()).to(a.device)
-    metric.update(a, real=True)
-    metric.update(b, real=False)
-    return float(metric.compute())
-
-
-def _pytorch_fid(a: torch.Tensor, b: torch.Tensor) -> float:
-    from pytorch_fid import fid_score
-
-    arrays = (side.cpu().double().numpy() for side in (a, b))
-    moments = [moment for rows in arrays for moment in (rows.mean(axis=0), np.cov(rows, rowvar=False))]
-    with warnings.catch_warnings(action="ignore"):
-        return float(fid_score.calculate_frechet_distance(*moments))
-
-
-def _from_features(engine: assay.Engine, count: int) -> Row:
+def _from_features(engine: assay.Engine, count: int, scratch: Path) -> Row:
     a, b = (_features(count, seed).to(engine.device) for seed in (1, 2))
     contenders = {
         "Assay": lambda: engine.fid(a, b, kid_pairs=0).metrics["fid"],
         "with KID": lambda: engine.fid(a, b).metrics["fid"],
     }
-    peers = {"torchmetrics": (_torchmetrics, 5 if a.is_cuda else 3), "pytorch-fid": (_pytorch_fid, 8)}
-    peers = {name: peer for name, peer in peers.items() if importlib.util.find_spec(name.replace("-", "_"))}
-    contenders |= {name: partial(peer, a, b) for name, (peer, _) in peers.items()}
+    rivals = {"torchmetrics": (peers.by_torchmetrics, 5 if a.is_cuda else 3), "pytorch-fid": (peers.by_pytorch_fid, 8)}
+    rivals = {name: peer for name, peer in rivals.items() if importlib.util.find_spec(name.replace("-", "_"))}
+    contenders |= {name: partial(peer, a, b) for name, (peer, _) in rivals.items()}
     values = [call() for call in contenders.values()]
     assert all(math.isclose(value, values[0], rel_tol=1e-3) for value in values), values
-    times = race(contenders, engine.device, rounds=2, warm=False)
-    ratios = {
-        f"x {peer}": Ratio.of(times, peer, target if count > DIMENSIONS else 20) for peer, (_, target) in peers.items()
+    times, files = race(contenders, engine.device, rounds=2, warm=False), [str(scratch / f"{at}.npy") for at in "ab"]
+    for file, side in zip(files, (a, b), strict=True):
+        np.save(file, side.cpu())
+    script = partial(peers.of_arrays, *files, str(engine.device)) if "torchmetrics" in rivals else None
+    return {
+        "samples": count,
+        **{f"{name}, s": timing for name, timing in times.items()},
+        **{f"x {name}": Ratio.of(times, name, aim if count > DIMENSIONS else 20) for name, (_, aim) in rivals.items()},
+        **cold_start(("fid", *files, "--device", engine.device), script, engine.device),
     }
-    return {"samples": count, **{f"{name}, s": timing for name, timing in times.items()}, **ratios}
 
 
 def _from_folders(engine: assay.Engine, scratch: Path) -> Row:
-    from pytorch_fid import fid_score
-
     device, weights = engine.device, scratch / "inception.pth"
     count = IMAGES * (8 if device.type == "cuda" else 1)
-    state = random_inception(weights)
-    module = fid_inception(state).to(device, memory_format=torch.channels_last)
-    theirs = reference_inception(state).to(device)
-    best = best_batch(module, 299, device)
+    module = fid_inception(random_inception(weights)).to(device, memory_format=torch.channels_last)
     folders = image_folder(scratch / "a", count), image_folder(scratch / "b", count, 256, 256)
-    files = [sorted(folder.rglob("*.jpg")) for folder in folders]
-    values = []
-
-    def their_features() -> None:
-        values[:] = [fid_score.get_activations(own, theirs, 50, DIMENSIONS, device, 2) for own in files]
-
-    ours = partial(engine.fid, *folders, weights=weights)
-    contenders = {"bare": partial(bare, module, best, 2 * count), "Assay": ours, "pytorch-fid": their_features}
-    times = race(contenders, device, rounds=1, warm=False)
-    assert math.isclose(ours().metrics["fid"], engine.fid(*values).metrics["fid"], rel_tol=1e-3)
+    best, values, script = best_batch(module, (3, 299, 299), device), {}, None
+    contenders = {
+        "bare": partial(bare, module, best, 2 * count),
+        "Assay": lambda: values.update(ours=engine.fid(*folders, weights=weights).metrics["fid"]),
+    }
+    if importlib.util.find_spec("pytorch_fid"):
+        script = partial(peers.of_folders, *map(str, (*folders, weights, device)))
+        contenders["pytorch-fid"] = lambda: values.update(theirs=script())
+    times = race(contenders, device, rounds=1, warm=device.type == "cuda")
+    assert math.isclose(values["ours"], values.get("theirs", values["ours"]), rel_tol=0.01), values
     return {
         "JPEG files": 2 * count,
-        "bare network, images/s": f"{times['bare'].rate(2 * count)} (batch {len(best)})",
-        "Assay, images/s": times["Assay"].rate(2 * count),
-        "share": Ratio.of(times, "bare", 0.9, share=True),
-        "pytorch-fid's features alone, images/s": times["pytorch-fid"].rate(2 * count),
+        **{f"{name}, s": timing for name, timing in times.items()},
+        "share of bare": Ratio.of(times, "bare", 0.9, share=True),
+        **({"x pytorch-fid": Ratio.of(times, "pytorch-fid", 2)} if script else {}),
+        **cold_start(("fid", *folders, "--weights", weights, "--device", device), script, device),
     }
 
 
@@ -139,7 +109,7 @@ def _memory(device: torch.device, scratch: Path) -> Iterator[Row]:
 
 def run(device: torch.device) -> Iterator[Row]:
     engine = assay.Engine(device, progress=False)
-    yield from (_from_features(engine, count) for count in SAMPLES)
     with TemporaryDirectory() as scratch:
+        yield from (_from_features(engine, count, Path(scratch)) for count in SAMPLES)
         yield _from_folders(engine, Path(scratch))
         yield from _memory(device, Path(scratch)) if device.type == "cpu" else ()

@@ -1,49 +1,65 @@
-"""A `quick` sweep from JPEG files, beside the bare model: float32, channels-last, at its best batch size."""
+"""Sweeps from files, beside the bare model: float32, channels-last, at its best batch size."""
 
 import json
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import timm
 import torch
 
 import assay
 from bench.inputs import image_folder
-from bench.timing import Ratio, Row, bare, best_batch, command, race
+from bench.timing import Ratio, Row, bare, best_batch, cold_start, command, race
 
-MODELS = {"mobilenetv3_small_100": 256, "resnet18": 64}
-"""Each with the images that make a sweep of some ten seconds on two cores."""
 
-CONDITIONS = 16
+class Case(NamedTuple):
+    """`count` images make a sweep of some seconds on two cores. The model takes `channels` and `size`."""
+
+    model: str
+    suite: str
+    count: int
+    file: tuple[int, int, str]
+    channels: int
+    size: int
+
+
+CASES = (
+    Case("mobilenetv3_small_100", "quick", 256, (375, 500, "jpg"), 3, 224),
+    Case("resnet18", "quick", 64, (375, 500, "jpg"), 3, 224),
+    Case("resnet18", "imagenet-c", 256, (32, 32, "png"), 3, 32),
+    Case("mobilenetv3_small_100", "xray", 4, (1201, 1033, "png"), 1, 1024),
+    Case("resnet18", "ct", 24, (512, 512, "dcm"), 1, 224),
+)
+
+
+def _row(case: Case, device: torch.device, root: Path) -> Row:
+    count, window = case.count * (32 if device.type == "cuda" else 1), "lung" if case.suite == "ct" else None
+    module = timm.create_model(case.model, in_chans=case.channels).eval().to(device, memory_format=torch.channels_last)
+    folder = image_folder(root / "images", count, *case.file, "RGB" if case.channels == 3 else "L")
+    torch.save(module.state_dict(), weights := root / "weights.pt")
+    model, data = assay.Model(module, size=case.size, mean=0.5, std=0.25), assay.Data(folder, window=window)
+    result = (sweep := partial(assay.Engine(device, progress=False).sweep, model, data, case.suite))()
+    batch, passes = best_batch(module, (case.channels, case.size, case.size), device), count * len(result.table)
+    times = race({"bare": partial(bare, module, batch, passes), "Assay": sweep}, device, 2, warm=False)
+    line = "sweep", f"timm:{case.model}", folder, "-p", case.suite, "--weights", weights, "--size", case.size
+    line += "--mean=0.5", "--std=0.25", "--device", device, "--out", root / "run", *["--window=lung"] * bool(window)
+    cold = cold_start(line, None, device)
+    assert json.loads(command(*line, "--json")) == result.metrics
+    return {
+        "model": f"{case.model}, {case.size} px",
+        "sweep": f"{case.suite} on {count:,} {case.file[2].upper()}, {case.file[0]} x {case.file[1]}",
+        "bare, images/s": f"{times['bare'].rate(passes)} (batch {len(batch)})",
+        "Assay, images/s": times["Assay"].rate(passes),
+        "share": Ratio.of(times, "bare", 0.9, share=True),
+        "Assay, s": times["Assay"],
+        **cold,
+    }
 
 
 def run(device: torch.device) -> Iterator[Row]:
-    on_gpu, engine = device.type == "cuda", assay.Engine(device, progress=False)
-    for name, count in MODELS.items():
-        count *= 32 if on_gpu else 1
-        module = timm.create_model(name).eval().to(device, memory_format=torch.channels_last)
-        best = best_batch(module, 224, device)
+    for case in CASES:
         with TemporaryDirectory() as scratch:
-            folder, weights = image_folder(Path(scratch) / "images", count), Path(scratch) / "weights.pt"
-            torch.save(module.state_dict(), weights)
-            sweep = partial(engine.sweep, module, folder, "quick")
-            metrics = sweep().metrics
-            times = race(
-                {"bare": partial(bare, module, best, count * CONDITIONS), "Assay": sweep}, device, 3, warm=False
-            )
-            start = time.perf_counter()
-            options = "--weights", weights, "--device", device, "--json", "--out", Path(scratch) / "run"
-            assert json.loads(command("sweep", f"timm:{name}", folder, *options)) == metrics
-            whole = time.perf_counter() - start
-        yield {
-            "model": name,
-            "images": count,
-            "bare, images/s": f"{times['bare'].rate(count * CONDITIONS)} (batch {len(best)})",
-            "sweep, images/s": times["Assay"].rate(count * CONDITIONS),
-            "share": Ratio.of(times, "bare", 0.9, share=True),
-            "sweep, s": f"{times['Assay'].median:.1f}",
-            "command with report, s": f"{whole:.1f}",
-        }
+            yield _row(case, device, Path(scratch))

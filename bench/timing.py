@@ -84,19 +84,20 @@ def race(
 
 @torch.inference_mode()
 def bare(module: torch.nn.Module, batch: torch.Tensor, images: int) -> None:
-    for _ in range(images // len(batch)):
-        module(batch)
+    for done in range(0, images, len(batch)):
+        module(batch[: images - done])
 
 
-def best_batch(module: torch.nn.Module, side: int, device: torch.device) -> torch.Tensor:
+@torch.inference_mode()
+def best_batch(module: torch.nn.Module, shape: tuple[int, int, int], device: torch.device) -> torch.Tensor:
     """A channels-last batch of the size at which the model is fastest."""
-    sizes = (128, 256, 512) if device.type == "cuda" else (4, 8, 16, 32)
+    sizes_at_224 = (128, 256, 512) if device.type == "cuda" else (4, 8, 16, 32)
+    sizes = sorted({max(1, size * 224**2 // (shape[1] * shape[2])) for size in sizes_at_224})
     batches = {
-        str(size): torch.rand(size, 3, side, side, device=device).to(memory_format=torch.channels_last)
-        for size in sizes
+        str(size): torch.rand(size, *shape, device=device).to(memory_format=torch.channels_last) for size in sizes
     }
-    times = race({size: partial(bare, module, batch, sizes[-1]) for size, batch in batches.items()}, device, 2)
-    return batches[min(times, key=lambda size: times[size].median)]
+    times = race({size: partial(module, batch) for size, batch in batches.items()}, device, 2)
+    return batches[min(times, key=lambda size: times[size].median / int(size))]
 
 
 def command(*arguments: object) -> str:
@@ -119,11 +120,12 @@ def fastest(tries: Mapping[str, Callable[[], object]], device: torch.device) -> 
     return min(times, key=lambda name: times[name].median)
 
 
-def cold_start(arguments: Sequence[object], peer: partial[Any], device: torch.device, rounds: int = 1) -> Row:
-    """The columns for a whole command beside the peer's whole script."""
-    contenders = {"Assay": partial(command, *arguments, "--json"), "script": partial(from_cold, peer)}
+def cold_start(arguments: Sequence[object], peer: partial[Any] | None, device: torch.device, rounds: int = 1) -> Row:
+    """The columns for a whole command, beside the peer's whole script if there is one."""
+    contenders = {"Assay": partial(command, *arguments)} | ({"script": partial(from_cold, peer)} if peer else {})
     times = race(contenders, device, rounds, warm=False)
-    return {"command, s": times["Assay"], "script, s": times["script"], "from cold": Ratio.of(times, "script", 1)}
+    beside = {"script, s": times["script"], "from cold": Ratio.of(times, "script", 1)} if peer else {}
+    return {"command, s": times["Assay"], **beside}
 
 
 def hardware(device: torch.device) -> str:

@@ -26,6 +26,17 @@ def to_xyxy(values: np.ndarray, layout: str) -> np.ndarray:
     return corners
 
 
+def area(boxes: Any) -> Any:
+    """Of (..., 4) xyxy arrays or tensors."""
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def intersection(first: Any, second: Any) -> Any:
+    """The area that they share, where they broadcast."""
+    sides = (first[..., 2:].clip(max=second[..., 2:]) - first[..., :2].clip(min=second[..., :2])).clip(min=0)
+    return sides[..., 0] * sides[..., 1]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Boxes:
     """Image i has the rows ``offsets[i]:offsets[i + 1]``.
@@ -62,9 +73,11 @@ class Boxes:
 
     def sizes(self) -> np.ndarray:
         """Each box's area."""
-        if self.box_areas is not None:
-            return self.box_areas
-        return (self.xyxy[:, 2] - self.xyxy[:, 0]) * (self.xyxy[:, 3] - self.xyxy[:, 1])
+        return area(self.xyxy) if self.box_areas is None else self.box_areas
+
+    def stated_sizes(self) -> np.ndarray:
+        """The areas that COCO sorts truths into small, medium and large by."""
+        return self.sizes() if self.areas is None else self.areas
 
     def rows(self, rows: np.ndarray, offsets: np.ndarray) -> "Boxes":
         columns = {

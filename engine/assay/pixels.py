@@ -65,7 +65,7 @@ def check_layout(shape: Sequence[int]) -> None:
         )
 
 
-def as_pixels(images: Any, normalised: Normalisation | None = None) -> torch.Tensor:
+def as_pixels(images: Any, normalised: Normalisation | None = None, *, is_data: bool = True) -> torch.Tensor:
     """Check a user's batch and bring it to the pixel format, undoing `normalised`. The input is never written to."""
     batch = as_tensor(images)
     check_layout(batch.shape)
@@ -88,11 +88,11 @@ def as_pixels(images: Any, normalised: Normalisation | None = None) -> torch.Ten
         return batch
     low, high = torch.stack(torch.aminmax(batch)).tolist() if len(batch) else (0, 1)
     if not -slack <= low <= high <= 1 + slack:
-        raise InputError(_out_of_range(low, high, undone=normalised is not None))
+        raise InputError(_out_of_range(low, high, undone=normalised is not None, is_data=is_data))
     return batch if low >= 0 and high <= 1 else batch.clamp(0, 1)
 
 
-def _out_of_range(low: float, high: float, *, undone: bool) -> str:
+def _out_of_range(low: float, high: float, *, undone: bool, is_data: bool) -> str:
     if not np.isfinite([low, high]).all():
         return "The images hold NaN or infinite values."
     span = f"span [{low:.3g}, {high:.3g}], not [0, 1]"
@@ -102,6 +102,8 @@ def _out_of_range(low: float, high: float, *, undone: bool) -> str:
         )
     if low >= 0 and high > 16:
         return f"The float images {span}. If they are 8-bit levels, divide by 255 or pass them as uint8."
+    if not is_data:
+        return f"The float images {span}."
     return (
         f"The float images {span}, so they look already normalised. Pass them as they were before that, "
         "or say how they were normalised: assay.Data(data, mean=..., std=...)."

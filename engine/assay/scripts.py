@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from assay.errors import InputError
+from assay.errors import InputError, unknown
 from assay.hashing import key_of
 
 
@@ -30,3 +31,17 @@ def user_script(file: Path) -> Iterator[ModuleType]:
         raise InputError(f"{file} failed: {type(error).__name__}: {error}") from error
     finally:
         sys.path.remove(str(path.parent))
+
+
+def names_function(spec: object) -> bool:
+    return isinstance(spec, str) and spec.rpartition(":")[0].endswith(".py")
+
+
+@contextmanager
+def user_function(spec: str) -> Iterator[Any]:
+    """What ``FILE.py:NAME`` names, within `user_script`."""
+    file, _, name = spec.rpartition(":")
+    with user_script(Path(file)) as module:
+        if not hasattr(module, name):
+            raise unknown(f"function in {file}:", name, (key for key in vars(module) if not key.startswith("_")))
+        yield getattr(module, name)

@@ -76,7 +76,7 @@ def write_cubins(folder: Path, architecture: int) -> None:
             kernel.warmup(*arguments, grid=(programs,)),
             dict(zip(kernel.arg_names, arguments, strict=True)),
         )
-        variant = given.get("KIND") or str(given.get("pixels", given["out"]).dtype).removeprefix("torch.")
+        variant = given.get("KIND") or str(given["pixels" if "pixels" in given else "out"].dtype).removeprefix("torch.")
         name = f"{kernel.__name__.strip('_')}_{variant}" + "_normalised" * bool(given.get("intake"))
         path = folder / f"{name}.sm_{architecture}.cubin"
         path.write_bytes(compiled.asm["cubin"])

@@ -113,7 +113,7 @@ def open_detection_set(path: Path, options: Data) -> FileSource | None:
         "boxes": boxes.xyxy,
         "labels": boxes.labels,
         "iscrowd": boxes.is_crowd,
-        "area": boxes.sizes() if boxes.areas is None else boxes.areas,
+        "area": boxes.stated_sizes(),
     }
     labels = [
         {name: column[start:stop] for name, column in columns.items()}

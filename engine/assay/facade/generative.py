@@ -43,7 +43,8 @@ class GenerativeJobs(Jobs):
             >>> round(Engine().fid(features, features + 0.5).metrics["fid"], 6)
             1.0
         """
-        from assay.jobs.fid import Extraction, fid
+        from assay.jobs.feature_sets import Extraction
+        from assay.jobs.fid import fid
 
         extraction = Extraction(network=network, weights=weights, resize=resize)
         return fid(a, b, extraction, kid_pairs, run_id, out, self._settings)
@@ -61,7 +62,8 @@ class GenerativeJobs(Jobs):
 
         The options are those of `fid`. Returns the unreadable files that `assay.Data` was told to leave out.
         """
-        from assay.jobs.fid import Extraction, save_statistics
+        from assay.jobs.feature_sets import Extraction
+        from assay.jobs.fid_statistics import save_statistics
 
         extraction = Extraction(network=network, weights=weights, resize=resize)
         return save_statistics(data, Path(file).expanduser(), extraction, self._settings)
@@ -104,7 +106,7 @@ class GenerativeJobs(Jobs):
             >>> Engine().face_swap("sets/pairs.csv", {"ours": "results/ours"}, out="runs/swap")  # doctest: +SKIP
         """
         from assay.jobs.faces.swap import Request, face_swap
-        from assay.jobs.fid import Extraction
+        from assay.jobs.feature_sets import Extraction
 
         request = Request(
             pairs=pairs,

@@ -71,7 +71,7 @@ class PerturbationJobs(Jobs):
         self, data: Any, size: int | Sequence[int], channels: int | None = None
     ) -> "tuple[torch.Tensor, list[Any]]":
         """A whole data set in memory, just as a model of that size would get it: float32 pixels, and the labels."""
-        from assay.jobs.inputs import read_all
+        from assay.jobs.read import read_all
 
         return read_all(data, size, channels, self._settings)
 

@@ -24,8 +24,8 @@ from assay.jobs.perturb import without_model
 from assay.jobs.plan import Selection, conditions, select
 from assay.perturb.draws import Draws
 from assay.preprocessing import Preprocessing, as_size
-from assay.results.drawing import write_png
 from assay.results.files import new_folder, write_csv
+from assay.results.png import write_png
 from assay.runner.guest import as_guest
 from assay.runner.loop import Loop
 from assay.runner.progress import progress_bar

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,10 @@ from assay.data.batch import Batch, as_slice, regroup
 from assay.data.features import Origin, Statistics, as_features, read_array, read_statistics
 from assay.data.listing import short_name
 from assay.data.opening import open_source
-from assay.errors import InputError, listing
+from assay.errors import InputError, import_extra, listing
 from assay.hashing import digest
 from assay.jobs.inputs import Feed, as_data
-from assay.models.backbones import Backbone
+from assay.models.backbones import Backbone, open_backbone
 from assay.pixels import send
 from assay.runner.loop import Loop
 from assay.runner.progress import progress_bar
@@ -31,6 +32,21 @@ _CHUNK_ROWS = 2560
 
 Save = Callable[[np.ndarray, np.ndarray], None]
 """Keeps some samples' features, which took a network to make, for a restart."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extraction:
+    """How images become features; see `Engine.fid`."""
+
+    network: Any
+    weights: str | Path | None
+    resize: str | None
+
+    def opener(self, device: torch.device) -> Callable[[], Backbone]:
+        """Opens the network when it is first wanted, and once."""
+        if device.type == "cuda":
+            import_extra("cupy", "cuda")
+        return cache(partial(open_backbone, self.network, self.weights, self.resize, device))
 
 
 @dataclass
@@ -86,6 +102,11 @@ class FeatureSet(ABC):
         """Sum up the samples `indices`, and keep the features of those for which the mask `keep` is set."""
         return Part()
 
+    def moments(self, whole: Part, device: torch.device) -> tuple[Moments, int | None]:
+        """From all that was collected; with the number of samples, if that is known."""
+        check_count(self.name, len(whole.moments))
+        return whole.moments, len(whole.moments)
+
 
 @dataclass(kw_only=True)
 class SavedSet(FeatureSet):
@@ -94,6 +115,10 @@ class SavedSet(FeatureSet):
     def digest(self) -> str:
         saved = self.statistics
         return digest([saved.mean, saved.covariance.ravel(), repr((saved.count, saved.origin))])
+
+    def moments(self, whole: Part, device: torch.device) -> tuple[Moments, int | None]:
+        saved = self.statistics
+        return Moments.of_statistics(torch.tensor(saved.mean), torch.tensor(saved.covariance)).to(device), saved.count
 
 
 @dataclass(kw_only=True)

@@ -1,11 +1,9 @@
 """FID and KID between two sets. `Comparison.collect` takes any share of the samples, and `result` merges shares."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,22 +11,20 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from assay.data.features import Statistics
-from assay.errors import InputError, import_extra, listing
+from assay.errors import InputError
 from assay.hashing import digest
-from assay.jobs.feature_sets import FeatureSet, ImageSet, Part, SavedSet, check_count, open_set
-from assay.jobs.session import run_summing, session
+from assay.jobs.feature_sets import Extraction, FeatureSet, ImageSet, Part, SavedSet, open_set
+from assay.jobs.inputs import left_out
+from assay.jobs.session import run_summing
 from assay.metrics.kid import kid
 from assay.metrics.measures import Measures
-from assay.models.backbones import Backbone, open_backbone
 from assay.perturb.draws import Draws
 from assay.results.array_parts import ArrayParts
 from assay.results.claim import run_name
-from assay.results.files import atomic
 from assay.results.result import Result
 from assay.results.samples import RecordedSamples
 from assay.runner.settings import Settings
-from assay_kernels.frechet import Moments, frechet
+from assay_kernels.frechet import frechet
 
 METHOD = 1
 """Goes up whenever the same inputs would give other numbers."""
@@ -38,21 +34,6 @@ KID_SAMPLES = 5000
 
 ENOUGH = 10_000
 """Below this many samples, FID's upward bias is flagged."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Extraction:
-    """How images become features; see `Engine.fid`."""
-
-    network: Any
-    weights: str | Path | None
-    resize: str | None
-
-    def opener(self, device: torch.device) -> Callable[[], Backbone]:
-        """Opens the network when it is first wanted, and once."""
-        if device.type == "cuda":
-            import_extra("cupy", "cuda")
-        return cache(partial(open_backbone, self.network, self.weights, self.resize, device))
 
 
 def _check_dimensions(sets: Sequence[FeatureSet], dimensions: Sequence[int | None]) -> None:
@@ -74,15 +55,6 @@ def _check_alike(first: FeatureSet, second: FeatureSet) -> None:
             f"The sets differ in their {option}: {first.name} has ({one}) and {second.name} has ({other}). "
             f"Give the same with --{option}, or make the statistics again."
         )
-
-
-def _moments(side: FeatureSet, whole: Part, device: torch.device) -> tuple[Moments, int | None]:
-    """A set's moments, and its number of samples if that is known."""
-    if not isinstance(side, SavedSet):
-        check_count(side.name, len(whole.moments))
-        return whole.moments, len(whole.moments)
-    saved = side.statistics
-    return Moments.of_statistics(torch.tensor(saved.mean), torch.tensor(saved.covariance)).to(device), saved.count
 
 
 class Comparison:
@@ -161,7 +133,8 @@ class Comparison:
         """Merge shares, in any order, that hold each sample once between them."""
         settings, device = self._settings, self._settings.device
         wholes = [Part.merged(parts, device) for parts in zip(*shares, strict=True)]
-        moments, counts = zip(*map(_moments, self.sets, wholes, (device, device)), strict=True)
+        summed = (side.moments(whole, device) for side, whole in zip(self.sets, wholes, strict=True))
+        moments, counts = zip(*summed, strict=True)
         dimensions = [each.dimensions for each in moments]
         _check_dimensions(self.sets, dimensions)
         terms, measures = frechet(*moments), Measures()
@@ -177,7 +150,6 @@ class Comparison:
             ],
             columns=["set", "id", "reason"],
         )
-        notes = [f"{len(skipped):,} unreadable file(s) were left out: {listing(skipped['id'])}."] * bool(len(skipped))
         origin = self.sets[0].origin or self.sets[1].origin
         table = {"set": ["a", "b"]} | {key: [getattr(side, key) for side in self.sets] for key in ("name", "kind")}
         return Result(
@@ -186,7 +158,7 @@ class Comparison:
             undefined=measures.reasons,
             table=pd.DataFrame(table | {"samples": pd.array(counts, "Int64")}),
             tables={"skipped": skipped} if len(skipped) else {},
-            notes=[*notes, *self._notes(counts, dimensions[0])],
+            notes=[*left_out(skipped["id"]), *self._notes(counts, dimensions[0])],
             settings={
                 "title": f"{self.sets[1].name} against {self.sets[0].name}",
                 "network": origin and origin.network,
@@ -242,28 +214,3 @@ def fid(
     a: Any, b: Any, extraction: Extraction, kid_pairs: int, run_id: str | None, out: Any, settings: Settings
 ) -> Result:
     return run_summing(lambda: Comparison(a, b, extraction, kid_pairs, run_id, settings), out, settings)
-
-
-def save_statistics(data: Any, path: Path, extraction: Extraction, settings: Settings) -> list[str]:
-    """Write a set's mean and covariance to a new file. Returns the files that were left out as unreadable."""
-    if path.suffix.lower() != ".npz":
-        raise InputError(f"Statistics are saved as .npz, which {path.name} does not end in.")
-    if path.exists():
-        raise InputError(f"{path} exists already. Choose another name.")
-    if not path.parent.is_dir():
-        raise InputError(f"The folder {path.parent} does not exist.")
-    with session(settings) as shared:
-        side = open_set(data, extraction.opener(settings.device), settings)
-        if isinstance(side, SavedSet):
-            raise InputError(f"{side.name} holds statistics already. Give images or features.")
-        own = side.collect(shared.ranks.share(np.arange(len(side))), np.zeros(len(side), bool), lambda *_: None)
-        parts = shared.ranks.gather([own])
-
-        def write() -> list[str]:
-            moments, count = _moments(side, whole := Part.merged(parts, settings.device), settings.device)
-            mean, covariance = (values.cpu().numpy() for values in moments.statistics())
-            with atomic(path) as partial_path, partial_path.open("wb") as file:
-                Statistics(mean=mean, covariance=covariance, count=count, origin=side.origin).write(file)
-            return [str(side.ids[index]) for index in sorted(whole.skipped)]
-
-        return shared.ranks.first(write)

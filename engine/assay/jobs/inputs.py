@@ -1,7 +1,7 @@
 """A job's data, opened for reading on the Engine's device."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,18 +14,22 @@ import torch
 from assay.calibration import Calibration
 from assay.data.batch import Batch
 from assay.data.loading import Clock, choose_loader, is_crowded, load, read_in_turn
-from assay.data.opening import open_source
 from assay.data.options import Data
 from assay.data.source import Reading, Source
-from assay.errors import InputError
-from assay.pixels import send, to_float
-from assay.preprocessing import Preprocessing, Size, as_size
+from assay.errors import listing
+from assay.pixels import send
+from assay.preprocessing import Preprocessing, Size
 from assay.runner.loop import default_batch_size
 from assay.runner.settings import Settings
 
 
 def as_data(data: Any) -> Data:
     return data if isinstance(data, Data) else Data(data)
+
+
+def left_out(ids: Collection[object]) -> list[str]:
+    """The note about skipped files, if there are any."""
+    return [f"{len(ids):,} unreadable file(s) were left out: {listing(ids)}."] * bool(len(ids))
 
 
 @dataclass(frozen=True)
@@ -88,21 +92,3 @@ class Feed:
         indices = sorted(self.reading.skipped)
         reasons = ["unreadable" if self.source.pseudonymise else self.reading.skipped[at] for at in indices]
         return pd.DataFrame({"id": self.source.shown_ids[indices], "reason": reasons})
-
-
-def read_all(data: Any, size: Any, channels: int | None, settings: Settings) -> tuple[torch.Tensor, list[Any]]:
-    source = open_source(options := as_data(data))
-    feed = Feed.of(source, options, Preprocessing(size=as_size(size, "size"), channels=channels), settings)
-    with feed.batches(np.arange(len(source))) as batches:
-        samples = {
-            index: (to_float(pixels), label)
-            for batch in batches
-            for index, pixels, label in zip(
-                batch.indices, batch.pixels, batch.labels or [None] * len(batch), strict=True
-            )
-        }
-    if not samples:
-        raise InputError("None of the files can be read.")
-    images, labels = zip(*(samples[index] for index in sorted(samples)), strict=True)
-    depth = channels or max(map(len, images))
-    return torch.stack([image.expand(depth, *image.shape[1:]) for image in images]), list(labels)

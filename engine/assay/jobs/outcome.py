@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from assay.errors import listing
 from assay.jobs.collecting import Collector
+from assay.jobs.inputs import left_out
 from assay.jobs.pictures import Album
 from assay.jobs.trial import Trial
 from assay.metrics.intervals import bounds, resample, widened
 from assay.metrics.measures import Measures
-from assay.perturb.ct import approximation
+from assay.perturb.ct import Acquisition
 from assay.results.result import Identifier, Result
 from assay.results.samples import RecordedSamples
 from assay.runner.ranks import Ranks
@@ -109,12 +109,11 @@ class Outcome:
 
     def data_notes(self) -> list[str]:
         """What holds for any model on this data."""
-        trial, notes = self.trial, sorted(self.trial.source.notes)
-        if len(skipped := trial.feed.skipped()):
-            notes.insert(0, f"{len(skipped):,} unreadable file(s) were left out: {listing(skipped['id'])}.")
-        if any(series.name == "low_dose" for series in trial.request.plan):
-            first = trial.feed.again(self.samples[:1]).values()
-            notes += filter(None, (approximation(batch.scans[0] if batch.scans else None) for batch in first))
+        trial, notes = self.trial, left_out(self.trial.feed.skipped()["id"]) + sorted(self.trial.source.notes)
+        for scale in (series.scale for series in trial.request.plan):
+            if isinstance(scale, Acquisition) and scale.caveat:
+                first = trial.feed.again(self.samples[:1]).values()
+                notes += filter(None, (scale.caveat(batch.scans[0] if batch.scans else None) for batch in first))
         return notes
 
     def float32_agreement(self) -> float | None:

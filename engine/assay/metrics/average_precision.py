@@ -26,8 +26,7 @@ _CURVE_POINTS = 200
 
 def evaluate(truth: Boxes, predictions: Boxes, classes: int, most: int) -> coco.Evaluation:
     assert predictions.scores is not None
-    areas = truth.sizes() if truth.areas is None else truth.areas
-    truths = coco.Truths(truth.xyxy, truth.offsets, truth.labels, truth.sizes(), areas, truth.is_crowd)
+    truths = coco.Truths(truth.xyxy, truth.offsets, truth.labels, truth.sizes(), truth.stated_sizes(), truth.is_crowd)
     detections = coco.Detections(
         predictions.xyxy, predictions.offsets, predictions.labels, predictions.sizes(), predictions.scores
     )

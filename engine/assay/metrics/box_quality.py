@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from assay.boxes import intersection
 from assay.metrics.classification import ratio
 
 OVERLAPS = ("iou", "giou", "diou", "ciou", "eiou")
@@ -15,7 +16,7 @@ def _centres_and_sides(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def overlaps(truth: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
     """Each pair's IoU and its four penalised forms."""
     (centres, sides), (other_centres, other_sides) = _centres_and_sides(truth), _centres_and_sides(predicted)
-    shared = (np.minimum(truth[:, 2:], predicted[:, 2:]) - np.maximum(truth[:, :2], predicted[:, :2])).prod(axis=1)
+    shared = intersection(truth, predicted)
     hull = np.maximum(truth[:, 2:], predicted[:, 2:]) - np.minimum(truth[:, :2], predicted[:, :2])
     union = sides.prod(axis=1) + other_sides.prod(axis=1) - shared
     iou = shared / union

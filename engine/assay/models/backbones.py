@@ -2,14 +2,14 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from assay.errors import InputError, check_choice, import_extra, listing
+from assay.errors import InputError, check_choice
 from assay.fingerprint import fingerprint
 from assay.hashing import file_digest
 from assay.models import inception
@@ -18,7 +18,6 @@ from assay.models.hub import open_hub
 from assay.models.network import Network
 from assay.models.opening import DataHints, open_model
 from assay.models.options import Model
-from assay.models.zoo import fetching
 from assay.pixels import to_float
 from assay.preprocessing import Preprocessing
 
@@ -91,22 +90,6 @@ def _open_inception(weights: str | Path | None) -> Network:
     )
 
 
-def _open_hub_trunk(name: str) -> Network:
-    """`open_hub` wants weights for a head, which a backbone lacks. It gets a new one, which is then cut off."""
-    transformers = import_extra("transformers", "hub")
-    with ExitStack() as undo:
-        undo.callback(transformers.logging.set_verbosity, transformers.logging.get_verbosity())
-        transformers.logging.set_verbosity_error()  # It would warn about that head.
-        with fetching(f"hf:{name}"):
-            whole, report = transformers.AutoModelForImageClassification.from_pretrained(
-                name, output_loading_info=True, trust_remote_code=False, dtype="float32"
-            )
-        network = open_hub(name, whole.state_dict())
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("classifier")):
-        raise InputError(f"hf:{name} has no weights for {listing(missing, 4)}.")
-    return replace(network, function=getattr(whole, "vision_model", whole.base_model))
-
-
 def _open_other(options: Model, device: torch.device) -> Network:
     given = options.module
     if isinstance(given, str) and given.startswith("torchvision:"):
@@ -114,7 +97,7 @@ def _open_other(options: Model, device: torch.device) -> Network:
     if isinstance(given, str) and given.startswith("hf:"):
         if options != Model(given):
             raise InputError("A hub backbone brings its own weights and preprocessing. Give its name alone.")
-        return _open_hub_trunk(given.removeprefix("hf:"))
+        return open_hub(given.removeprefix("hf:"), None, headless=True)
     network = open_model(options, device, DataHints(from_files=True))
     if network.detector:
         raise InputError(f"{network.name} does not give one vector of features for each image.")

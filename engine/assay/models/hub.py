@@ -1,5 +1,6 @@
 """Hugging Face transformers models."""
 
+from contextlib import ExitStack
 from typing import Any
 
 from assay.errors import InputError, import_extra, listing
@@ -56,11 +57,15 @@ def _detector(processor: Any, config: dict[str, Any], name: str) -> Detector:
     )
 
 
-def open_hub(name: str, state: State | None) -> Network:
+def open_hub(name: str, state: State | None, headless: bool = False) -> Network:
+    """With `headless`, a classifier's trunk, or a backbone that never had a head."""
     transformers = import_extra("transformers", "hub")
-    with fetching(f"hf:{name}"):
+    with fetching(f"hf:{name}"), ExitStack() as undo:
+        if headless:  # It would warn about the new head that a backbone gets.
+            undo.callback(transformers.logging.set_verbosity, transformers.logging.get_verbosity())
+            transformers.logging.set_verbosity_error()
         kinds = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).architectures or ()
-        detects = any(kind.endswith("ForObjectDetection") for kind in kinds)
+        detects = not headless and any(kind.endswith("ForObjectDetection") for kind in kinds)
         loader = transformers.AutoModelForObjectDetection if detects else transformers.AutoModelForImageClassification
         module, report = loader.from_pretrained(
             name, output_loading_info=True, trust_remote_code=False, dtype="float32"
@@ -69,10 +74,9 @@ def open_hub(name: str, state: State | None) -> Network:
     config = processor.to_dict()
     if state is not None:
         load_state(module, state)
-    elif missing := sorted(report["missing_keys"]):
-        raise InputError(
-            f"hf:{name} is not a trained classifier or detector: it has no weights for {listing(missing, 4)}."
-        )
+    elif missing := sorted(key for key in report["missing_keys"] if not (headless and key.startswith("classifier"))):
+        kind = "backbone" if headless else "classifier or detector"
+        raise InputError(f"hf:{name} is not a trained {kind}: it has no weights for {listing(missing, 4)}.")
     size, resize = (None, None) if detects else _geometry(config, name)
     # The processor computes (levels * factor - mean) / std; on [0, 1] pixels the factor folds into both.
     gain = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
@@ -85,6 +89,9 @@ def open_hub(name: str, state: State | None) -> Network:
         mean=tuple(value / gain for value in mean),
         std=tuple(value / gain for value in std),
     )
+    if headless:
+        trunk = getattr(module, "vision_model", module.base_model)
+        return Network(name=f"hf:{name}", function=trunk, preprocessing=preprocessing)
     classes = _classes(module.config.id2label) if detects or module.config.num_labels > 1 else None
     task, detector = ("detection", _detector(processor, config, name)) if detects else ("classification", None)
     return Network(

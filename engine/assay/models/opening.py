@@ -23,7 +23,7 @@ from assay.models.options import Model
 from assay.models.zoo import first_channels, from_timm_module, from_torchvision_detector, open_timm, open_torchvision
 from assay.pixels import Normalisation
 from assay.preprocessing import Preprocessing, as_size, per_channel
-from assay.scripts import user_script
+from assay.scripts import names_function, user_function
 
 _SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx or FILE.py:FUNCTION"
 
@@ -36,15 +36,6 @@ class DataHints:
     from_files: bool = False
     has_scans: bool = False
     task: str | None = None
-
-
-def _call_builder(spec: str) -> Any:
-    """Run ``file.py:function``."""
-    file, _, name = spec.rpartition(":")
-    with user_script(Path(file)) as module:
-        if not hasattr(module, name):
-            raise unknown(f"function in {file}:", name, (key for key in vars(module) if not key.startswith("_")))
-        return getattr(module, name)()
 
 
 def _from_spec(spec: str, state: State | None, device: torch.device, options: Model) -> Network:
@@ -154,13 +145,10 @@ def _override(network: Network, options: Model, data: DataHints) -> Network:
 
 def _with_task(network: Network, options: Model, of_data: str | None) -> tuple[Network, Model]:
     """Settle the task. A detector's size is for after the perturbation, so it is taken from the options here."""
-    if options.task is not None:
-        check_choice("task", options.task, ("classification", "multilabel", "detection", "segmentation"))
-        if network.task not in (None, options.task) and (network.task, options.task) != (
-            "classification",
-            "multilabel",
-        ):
-            raise InputError(f"{network.name} is a {network.task} model, not one for {options.task}.")
+    # A classifier's head can also be read as a multi-label one.
+    possible = ("classification", "multilabel") if network.task == "classification" else (network.task,)
+    if network.task and options.task not in (None, *possible):
+        raise InputError(f"{network.name} is a {network.task} model, not one for {options.task}.")
     if options.nms_iou is not None and not (network.detector and network.detector.fit == "letterbox"):
         raise InputError("nms_iou applies only to YOLO exports.")
     shown = None if of_data == "detection" and network.preprocessing.size else of_data
@@ -188,8 +176,9 @@ def _with_task(network: Network, options: Model, of_data: str | None) -> tuple[N
 def open_model(options: Model, device: torch.device, data: DataHints) -> Network:
     given, name = options.module, None
     given = os.fspath(given) if isinstance(given, os.PathLike) else given
-    if isinstance(given, str) and given.rpartition(":")[0].endswith(".py"):
-        given, name = _call_builder(given), Path(given).name
+    if names_function(given):
+        with user_function(given) as build:
+            given, name = build(), Path(given).name
     while isinstance(given, Model):  # The outer options win.
         stated = {key: value for key, value in vars(options).items() if value is not None and key != "module"}
         options = replace(given, **stated)

@@ -1,6 +1,7 @@
 """What happens to Hounsfield units before the window: a lower dose, and a window that is set wrongly."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -29,6 +30,8 @@ class Acquisition(Perturbation):
     """`function` takes a `Calibration` in place of the pixels, and returns Hounsfield units."""
 
     volumes: bool = True
+    caveat: Callable[[Scan | None], str | None] | None = None
+    """What it has to assume about such a scan, if anything."""
 
     def _apply(self, pixels: torch.Tensor, strength: float, draws: Draws, calibration: Calibration) -> torch.Tensor:
         return calibration.pixels_of(self.function(calibration, draws, strength))
@@ -102,8 +105,7 @@ def low_dose(scans: Calibration, draws: Draws, photons: float) -> torch.Tensor:
     return values + (noise.movedim(1, scans.through + 1).unsqueeze(1) if values.ndim == 5 else noise)
 
 
-def approximation(scan: Scan | None) -> str | None:
-    """What `low_dose` has to assume about such a scan, if anything."""
+def _approximation(scan: Scan | None) -> str | None:
     assumed = []
     if scan is None or scan.hounsfield is None:
         low, high = ((scan and scan.spans) or ASSUMED_SPANS)[0]
@@ -140,6 +142,7 @@ PERTURBATIONS = (
         limits=(10, 1e10),
         identity=None,
         function=low_dose,
+        caveat=_approximation,
     ),
     Acquisition(
         name="window_shift",

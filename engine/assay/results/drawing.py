@@ -1,13 +1,11 @@
-"""The report's pictures, and lossless copies."""
+"""The report's pictures."""
 
 import io
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from assay.errors import InputError
 from assay.overlay import COLOURS, Mark, Outlines
 
 _CLASS_COLOURS = np.array([[255, 90, 60], [60, 180, 255], [255, 210, 30], [25, 195, 125], [200, 125, 255]])
@@ -41,13 +39,3 @@ def picture(image: Image.Image, marks: Sequence[Mark] | Outlines | None = None) 
             pen.text((box[0] + 3, box[1] + 1), text, COLOURS[mark.kind], font, stroke_width=1, stroke_fill="black")
     image.save(encoded := io.BytesIO(), "JPEG", quality=85, subsampling=2 if marks is None else 0)
     return encoded.getvalue()
-
-
-def write_png(path: Path, pixels: np.ndarray) -> None:
-    if pixels.ndim != 3 or len(pixels) not in ((1, 3) if pixels.dtype == np.uint8 else (1,)):
-        raise InputError(f"PNG holds 8-bit grey or RGB, or 16-bit grey, not {pixels.dtype} of shape {pixels.shape}.")
-    if pixels.dtype != np.uint8:
-        pixels = np.rint(pixels * 65535).astype(np.uint16)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    image = Image.fromarray(pixels[0]) if len(pixels) == 1 else Image.merge("RGB", [*map(Image.fromarray, pixels)])
-    image.save(path, compress_level=1)

@@ -117,9 +117,8 @@ class Detection(Task):
         if names:
             raise InputError("A Dataset's box labels must be the model's own class numbers, not names.")
         table = np.full((len(batch), boxes.counts.max(), 7), np.nan)
-        areas = boxes.sizes() if boxes.areas is None else boxes.areas
         table[np.arange(table.shape[1]) < boxes.counts[:, None]] = np.column_stack(
-            [boxes.xyxy, boxes.labels, boxes.is_crowd, areas]
+            [boxes.xyxy, boxes.labels, boxes.is_crowd, boxes.stated_sizes()]
         )
         return Targets(send(torch.from_numpy(table), device), sizes)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from assay.attacks.arena import Record, Verdict
+from assay.boxes import area, intersection
 from assay.models.detectors import Detections
 
 _FLOOR = 1e-6
@@ -14,12 +15,8 @@ _FLOOR = 1e-6
 def _ious(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
     """(n, a, b) from (n, a, 4) and (n, b, 4)."""
     first, second = first.unsqueeze(2), second.unsqueeze(1)
-    sides = (torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2])).clamp(
-        min=0
-    )
-    shared = sides[..., 0] * sides[..., 1]
-    areas = [(boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1]) for boxes in (first, second)]
-    return shared / (areas[0] + areas[1] - shared).clamp(min=1e-12)
+    shared = intersection(first, second)
+    return shared / (area(first) + area(second) - shared).clamp(min=1e-12)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from assay.data.source import Source
+from assay.errors import check_choice
 from assay.models.network import Network
 from assay.tasks.base import Task, TaskOptions
 from assay.tasks.classification import Classification
@@ -19,4 +20,5 @@ TASKS: dict[str, Callable[[Network, Source, TaskOptions], Task]] = {
 
 
 def open_task(network: Network, source: Source, options: TaskOptions) -> Task:
-    return TASKS[network.task or "classification"](network, source, options)
+    check_choice("task", name := network.task or "classification", TASKS)
+    return TASKS[name](network, source, options)

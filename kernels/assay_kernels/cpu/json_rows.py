@@ -1,13 +1,13 @@
 """Numba body of `assay_kernels.json_rows`. Positions are unsigned, which spares Numba's check for negative ones."""
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from assay_kernels.cpu.jit import jit
 
 _QUOTE, _ESCAPE, _COMMA, _COLON, _SPACE, _NEWLINE = b'"\\,: \n'
 _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
-_ONE = np.uint64(1)
+_ONE = uint64(1)
 
 
 @jit
@@ -77,4 +77,4 @@ def json_rows(text: np.ndarray, keys: np.ndarray, lengths: np.ndarray, out: np.n
             out[written] = _COMMA if key < len(keys) - 1 else _NEWLINE
             written += _ONE
         byte, at = _next(text, at)
-    return np.int64(written) if byte == 0 else -1
+    return int64(written) if byte == 0 else -1

@@ -127,15 +127,11 @@ def encode_coco(
     boxes: Boxes, files: Sequence[str], sizes: Sequence[Sequence[int]], classes: dict[int, str] | None
 ) -> bytes:
     """A data set's JSON; `sizes` has each image's height and width."""
-    areas, xywh = (
-        boxes.sizes() if boxes.areas is None else boxes.areas,
-        boxes.xyxy - np.pad(boxes.xyxy[:, :2], [(0, 0), (2, 0)]),
-    )
     columns = {
         "image_id": boxes.images,
         "category_id": boxes.labels,
-        "bbox": xywh,
-        "area": areas,
+        "bbox": boxes.xyxy - np.pad(boxes.xyxy[:, :2], [(0, 0), (2, 0)]),
+        "area": boxes.stated_sizes(),
         "iscrowd": boxes.is_crowd.astype(int),
     }
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)

@@ -30,8 +30,8 @@ from assay.models.faces.roles import SIDES, Roles
 from assay.perturb.draws import Draws
 from assay.pixels import to_dtype
 from assay.preprocessing import Preprocessing
-from assay.results.drawing import write_png
 from assay.results.files import new_folder, write_csv
+from assay.results.png import write_png
 from assay.runner.guest import as_guest
 from assay.runner.loop import Loop
 from assay.runner.progress import progress_bar

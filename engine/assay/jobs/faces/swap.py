@@ -25,8 +25,7 @@ from assay.jobs.faces.measuring import Measured, Measurer
 from assay.jobs.faces.scoring import Scores
 from assay.jobs.faces.swappers import BASELINES, open_swappers
 from assay.jobs.faces.tally import Example, Tally, as_arrays
-from assay.jobs.feature_sets import HOST
-from assay.jobs.fid import Extraction
+from assay.jobs.feature_sets import HOST, Extraction
 from assay.jobs.inputs import Feed
 from assay.jobs.session import run_summing
 from assay.metrics.face_swap import POWERS, SETS, checked_weights

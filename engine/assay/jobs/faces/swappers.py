@@ -12,13 +12,13 @@ import torch
 from assay.data.files import FileSource
 from assay.data.images import fit
 from assay.data.pairs import Pairs
-from assay.errors import InputError, unknown
+from assay.errors import InputError
 from assay.fingerprint import fingerprint
 from assay.models.borrow import unwrap
 from assay.models.faces.geometry import positions, stacked
 from assay.pixels import as_pixels, send
 from assay.preprocessing import Preprocessing
-from assay.scripts import user_script
+from assay.scripts import names_function, user_function
 
 COPY_TEMPLATE, COPY_SOURCE = BASELINES = ("copy template", "copy source")
 Bundle = Mapping[str, torch.Tensor]
@@ -55,10 +55,9 @@ class Swapper:
 
     def _checked(self, outputs: Any, count: int) -> torch.Tensor:
         try:
-            pixels = as_pixels(outputs)
+            pixels = as_pixels(outputs, is_data=False)
         except InputError as error:
-            cause = str(error).partition(", so they look already normalised")[0].rstrip(".")
-            raise InputError(f"The results of {self.name!r} cannot be used. {cause}.") from error
+            raise InputError(f"The results of {self.name!r} cannot be used. {error}") from error
         if pixels.ndim != 4 or len(pixels) != count or pixels.shape[1] not in (1, 3):
             raise InputError(f"{self.name!r} must give ({count}, 3, height, width) images, not {tuple(pixels.shape)}.")
         return pixels
@@ -80,12 +79,9 @@ def on_template(image: torch.Tensor, template: torch.Tensor, what: str) -> torch
 
 
 def _open(name: str, given: Any, pairs: Pairs) -> Swapper:
-    if isinstance(given, str) and given.rpartition(":")[0].endswith(".py"):
-        file, _, function = given.rpartition(":")
-        with user_script(Path(file)) as module:
-            if not hasattr(module, function):
-                raise unknown(f"function in {file}:", function, (key for key in vars(module) if key[0] != "_"))
-            given = getattr(module, function)
+    if names_function(given):
+        with user_function(given) as function:
+            given = function
     elif isinstance(given, str | os.PathLike):
         return Swapper(name, files=pairs.results(name, Path(given).expanduser()))
     if not callable(given):

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from assay.boxes import area, intersection
 from assay.errors import InputError
 from assay.models.faces.geometry import Frames, Images, as_points, constant, hull
 from assay.models.network import Forward, Network
@@ -101,14 +102,8 @@ class Landmarks:
 
 def _overlaps(boxes: torch.Tensor, box: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The intersection of (n, k, 4) boxes with their image's (n, 4) box, over the union and over the smaller."""
-    box = box[:, None]
-    sides = torch.minimum(boxes[..., 2:], box[..., 2:]) - torch.maximum(boxes[..., :2], box[..., :2])
-    common, own, other = sides.clamp(min=0).prod(dim=2), _areas(boxes), _areas(box)
+    common, own, other = intersection(boxes, box[:, None]), area(boxes), area(box[:, None])
     return common / (own + other - common), common / torch.minimum(own, other)
-
-
-def _areas(boxes: torch.Tensor) -> torch.Tensor:
-    return (boxes[..., 2:] - boxes[..., :2]).prod(dim=-1)
 
 
 class Roles:
@@ -150,8 +145,8 @@ class Roles:
         """Each image's largest face; or with `near`, the one that overlaps that face most, if any does."""
         rows = self._candidates(images)
         boxes, scores, each = rows[..., :4], rows[..., 14], torch.arange(len(rows), device=rows.device)
-        faces = eligible = (scores >= LEAST_SCORE) & (_areas(boxes) > 0)
-        merit = _areas(boxes)
+        faces = eligible = (scores >= LEAST_SCORE) & (area(boxes) > 0)
+        merit = area(boxes)
         if near is not None:
             overlap, _ = _overlaps(boxes, near.boxes)
             eligible = faces & ((overlap > _SAME_FACE) | ~near.found[:, None])

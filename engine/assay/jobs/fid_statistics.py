@@ -1,0 +1,38 @@
+"""Saving a set's FID statistics."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from assay.data.features import Statistics
+from assay.errors import InputError
+from assay.jobs.feature_sets import Extraction, Part, SavedSet, open_set
+from assay.jobs.session import session
+from assay.results.files import atomic
+from assay.runner.settings import Settings
+
+
+def save_statistics(data: Any, path: Path, extraction: Extraction, settings: Settings) -> list[str]:
+    """Write a set's mean and covariance to a new file. Returns the files that were left out as unreadable."""
+    if path.suffix.lower() != ".npz":
+        raise InputError(f"Statistics are saved as .npz, which {path.name} does not end in.")
+    if path.exists():
+        raise InputError(f"{path} exists already. Choose another name.")
+    if not path.parent.is_dir():
+        raise InputError(f"The folder {path.parent} does not exist.")
+    with session(settings) as shared:
+        side = open_set(data, extraction.opener(settings.device), settings)
+        if isinstance(side, SavedSet):
+            raise InputError(f"{side.name} holds statistics already. Give images or features.")
+        own = side.collect(shared.ranks.share(np.arange(len(side))), np.zeros(len(side), bool), lambda *_: None)
+        parts = shared.ranks.gather([own])
+
+        def write() -> list[str]:
+            moments, count = side.moments(whole := Part.merged(parts, settings.device), settings.device)
+            mean, covariance = (values.cpu().numpy() for values in moments.statistics())
+            with atomic(path) as partial_path, partial_path.open("wb") as file:
+                Statistics(mean=mean, covariance=covariance, count=count, origin=side.origin).write(file)
+            return [str(side.ids[index]) for index in sorted(whole.skipped)]
+
+        return shared.ranks.first(write)

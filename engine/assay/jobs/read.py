@@ -1,0 +1,31 @@
+"""A whole data set in memory."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from assay.data.opening import open_source
+from assay.errors import InputError
+from assay.jobs.inputs import Feed, as_data
+from assay.pixels import to_float
+from assay.preprocessing import Preprocessing, as_size
+from assay.runner.settings import Settings
+
+
+def read_all(data: Any, size: Any, channels: int | None, settings: Settings) -> tuple[torch.Tensor, list[Any]]:
+    source = open_source(options := as_data(data))
+    feed = Feed.of(source, options, Preprocessing(size=as_size(size, "size"), channels=channels), settings)
+    with feed.batches(np.arange(len(source))) as batches:
+        samples = {
+            index: (to_float(pixels), label)
+            for batch in batches
+            for index, pixels, label in zip(
+                batch.indices, batch.pixels, batch.labels or [None] * len(batch), strict=True
+            )
+        }
+    if not samples:
+        raise InputError("None of the files can be read.")
+    images, labels = zip(*(samples[index] for index in sorted(samples)), strict=True)
+    depth = channels or max(map(len, images))
+    return torch.stack([image.expand(depth, *image.shape[1:]) for image in images]), list(labels)
