@@ -32,7 +32,9 @@ class _Corrupted(Dataset):
         cv2.setNumThreads(0)
         path, conditions = self.items[index]
         image = np.array(self.crop(Image.open(path).convert("RGB")))
-        return torch.stack([self.finish(corrupt(image, *each) if each else image) for each in conditions])
+        return torch.stack(
+            [self.finish(np.require(corrupt(image, *each) if each else image, requirements="W")) for each in conditions]
+        )
 
 
 @torch.inference_mode()

@@ -50,7 +50,8 @@ def features(files: list[Path], network: torch.nn.Module) -> torch.Tensor:
 
     device = next(network.parameters()).device
     size, workers = (8, 0) if device.type == "cpu" else (256, 8)
-    return torch.from_numpy(fid_score.get_activations(files, network, size, DIMENSIONS, device, workers))
+    with mock.patch.object(fid_score, "tqdm", iter):
+        return torch.from_numpy(fid_score.get_activations(files, network, size, DIMENSIONS, device, workers))
 
 
 def of_folders(a: str, b: str, weights: str, device: str) -> float:

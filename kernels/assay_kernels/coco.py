@@ -64,18 +64,10 @@ def evaluate(truths: Truths, detections: Detections, classes: int, most: int) ->
     candidates = np.flatnonzero(hits | ignored)
     candidates = candidates[np.lexsort((-detections.scores[candidates], detections.labels[candidates]))]
     starts = np.searchsorted(detections.labels[candidates], np.arange(classes + 1))
-    gaps = np.empty(count, np.int32)
-    spread(
-        body.place,
-        count,
-        30 * count,
-        detections.labels,
-        detections.scores,
-        candidates,
-        detections.scores[candidates],
-        starts,
-        gaps,
-    )
+    gaps, sorted_scores = np.empty(count, np.int32), detections.scores[candidates]
+    bounds = np.array([sorted_scores.min(), sorted_scores.max()]) if len(candidates) else np.zeros(2)
+    tables = candidates, sorted_scores, starts, bounds, body.bucket_starts(sorted_scores, starts, bounds)
+    spread(body.place, count, 15 * count, detections.labels, detections.scores, *tables, gaps)
     alarms = body.count_alarms(gaps, kept, hits, ignored, detections.box_areas, AREAS, len(candidates) + classes)
 
     inside = (truths.areas >= AREAS[:, :1]) & (truths.areas <= AREAS[:, 1:]) & ~truths.crowd

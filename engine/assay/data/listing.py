@@ -9,7 +9,7 @@ IMAGE_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .gif .p
 
 
 def suffix(name: str) -> str:
-    return os.path.splitext(name)[1].lower()  # noqa: PTH122 - a Path for each of a million files is slow
+    return name[len(stem(name)) :].lower()
 
 
 def is_picture(name: str) -> bool:
@@ -38,7 +38,8 @@ def is_sample(root: Path, name: str) -> bool:
 
 def stem(name: str) -> str:
     """A relative path without its suffix."""
-    return os.path.splitext(name)[0]  # noqa: PTH122
+    dot = name.rfind(".")  # A Path, or even splitext, is slow for each of a million files.
+    return name[:dot] if dot > name.rfind("/") + 1 else name
 
 
 def short_name(path: Path) -> str:

@@ -114,6 +114,26 @@ def match(
 
 
 @exact_jit
+def _bucket(score: float, label: int, starts: np.ndarray, bounds: np.ndarray) -> int:
+    """A class's scores are cut evenly into one more bucket than it has candidates, the highest first."""
+    count, below_top = starts[label + 1] - starts[label], bounds[1] / 2 - score / 2
+    share = min(max(below_top / max(bounds[1] / 2 - bounds[0] / 2, 1e-300), 0.0), 1.0)
+    return starts[label] + label + int(share * count)
+
+
+@exact_jit
+def bucket_starts(sorted_scores: np.ndarray, starts: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """For each bucket, the first candidate that is in it or after it."""
+    counts = np.zeros(len(sorted_scores) + len(starts), np.int32)
+    for label in range(len(starts) - 1):
+        for at in range(starts[label], starts[label + 1]):
+            counts[_bucket(sorted_scores[at], label, starts, bounds) + 1] += 1
+    for at in range(1, len(counts)):
+        counts[at] += counts[at - 1]
+    return counts
+
+
+@exact_jit
 def place(
     start: int,
     stop: int,
@@ -122,11 +142,14 @@ def place(
     candidates: np.ndarray,
     sorted_scores: np.ndarray,
     starts: np.ndarray,
+    bounds: np.ndarray,
+    buckets: np.ndarray,
     gaps: np.ndarray,
 ) -> None:
     """The gap among its class's candidates that each detection falls in. A class has one more gap than candidates."""
     for row in range(start, stop):
-        low, length = starts[labels[row]], starts[labels[row] + 1] - starts[labels[row]]
+        bucket = _bucket(scores[row], labels[row], starts, bounds)
+        low, length = np.int64(buckets[bucket]), np.int64(buckets[bucket + 1] - buckets[bucket])
         while length:
             half = length // 2
             other = sorted_scores[low + half]

@@ -226,7 +226,7 @@ def test_the_quick_reader_of_results_gives_what_json_does_or_declines(tmp_path, 
         (tmp_path / "dt.json").write_text(json.dumps([*rows[:-1], last], **style)[:cut])
         return coco_results.read_numeric_results(tmp_path / "dt.json")
 
-    np.testing.assert_array_equal(np.stack([read()[name] for name in ("x", "y", "w", "h", "score")], axis=1), values)
+    np.testing.assert_array_equal(np.column_stack([read()["xywh"], read()["score"]]), values)
     renamed = {{"score": "area"}.get(key, key): value for key, value in rows[-1].items()}
     for odd in (renamed, rows[-1] | {"image_id": "7"}, rows[-1] | {"bbox": [1, 2]}, rows[-1] | {"score": None}, {}):
         assert read(odd) is None

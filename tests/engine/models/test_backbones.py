@@ -12,7 +12,8 @@ from assay.hashing import file_digest
 from assay.models import inception
 from assay.models.backbones import open_backbone
 from assay.models.published import Published, Unavailable
-from bench.fid import random_inception, reference_inception
+from bench.fid import random_inception
+from bench.peers.fid import inception as reference_inception
 
 CPU = torch.device("cpu")
 
@@ -44,7 +45,7 @@ def test_inception_and_statistics_equal_pytorch_fids(shared, weights, tmp_path):
         image = Image.open(file)
         (image.convert("L").resize((90, 70)) if number == 2 else image).save(folder / f"{number}.png")
     files = sorted(folder.iterdir())
-    theirs = get_activations(files, reference_inception(torch.load(weights)), 1, num_workers=0)
+    theirs = get_activations(files, reference_inception(weights, CPU), 1, num_workers=0)
     backbone = open_backbone("inception", weights, None, CPU)
     with torch.no_grad(), backbone.running(CPU, torch.float32) as extract:
         ours = extract(torch.cat([backbone.resized(pixels(file)) for file in files]))

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from assay.boxes import Boxes, offsets_of, to_xyxy
+from assay.boxes import Boxes, offsets_of
 from assay.data.annotations.base import Annotations, Hints, checked, read_bytes
 from assay.data.annotations.coco_results import read_numeric_results
 from assay.data.listing import short_name, stem
@@ -56,12 +56,15 @@ def _in_order(ids: set[int | str]) -> list[int | str]:
 def _boxes(
     path: Path, xywh: np.ndarray, labels: np.ndarray, images: np.ndarray, ids: Sequence[object], **extra: Any
 ) -> Boxes:
-    """Checked, and grouped by image."""
+    """Checked, and grouped by image. `xywh` is overwritten with the corners."""
+    areas = xywh[:, 2] * xywh[:, 3]
+    for axis in (0, 1):  # By column: NumPy is slow along rows of two.
+        xywh[:, axis + 2] += xywh[:, axis]
     boxes = Boxes(
         offsets=offsets_of(np.bincount(images)),
-        xyxy=to_xyxy(xywh, "xywh"),
+        xyxy=xywh,
         labels=labels,
-        box_areas=xywh[:, 2] * xywh[:, 3],
+        box_areas=areas,
         **extra,
     )
     return checked(boxes, lambda row: f"{path}, box {row} (image {ids[images[row]]})").grouped(images, len(ids))
@@ -70,8 +73,8 @@ def _boxes(
 def read_coco(path: Path, hints: Hints) -> Annotations:
     if hints.role == "prediction" and (table := read_numeric_results(path)):
         images, numbers = pd.factorize(table["image_id"], sort=True)
-        names, xywh = list(map(str, numbers.tolist())), np.stack([table[side] for side in "xywh"]).T
-        boxes = _boxes(path, xywh, table["category_id"].copy(), images, names, scores=table["score"].copy())
+        names, xywh = list(map(str, numbers.tolist())), table["xywh"]
+        boxes = _boxes(path, xywh, table["category_id"], images, names, scores=table["score"])
         return Annotations(
             name=short_name(path), kind="results", boxes=boxes, images=names, image_ids=names, read_as="COCO JSON"
         )

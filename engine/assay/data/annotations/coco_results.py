@@ -5,6 +5,7 @@ three times as fast as a JSON parser.
 """
 
 import re
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from assay.data.headers import MAX_TEXT_BYTES
 from assay_kernels.json_rows import json_rows
 
 _PIECE = 2**20
+_SHORTEST = len('{"image_id":1,"category_id":1,"score":1,"bbox":[1,1,1,1]}')
 _KEYS = ("image_id", "category_id", "score", "bbox")
 _COLUMNS = dict.fromkeys(_KEYS[:2], pa.int64()) | dict.fromkeys(["score", *"xywh"], pa.float64())
 _BETWEEN = re.compile(rb"\}(\s*,\s*)\{")
@@ -33,8 +35,19 @@ def _parse(piece: np.ndarray) -> pa.Table:
     )
 
 
+def _joined(tables: Iterable[pa.Table], most: int) -> dict[str, np.ndarray]:
+    """Each table is let go as it comes, for the next to reuse: fresh memory costs more than the copy."""
+    columns = {name: np.empty(most, _COLUMNS[name].to_pandas_dtype()) for name in _KEYS[:3]}
+    boxes, count = np.empty((most, 4)), 0
+    for table in tables:
+        for name, column in (*columns.items(), *zip("xywh", boxes.T, strict=True)):
+            column[count : count + len(table)] = table[name].to_numpy()
+        count += len(table)
+    return {name: column[:count] for name, column in (columns | {"xywh": boxes}).items()}
+
+
 def read_numeric_results(path: Path) -> dict[str, np.ndarray] | None:
-    """The columns image_id, category_id, score, x, y, w and h; None for any other kind of file."""
+    """The columns image_id, category_id, score and (n, 4) xywh; None for any other kind of file."""
     try:
         text = np.asarray(np.memmap(path, mode="r"))
         opening, closing = re.match(rb"\s*\[", text.data), re.search(rb"\]\s*$", text[-100:].data)
@@ -45,7 +58,6 @@ def read_numeric_results(path: Path) -> dict[str, np.ndarray] | None:
             pieces.append(text[start : gap.start(1)])
             start = gap.end(1)
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            table = pa.concat_tables(pool.map(_parse, [*pieces, text[start : -len(closing[0])]]))
+            return _joined(pool.map(_parse, [*pieces, text[start : -len(closing[0])]]), len(text) // _SHORTEST)
     except (OSError, ValueError):
         return None
-    return {name: table[name].to_numpy() for name in _COLUMNS}
