@@ -17,9 +17,9 @@ def finish(device: torch.device) -> None:
 
 
 def seconds_per_call(call: Callable[[], object], device: torch.device, budget: float) -> float:
-    """The median of at least three calls, and of as many as fit the `budget` of seconds, after two to warm up."""
+    """The median of 3 to 25 calls, as many as fit the `budget` of seconds, after two to warm up."""
     times: list[float] = []
-    while len(times) < 5 or sum(times[2:]) < budget:
+    while len(times) < 5 or (len(times) < 27 and sum(times[2:]) < budget):
         start = time.perf_counter()
         call()
         finish(device)

@@ -15,6 +15,7 @@ _LIBRARIES = (
     "triton",
     "kornia",
     "PIL",
+    "imagecodecs",
     "nvidia.dali",
     "timm",
     "transformers",

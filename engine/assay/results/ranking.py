@@ -30,8 +30,10 @@ def verdict(result: "Result") -> str:
             sentences.append(
                 f"The smallest of those is {smallest['model']}, with {smallest['parameters']:,.0f} parameters."
             )
-    elif len(table) > 1:
-        sentences.append("Its lead over each of the others is beyond chance.")
+    elif len(behind := table["model"][table["L"].notna()].iloc[1:]):
+        sentences.append(f"Its lead over {listing(behind.tolist())} is beyond chance.")
+    if len(unranked := table["model"][table["L"].isna()]):
+        sentences.append(f"L is undefined for {listing(unranked.tolist())}: see the notes.")
     if "mpc" in table and table["mpc"].notna().any():
         steadiest, pairs = (
             table.loc[table["mpc"].idxmax()],

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from assay.results.result import Result
 
 _WIDTH = 100
-_ROWS_SHOWN = 30
+_ROWS_SHOWN, _METRICS_IN_A_COLUMN = 30, 20
 
 
 def _sweep(result: "Result") -> list[str]:
@@ -44,7 +45,10 @@ def _plain(result: "Result", table: pd.DataFrame) -> list[str]:
         (name, f"{value:,}" if isinstance(value, int) else wording.decimal(value))
         for name, value in result.metrics.items()
     ]
-    return [_shown(table), wording.aligned(pd.DataFrame(values, columns=["metric", "value"]))]
+    step = -(-len(values) // (3 if len(values) > _METRICS_IN_A_COLUMN else 1))
+    parts = (pd.DataFrame(values[at : at + step], columns=["metric", "value"]) for at in range(0, len(values), step))
+    lines = zip_longest(*(wording.aligned(part).splitlines() for part in parts), fillvalue="")
+    return [_shown(table), "\n".join("      ".join(line).rstrip() for line in lines)]
 
 
 def _shown(table: pd.DataFrame) -> str:
@@ -62,7 +66,8 @@ def _compare(result: "Result") -> list[str]:
 def _report(result: "Result") -> list[str]:
     columns = ["rank", "model", "clean", "mpc", "rpc", "robustness", "run"]
     return [
-        "{data}: {metric} under {conditions}\n".format_map(board.iloc[0]) + _shown(board[columns])
+        "{data}: {metric} ".format_map(board.iloc[0])
+        + f"{wording.conditions(board['conditions'].iloc[0])}\n{_shown(board[columns].dropna(axis=1, how='all'))}"
         for _, board in result.table.groupby("board")
     ]
 
@@ -90,7 +95,14 @@ _BODIES: dict[str, Callable[["Result"], list[str]]] = {
 
 def render(result: "Result") -> str:
     notes = [
-        textwrap.fill(note, _WIDTH, initial_indent="Note: ", subsequent_indent="      ")
+        textwrap.fill(
+            note,
+            _WIDTH,
+            initial_indent="Note: ",
+            subsequent_indent="      ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
         for note in wording.notes(result)
     ]
     blocks = [result.settings["title"], *_BODIES[result.job](result), *_strata(result), "\n".join(notes)]

@@ -1,5 +1,6 @@
 """Numbers and verdicts in words, shared by the terminal and the report."""
 
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def percent(value: Any) -> str:
 
 
 def decimal(value: Any) -> str:
-    return MISSING if pd.isna(value) else f"{value:.3f}"
+    return MISSING if pd.isna(value) else f"{value:.3f}" if abs(value) < 1000 else f"{value:,.0f}"
 
 
 def strength(value: float) -> str:
@@ -51,6 +52,10 @@ def count(value: float) -> str:
     """1, 10, 100, 1k, 10k... for an axis."""
     power = min(3, int(np.log10(max(value, 1))) // 3)
     return f"{value / 1000**power:g}{('', 'k', 'M', 'B')[power]}"
+
+
+def conditions(listed: str) -> str:
+    return "on clean data" if listed == "clean" else f"under {listed}"
 
 
 def scope(settings: dict[str, Any], kind: str = "images") -> str:
@@ -114,9 +119,11 @@ def detection_verdict(result: "Result") -> str:
 
 def notes(result: "Result") -> list[str]:
     """The result's flags, and why each undefined metric is so."""
-    names: dict[str, list[str]] = {}
-    for name, reason in result.undefined.items():
-        names.setdefault(reason, []).append(name)
+    reasons, names = defaultdict(set), defaultdict[str, dict[str, None]](dict)
+    for name in result.metrics:
+        reasons[name.partition("/")[0]].add(result.undefined.get(name))
+    for name, reason in result.undefined.items():  # What holds for every model is said once.
+        names[reason][name if len(reasons[shared := name.partition("/")[0]]) > 1 else shared] = None
     return [*result.notes, *(f"Undefined ({listing(group, 5)}): {reason}." for reason, group in names.items())]
 
 

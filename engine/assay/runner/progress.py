@@ -40,3 +40,4 @@ def _bar(title: str, total: int, done: int, shown: bool | None) -> Iterator[Call
     with progress.Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=total, completed=done)
         yield lambda images: bar.advance(task, images)
+        bar.update(task, completed=round(bar.tasks[0].completed))  # The conditions' shares add up to a hair less.

@@ -150,3 +150,9 @@ def test_parameters_by_layer_in_torch_and_onnx(tmp_path):
 def test_bad_comparisons_are_refused(models, data, options, message):
     with pytest.raises(InputError, match=message):
         Engine().compare(models, data, **options)
+
+
+def test_no_lead_is_claimed_over_a_model_without_an_l():
+    never = Model(lambda x: x.new_tensor([3.0, -3.0]).expand(len(x), 2))
+    text = " ".join(repr(Engine().compare({"good": toys.Brightest(2), "never": never}, toys.images(classes=2))).split())
+    assert "beyond chance" not in text and "L is undefined for never" in text
