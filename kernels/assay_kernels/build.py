@@ -72,10 +72,8 @@ def write_cubins(folder: Path, architecture: int) -> None:
     from triton.backends.compiler import GPUTarget
 
     def compile_kernel(kernel: Any, arguments: tuple[Any, ...], programs: int) -> None:
-        compiled, given = (
-            kernel.warmup(*arguments, grid=(programs,)),
-            dict(zip(kernel.arg_names, arguments, strict=True)),
-        )
+        compiled = kernel.warmup(*arguments, grid=(programs,))
+        given = dict(zip(kernel.arg_names, arguments, strict=True))
         variant = given.get("KIND") or str(given["pixels" if "pixels" in given else "out"].dtype).removeprefix("torch.")
         name = f"{kernel.__name__.strip('_')}_{variant}" + "_normalised" * bool(given.get("intake"))
         path = folder / f"{name}.sm_{architecture}.cubin"

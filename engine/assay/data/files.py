@@ -78,8 +78,10 @@ class FileSource(Source):
         return resized(pixels, preprocessing)
 
     def turn_pixels(self, reading: Reading) -> int | None:
-        """Several batches, since the model's threads spin for a while after each turn."""
-        return None if self.decoder(reading) == "dali" else 2**23
+        """Several batches, since the model's threads spin after each turn; but one if pictures may be of any size."""
+        if self.decoder(reading) == "dali":
+            return None
+        return 2**23 if reading.preprocessing.size or self.has_scans else 0
 
     def _paths(self, indices: Iterable[int]) -> Iterator[list[str]]:
         """Each sample's files."""

@@ -71,6 +71,6 @@ def as_plain(encoded: bytes) -> Plain | None:
     """None for any other file, and for one that is over the limit."""
     try:
         found = _jpeg(encoded) if encoded.startswith(_JPEG) else _png(encoded) if encoded.startswith(_PNG) else None
-    except (IndexError, SyntaxError, ValueError, struct.error):
+    except (IndexError, OSError, SyntaxError, ValueError, struct.error):
         return None
     return found if found and 0 < found.height * found.width <= headers.MAX_PIXELS else None

@@ -125,15 +125,16 @@ def resize(
         return
     down, row_weights = _fixed_taps(pictures.shape[1], scaled_height, top, height, radius)
     across, column_weights = _fixed_taps(pictures.shape[2] // channels, scaled_width, left, width, radius)
-    columns = np.empty(((across[-1, 1] - across[0, 0]) * channels, _STRIP // 8), np.uint64)
-    narrow = np.empty((width, channels * _STRIP), np.uint8)
+    strip = min(_STRIP, (down[-1, 1] - down[0, 0] + 7) // 8 * 8)
+    columns = np.empty(((across[-1, 1] - across[0, 0]) * channels, strip // 8), np.uint64)
+    narrow = np.empty((width, channels * strip), np.uint8)
     planes = np.empty((channels, down[-1, 1] - down[0, 0], (width + 7) // 8), np.uint64)
     for at in range(count):
         rows = pictures[at, down[0, 0] : down[-1, 1]]
-        for y in range(0, len(rows), _STRIP):
-            _transpose(rows[y : y + _STRIP], across[0, 0] * channels, columns)
-            _sum_lines(columns.view(np.uint8).reshape(-1, channels * _STRIP), across, column_weights, narrow)
+        for y in range(0, len(rows), strip):
+            _transpose(rows[y : y + strip], across[0, 0] * channels, columns)
+            _sum_lines(columns.view(np.uint8).reshape(-1, channels * strip), across, column_weights, narrow)
             for channel in range(channels):
-                _transpose(narrow, channel * _STRIP, planes[channel, y : y + _STRIP])
+                _transpose(narrow, channel * strip, planes[channel, y : y + strip])
         for channel in range(channels):
             _sum_lines(planes[channel].view(np.uint8), down, row_weights, out[at, channel])
