@@ -49,6 +49,7 @@ def resample(statistics: Sequence[Statistic], units: int, seed: int) -> np.ndarr
         weights = np.empty((min(step, DRAWS - at), units))
         for row in weights:
             row[:] = np.bincount(generator.integers(units, size=units), minlength=units)
+        weights = weights if joined else np.asfortranarray(weights)  # The others go unit by unit.
         values[:, at : at + step] = joined(weights) if joined else [statistic(weights) for statistic in statistics]
     return values if units > 1 else values * np.nan
 
