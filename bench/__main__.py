@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +27,8 @@ BENCHMARKS = (
     "scale",
     "memory",
 )
+_UNIT = re.compile(r", (m?s\b|\w+/s)")
+"""Marks a column of measurements, as in "Assay, ms per image"."""
 
 
 def _section(name: str, device: torch.device, ratios: dict[str, Ratio]) -> Iterator[str]:
@@ -37,7 +40,8 @@ def _section(name: str, device: torch.device, ratios: dict[str, Ratio]) -> Itera
                 columns = list(row)
                 yield f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}"
             yield f"| {' | '.join(map(str, row.values()))} |"
-            case = ", ".join(str(cell) for cell in list(row.values())[:2] if isinstance(cell, str | int))
+            naming = (cell for key, cell in list(row.items())[:2] if not _UNIT.search(key))
+            case = ", ".join(str(cell) for cell in naming if isinstance(cell, str | int))
             ratios |= {
                 f"{name}: {case}: {key}": cell for key, cell in row.items() if isinstance(cell, Ratio) and cell.target
             }

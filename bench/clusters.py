@@ -18,6 +18,7 @@ import torch
 import assay
 from assay.data.decoding import Decoded
 from assay.data.files import FileSource
+from assay.jobs.step import Step
 from assay.perturb.base import Perturbation
 from bench.inputs import image_folder
 from bench.timing import Ratio, Row
@@ -75,7 +76,13 @@ def _timing(spent: list[float]) -> Iterator[None]:
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # So that each call's work is its own thread's.
-    with timed(FileSource, "decoded"), timed(Decoded, "pixels"), timed(Perturbation, "__call__"):
+    with (
+        timed(FileSource, "decoded"),
+        timed(Decoded, "pixels"),
+        timed(Perturbation, "__call__"),
+        # A lone model's noise is fused with its normalisation, which is not what a plan shares.
+        mock.patch.object(Step, "_sole_consumer", lambda _: None),
+    ):
         yield
     torch.set_num_threads(threads)
 
