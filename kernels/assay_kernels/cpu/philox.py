@@ -76,10 +76,16 @@ def _sine(t: float) -> float:
 @jit
 def fill_normals(normals: np.ndarray, words: np.ndarray, count: int) -> None:
     """Each pair of words gives r cos(pi t), r sin(pi t): r = sqrt(-2 ln u), u in (0, 1] and t in [-1, 1)."""
-    for i in range((count + 1) // 2):
-        u = float32(int32(words[2 * i] >> uint32(1))) * float32(2.0**-31) + float32(2.0**-32)
-        t = float32(int32(words[2 * i + 1])) * float32(2.0**-31)
-        r = np.sqrt(float32(-2) * _log(u))
+    # In one loop, the chain from logarithm to root to sine is too long for a core to overlap with the next.
+    pairs = (count + 1) // 2
+    radial, turns = np.empty(pairs, np.float32), np.empty(pairs, np.float32)
+    for i in range(pairs):
+        radial[i] = float32(int32(words[2 * i] >> uint32(1))) * float32(2.0**-31) + float32(2.0**-32)
+        turns[i] = float32(int32(words[2 * i + 1])) * float32(2.0**-31)
+    for i in range(pairs):
+        radial[i] = _log(radial[i])
+    for i in range(pairs):
+        r, t = np.sqrt(float32(-2) * radial[i]), turns[i]
         folded = float32(0.5) - abs(t)
         normals[2 * i] = r * _sine(folded)
         normals[2 * i + 1] = r * _sine(np.copysign(float32(0.5) - abs(folded), t))
