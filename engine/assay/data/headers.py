@@ -55,7 +55,10 @@ def opened(file: str | Path | IO[bytes]) -> Iterator[Image.Image]:
             yield image
     except UnidentifiedImageError as error:
         raise Unreadable("not an image in a supported format") from error
-    except (OSError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:  # Pillow's own limit is the higher, unless the caller lowered it.
+        limit = min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS))
+        raise Unreadable(f"it is over the limit of {limit:,} pixels") from error
+    except (OSError, SyntaxError, EOFError) as error:
         raise Unreadable(getattr(error, "strerror", None) or str(error)) from error
 
 

@@ -90,3 +90,9 @@ def test_tensors_are_resized_as_files_are(tmp_path):
     assert (levels(pixels, "pillow", **options) - levels(tmp_path, "pillow", **options)).abs().max() < 1.01
     prepared = pixels[..., :32, :32]
     assert (levels(prepared, "pillow", **options) - prepared).abs().max() < 0.001
+
+
+def test_a_picture_that_pillow_would_refuse_is_given_the_stated_limit(tmp_path):
+    Image.new("1", (14_000, 14_000)).save(tmp_path / "vast.png")
+    with pytest.raises(InputError, match="over the limit of 80,000,000 pixels"):
+        Engine("cpu").evaluate(toys.Spy(), tmp_path)
