@@ -8,7 +8,7 @@ import timm
 import torch
 
 import assay
-from assay.jobs.catalogue import SUITES
+from assay.runner.catalogue import SUITES
 from bench.inputs import labelled_photos
 from bench.timing import Row
 

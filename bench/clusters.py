@@ -16,10 +16,10 @@ import timm
 import torch
 
 import assay
-from assay.data.decoding import Decoded
-from assay.data.files import FileSource
-from assay.jobs.step import Step
+from assay.data.decode.sample import Decoded
+from assay.data.sources.files import FileSource
 from assay.perturb.base import Perturbation
+from assay.runner.step import Step
 from bench.inputs import image_folder
 from bench.timing import Ratio, Row
 

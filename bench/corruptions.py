@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import assay
-from assay.jobs.catalogue import SUITES
+from assay.runner.catalogue import SUITES
 from bench.inputs import photos
 from bench.timing import Ratio, Row, race
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import assay
-from assay.boxes import Boxes
+from assay.core.boxes import Boxes
 from assay.data.annotations.arrays import gather
 from assay.data.annotations.base import Hints
 from assay.metrics.detection import Comparison, Rules

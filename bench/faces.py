@@ -20,8 +20,8 @@ from skimage import data
 from torchvision.transforms.functional import to_pil_image
 
 import assay
-from assay.models.faces.geometry import Images
-from assay.models.faces.opening import open_face_networks
+from assay.faces.geometry import Images
+from assay.faces.networks import open_face_networks
 from bench.fid import random_inception
 from bench.peers import faces as peers
 from bench.timing import Ratio, Row, cold_start, race
@@ -30,7 +30,7 @@ from tests.faces import read, see, weights_folder
 PAIRS, MODELS, SIDE = 48, (1, 3), 320
 _NETWORKS = """
 import assay, timm, torch
-from assay.models.inception import fid_inception
+from assay.generative.inception import fid_inception
 
 def inception():
     return assay.Model(fid_inception(torch.load({file!r})), size=299, mean=0.5, std=0.5)

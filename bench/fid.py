@@ -12,7 +12,7 @@ import torch
 from torchvision.models import Inception3
 
 import assay
-from assay.models.inception import fid_inception
+from assay.generative.inception import fid_inception
 from bench.inputs import image_folder
 from bench.memory import peak_megabytes
 from bench.peers import fid as peers

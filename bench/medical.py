@@ -10,9 +10,9 @@ import torch
 from skimage import data, transform
 
 import assay
-from assay.jobs.catalogue import SUITES, known
 from assay.metrics import classification, intervals, ranking
 from assay.metrics.overlap import score_masks
+from assay.runner.catalogue import SUITES, known
 from bench.inputs import smooth
 from bench.timing import Ratio, Row, race
 

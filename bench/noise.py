@@ -12,9 +12,9 @@ import torch
 from torchvision.transforms import v2
 
 import assay
-from assay.pixels import to_dtype, to_float
+from assay.core.pixels import to_dtype, to_float
 from assay_kernels.noise import gaussian_noise
-from assay_kernels.normalise import Intake, normalise
+from assay_kernels.normalise import InputFormat, normalise
 from bench.inputs import photos
 from bench.timing import Ratio, Row, race
 
@@ -117,6 +117,6 @@ def run(device: torch.device) -> Iterator[Row]:
         times = race({"Assay": partial(gaussian_noise, pixels, 0.18, keys, 0), "copy": pixels.clone}, device)
         yield {"kernel": "gaussian_noise, float32", "share of copy bandwidth": Ratio.of(times, "copy", 0.6, share=True)}
         noisy = partial(gaussian_noise, to_dtype(pixels, torch.uint8), 0.18, keys, 0)
-        intake = Intake(torch.ones(3, device=device), torch.zeros(3, device=device), channels_last=True)
-        times = race({"Assay": partial(noisy, intake), "apart": lambda: normalise(noisy(), intake)}, device)
+        input_format = InputFormat(torch.ones(3, device=device), torch.zeros(3, device=device), channels_last=True)
+        times = race({"Assay": partial(noisy, input_format), "apart": lambda: normalise(noisy(), input_format)}, device)
         yield {"kernel": "gaussian_noise, uint8 to a model's input", "x two passes": Ratio.of(times, "apart", 1)}

@@ -16,8 +16,8 @@ from typing import Any
 
 import torch
 
-from assay.jobs.latency import finish
-from assay.runner.guest import as_guest
+from assay.runner.isolation import isolated
+from assay.runner.timing import finish
 
 Row = dict[str, object]
 _LEAST_SECONDS = 0.2
@@ -62,7 +62,7 @@ class Ratio:
 
 def seconds(call: Callable[[], object], device: torch.device) -> float:
     """Seconds per call, repeating short ones. Peers get Assay's own settings: no TF32, and a warm allocator."""
-    with as_guest(device, 0):
+    with isolated(device, 0):
         stamps = [time.perf_counter()]
         while stamps[-1] - stamps[0] < _LEAST_SECONDS:
             call()

@@ -15,8 +15,8 @@ from PIL import Image
 from scipy.interpolate import RBFInterpolator
 
 import assay
-from assay.models.faces.geometry import Images
-from assay.models.faces.opening import open_face_networks
+from assay.faces.geometry import Images
+from assay.faces.networks import open_face_networks
 
 CPU = torch.device("cpu")
 

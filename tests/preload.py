@@ -3,5 +3,5 @@
 import lightning  # noqa: F401
 
 from assay import facade  # noqa: F401
-from assay.jobs import running, sweep  # noqa: F401
+from assay.jobs import sweep  # noqa: F401
 from assay_kernels.cpu import noise, occlusion  # noqa: F401

@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from assay import Data, Engine, Model, cli
 from assay.integrations.lightning import RobustnessCallback
-from assay.results import records
 from assay.runner import loop
+from assay.store import parts as records
 from tests import toys
 
 

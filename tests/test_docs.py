@@ -15,7 +15,7 @@ from typer.main import get_command
 
 import assay
 from assay.cli import app
-from assay.jobs import catalogue
+from assay.runner import catalogue
 from tests import toys
 from tests.conftest import ROOT
 

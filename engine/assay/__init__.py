@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 from assay.version import __version__
 
 if TYPE_CHECKING:
+    from assay.core.errors import InputError
     from assay.data.options import Data
-    from assay.errors import InputError
     from assay.facade import Engine
-    from assay.jobs.catalogue import register
     from assay.models.options import Model
     from assay.results.result import Result, load
+    from assay.runner.catalogue import register
 
 _HOMES = {
     "Data": "data.options",
     "Engine": "facade",
-    "InputError": "errors",
+    "InputError": "core.errors",
     "Model": "models.options",
     "Result": "results.result",
     "load": "results.result",
-    "register": "jobs.catalogue",
+    "register": "runner.catalogue",
 }
 __all__ = ["Data", "Engine", "InputError", "Model", "Result", "__version__", "load", "register"]
 

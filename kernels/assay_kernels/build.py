@@ -15,14 +15,14 @@ import numpy as np
 import torch
 
 from assay_kernels import backend, coco, matching, noise, occlusion, philox
+from assay_kernels.convolution import convolve
 from assay_kernels.jpeg import jpeg
 from assay_kernels.json_rows import json_rows
-from assay_kernels.line_sum import line_sum
-from assay_kernels.normalise import Intake
+from assay_kernels.normalise import InputFormat
+from assay_kernels.projection import project_lines
 from assay_kernels.ranked_pairs import ranked_pairs
 from assay_kernels.resample import Taps, resample
 from assay_kernels.resize import filter_taps, resize
-from assay_kernels.shifted_sum import shifted_sum
 from assay_kernels.shuffle import shuffle
 from assay_kernels.surface import class_overlaps, surface_distances
 
@@ -32,15 +32,15 @@ def exercise() -> None:
     keys = torch.arange(2)
     for draw in (philox.bits, philox.uniform, philox.normal):
         draw(keys, 1, 64)
-    line_sum(torch.zeros((2, 4, 32)), torch.zeros((32, 4)), torch.zeros((32, 4)), 32)
+    project_lines(torch.zeros((2, 4, 32)), torch.zeros((32, 4)), torch.zeros((32, 4)), 32)
     for dtype in (torch.uint8, torch.float32):
         pixels = torch.zeros((2, 3, 32, 32), dtype=dtype)
         for kernel in (noise.gaussian_noise, noise.shot_noise, noise.salt_and_pepper, occlusion.occlusion):
             kernel(pixels, 0.1, keys, 1)
-            kernel(pixels, 0.1, keys, 1, Intake(torch.ones(3), torch.ones(3), channels_last=True))
+            kernel(pixels, 0.1, keys, 1, InputFormat(torch.ones(3), torch.ones(3), channels_last=True))
         taps = Taps(torch.zeros((1, 2, 32), dtype=torch.int32), torch.zeros((1, 2, 32)))
         resample(pixels, taps, taps)
-        shifted_sum(pixels, torch.zeros((2, 2, 4), dtype=torch.int32), torch.zeros(4), 1)
+        convolve(pixels, torch.zeros((2, 2, 4), dtype=torch.int32), torch.zeros(4), 1)
 
 
 def fill_numba_cache() -> None:
@@ -75,7 +75,7 @@ def write_cubins(folder: Path, architecture: int) -> None:
         compiled = kernel.warmup(*arguments, grid=(programs,))
         given = dict(zip(kernel.arg_names, arguments, strict=True))
         variant = given.get("KIND") or str(given["pixels" if "pixels" in given else "out"].dtype).removeprefix("torch.")
-        name = f"{kernel.__name__.strip('_')}_{variant}" + "_normalised" * bool(given.get("intake"))
+        name = f"{kernel.__name__.strip('_')}_{variant}" + "_normalised" * bool(given.get("input_format"))
         path = folder / f"{name}.sm_{architecture}.cubin"
         path.write_bytes(compiled.asm["cubin"])
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", path], text=True)

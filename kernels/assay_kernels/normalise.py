@@ -11,7 +11,7 @@ CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 """By a tensor's number of axes."""
 
 
-class Intake(NamedTuple):
+class InputFormat(NamedTuple):
     """What a model takes: float32 ``pixels * scale + shift``, with a scale and a shift for each of its channels."""
 
     scale: torch.Tensor
@@ -26,32 +26,37 @@ class Intake(NamedTuple):
         return torch.empty(shape, dtype=torch.float32, device=pixels.device, memory_format=self.layout(pixels))
 
 
-def normalise(pixels: torch.Tensor, intake: Intake) -> torch.Tensor:
-    """One channel is repeated to match the intake's.
+def normalise(pixels: torch.Tensor, input_format: InputFormat) -> torch.Tensor:
+    """One channel is repeated to match the format's.
 
     Differentiable. The result is always a new tensor, so a model that writes to its input harms nothing.
     """
-    scale, shift, channels_last = intake
+    scale, shift, channels_last = input_format
     if channels_last and pixels.ndim == 4 and pixels.is_cpu and len(scale) == 3 and not pixels.requires_grad:
         return backend.bodies("normalise", pixels).interleave(pixels.contiguous(), scale, shift)
     scale, shift = (values.view(-1, *[1] * (pixels.ndim - 2)) for values in (scale, shift))
     if pixels.requires_grad:
-        return torch.addcmul(shift, pixels, scale).contiguous(memory_format=intake.layout(pixels))
-    return torch.addcmul(shift, pixels, scale, out=intake.empty(pixels))
+        return torch.addcmul(shift, pixels, scale).contiguous(memory_format=input_format.layout(pixels))
+    return torch.addcmul(shift, pixels, scale, out=input_format.empty(pixels))
 
 
 def perturbed(
-    body: Callable[..., None], pixels: torch.Tensor, shape: Any, intake: Intake | None, *arguments: Any
+    body: Callable[..., None], pixels: torch.Tensor, shape: Any, input_format: InputFormat | None, *arguments: Any
 ) -> torch.Tensor:
-    """Run ``body(source, out, *arguments)`` on pixels seen in that `shape`; with an `intake`, normalise the result.
+    """Run ``body(source, out, *arguments)`` on pixels of that `shape`; with an `input_format`, normalise the result.
 
     A Triton body does that as it stores. On a CPU, where the pixels are still in the cache, it is a second pass.
     """
     source = pixels.contiguous().view(shape)
-    if intake and backend.family(pixels) == "gpu":
-        out, plane = intake.empty(pixels), pixels.shape[2:].numel()
-        steps = (1, len(intake.scale)) if intake.channels_last else (plane, 1)
-        body(source, out, *arguments, (intake.scale, intake.shift, plane, out.shape[1] // pixels.shape[1], *steps))
+    if input_format and backend.family(pixels) == "gpu":
+        out, plane = input_format.empty(pixels), pixels.shape[2:].numel()
+        steps = (1, len(input_format.scale)) if input_format.channels_last else (plane, 1)
+        body(
+            source,
+            out,
+            *arguments,
+            (input_format.scale, input_format.shift, plane, out.shape[1] // pixels.shape[1], *steps),
+        )
         return out
     body(source, out := torch.empty_like(source), *arguments)
-    return normalise(out.view(pixels.shape), intake) if intake else out.view(pixels.shape)
+    return normalise(out.view(pixels.shape), input_format) if input_format else out.view(pixels.shape)

@@ -10,13 +10,13 @@ The geometry is in integers, in units of 1 / ONE, so that both bodies round ever
 import torch
 
 from assay_kernels.backend import bodies
-from assay_kernels.normalise import Intake, perturbed
+from assay_kernels.normalise import InputFormat, perturbed
 
 ONE = 1 << 16
 
 
 def occlusion(
-    pixels: torch.Tensor, share: float, keys: torch.Tensor, stream: int, intake: Intake | None = None
+    pixels: torch.Tensor, share: float, keys: torch.Tensor, stream: int, input_format: InputFormat | None = None
 ) -> torch.Tensor:
     """Occlude (n, c, h, w) images or (n, c, d, h, w) volumes. The arguments are as in `assay_kernels.noise`."""
     shape = pixels.shape if pixels.ndim == 5 else (*pixels.shape[:2], 1, *pixels.shape[2:])
@@ -25,4 +25,6 @@ def occlusion(
     # A rectangle's width lies between area^0.7 and area^0.3 of its cell's; its height makes up the area.
     narrow, wide = (max(1, round(area**power * ONE)) for power in (0.7, 0.3))
     sides = round(area * ONE), narrow, wide, round(depth * ONE)
-    return perturbed(bodies("occlusion", pixels).occlusion, pixels, shape, intake, keys.contiguous(), stream, *sides)
+    return perturbed(
+        bodies("occlusion", pixels).occlusion, pixels, shape, input_format, keys.contiguous(), stream, *sides
+    )

@@ -4,7 +4,7 @@ import pkgutil
 
 import assay
 from assay import facade
-from assay.jobs import catalogue
+from assay.runner import catalogue
 
 
 def test_docstring_examples(monkeypatch):

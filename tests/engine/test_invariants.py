@@ -236,7 +236,7 @@ def test_7_class_order_is_never_guessed(tmp_path):
 
 
 def test_8_batches_are_let_go_and_samples_load_lazily(monkeypatch):
-    from assay.data import loading
+    from assay.data import loader as loading
 
     alive, most = [], []
     monkeypatch.setattr(loading, "send", lambda pixels, device: alive.append(weakref.ref(pixels)) or pixels)

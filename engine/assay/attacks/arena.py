@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch.nn import functional
 
-from assay.errors import InputError
+from assay.core.errors import InputError
 from assay.models.network import Forward, out_of_memory
 from assay.perturb.draws import Draws
 
@@ -23,16 +23,16 @@ class Verdict(NamedTuple):
     record: Record
 
 
-class Goal(Protocol):
+class Objective(Protocol):
     def __call__(self, outputs: Any, rows: torch.Tensor) -> Verdict:
         """Judge the outputs for the batch's `rows`. The loss is differentiable, and higher is better for the attack."""
 
-    def alternatives(self) -> Sequence["Goal"]:
-        """The same goal with other losses, each of which leads to another way of winning."""
+    def alternatives(self) -> Sequence["Objective"]:
+        """The same objective with other losses, each of which leads to another way of winning."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Effort:
+class AttackOptions:
     """Gradient steps and gradient-free queries per budget; None leaves each attack its default."""
 
     steps: int | None = None
@@ -60,11 +60,17 @@ class Arena:
     """
 
     def __init__(
-        self, forward: Forward, goal: Goal, clean: torch.Tensor, start: Verdict, budgets: Sequence[float], draws: Draws
+        self,
+        forward: Forward,
+        objective: Objective,
+        clean: torch.Tensor,
+        start: Verdict,
+        budgets: Sequence[float],
+        draws: Draws,
     ) -> None:
         self.clean, self.draws = clean, draws
         self.records: list[Record] = []
-        self._forward, self._goal, self._budgets = forward, goal, budgets
+        self._forward, self._goal, self._budgets = forward, objective, budgets
         self._low = self._high = clean
         self._loss, self._rank, done, record = start
         self._record = dict(record)
@@ -91,19 +97,21 @@ class Arena:
 
         One step for each other loss then finds every other peak: for a linear model, the exact worst case.
         """
-        for goal in self._goal.alternatives() if self._linear[self._rows].any() else ():
-            if not self.over and (signs := self._run(goal, self.clean, True)[1]) is not None:
-                self._run(goal, self.clean + budget * signs, False)
+        for objective in self._goal.alternatives() if self._linear[self._rows].any() else ():
+            if not self.over and (signs := self._run(objective, self.clean, True)[1]) is not None:
+                self._run(objective, self.clean + budget * signs, False)
 
     def project(self, images: torch.Tensor) -> torch.Tensor:
         """The nearest images that are inside the current budget and [0, 1]."""
         return images.clamp(self._low, self._high)
 
-    def _run(self, goal: Goal, images: torch.Tensor, differentiate: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
+    def _run(
+        self, objective: Objective, images: torch.Tensor, differentiate: bool
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
         rows = self._rows
         inputs = self.project(images)[rows].requires_grad_(differentiate)
         with torch.set_grad_enabled(differentiate):
-            verdict = goal(self._forward(inputs), rows)
+            verdict = objective(self._forward(inputs), rows)
             loss = verdict.loss.sum()
         self._keep(rows, verdict)
         self._rows = rows[~verdict.done]
@@ -144,12 +152,14 @@ class Arena:
         return losses, self._signs
 
 
-def check_gradients(forward: Forward, goal: Goal, images: torch.Tensor, rows: torch.Tensor, attack: str) -> None:
+def check_gradients(
+    forward: Forward, objective: Objective, images: torch.Tensor, rows: torch.Tensor, attack: str
+) -> None:
     """Refuse a model that cannot be differentiated with respect to its input."""
     try:
         with torch.enable_grad():
             inputs = images[rows].requires_grad_()
-            torch.autograd.grad(goal(forward(inputs), rows).loss.sum(), inputs)
+            torch.autograd.grad(objective(forward(inputs), rows).loss.sum(), inputs)
     except RuntimeError as error:
         if out_of_memory(error):
             raise

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from assay.attacks.arena import Arena, Effort
+from assay.attacks.arena import Arena, AttackOptions
 from assay.attacks.gradient import apgd, fgsm, pgd
 from assay.attacks.square import square
-from assay.perturb.base import Scale
+from assay.perturb.base import Distortion
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attack(Scale):
+class Attack(Distortion):
     """`search` goes through the arena's budgets, trying inputs in each."""
 
-    search: Callable[[Arena, Effort], None]
+    search: Callable[[Arena, AttackOptions], None]
     targeted: bool
     needs_gradients: bool
 

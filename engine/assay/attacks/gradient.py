@@ -5,10 +5,10 @@ import math
 
 import torch
 
-from assay.attacks.arena import Arena, Effort, where
+from assay.attacks.arena import Arena, AttackOptions, where
 
 
-def fgsm(arena: Arena, effort: Effort) -> None:
+def fgsm(arena: Arena, options: AttackOptions) -> None:
     """One step of the whole budget along the clean image's gradient, which serves every budget."""
     signs = None
     for budget in arena.budgets():
@@ -23,9 +23,9 @@ def _random_start(arena: Arena) -> torch.Tensor:
     return arena.draws.uniform(*arena.clean.shape[1:]).mul_(2).sub_(1)
 
 
-def pgd(arena: Arena, effort: Effort) -> None:
+def pgd(arena: Arena, options: AttackOptions) -> None:
     """Signed gradient steps that shrink as 2 budget / k: the first crosses the ball, and the later ones refine."""
-    steps, direction = effort.steps or 10, _random_start(arena)
+    steps, direction = options.steps or 10, _random_start(arena)
     for budget in arena.budgets():
         images = best = arena.project(arena.clean + budget * direction)
         highest = torch.full((len(images),), -torch.inf, device=images.device)
@@ -45,9 +45,9 @@ def _checkpoints(steps: int) -> dict[int, int]:
     return {end: end - start for start, end in itertools.pairwise(ends)}
 
 
-def apgd(arena: Arena, effort: Effort) -> None:
+def apgd(arena: Arena, options: AttackOptions) -> None:
     """Auto-PGD (Croce and Hein, 2020): momentum, and a step size per sample that halves when progress stalls."""
-    steps, direction = effort.steps or 100, _random_start(arena)
+    steps, direction = options.steps or 100, _random_start(arena)
     checkpoints = _checkpoints(steps)
     for budget in arena.budgets():
         images = previous = best = arena.project(arena.clean + budget * direction)

@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from assay.attacks.arena import Arena, Effort, where
+from assay.attacks.arena import Arena, AttackOptions, where
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 """The queries, of 10,000, at which the window's area halves."""
@@ -27,9 +27,9 @@ def _window(places: torch.Tensor, shape: torch.Size, share: float) -> torch.Tens
     return inside
 
 
-def square(arena: Arena, effort: Effort) -> None:
+def square(arena: Arena, options: AttackOptions) -> None:
     """Start from vertical stripes. Each query sets a window to a random corner of the ball, kept if it helps."""
-    queries, (count, channels, *_), shape = effort.queries or 1000, arena.clean.shape, arena.clean.shape[2:]
+    queries, (count, channels, *_), shape = options.queries or 1000, arena.clean.shape, arena.clean.shape[2:]
     per_channel = (count, channels, *[1] * len(shape))
     stripes = arena.draws.uniform(channels, *[1] * (len(shape) - 1), shape[-1])
     signs = torch.where(stripes < 0.5, -1.0, 1.0).expand_as(arena.clean)

@@ -24,7 +24,7 @@ from assay.cli import (
     sweep,
 )
 from assay.cli.options import FAILED
-from assay.errors import InputError
+from assay.core.errors import InputError
 from assay.version import __version__
 
 BAD_INPUT = 2

@@ -10,7 +10,7 @@ from typer import Argument, Option
 import assay
 from assay.cli import inputs, options, parsing
 from assay.cli.groups import with_groups
-from assay.errors import InputError
+from assay.core.errors import InputError
 
 
 def _models(specs: list[str], weights: list[Path], shared: "assay.Model") -> Any:

@@ -9,7 +9,7 @@ import assay
 from assay.cli import options, parsing
 from assay.cli.face_swap import face_options
 from assay.cli.groups import with_groups
-from assay.errors import InputError
+from assay.core.errors import InputError
 
 
 @with_groups(networks=face_options, engine=options.engine_options)

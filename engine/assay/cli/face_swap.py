@@ -9,7 +9,7 @@ import assay
 from assay.cli import options, parsing
 from assay.cli.fid import Network, Resize
 from assay.cli.groups import with_groups
-from assay.errors import InputError
+from assay.core.errors import InputError
 
 
 def face_options(

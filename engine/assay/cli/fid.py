@@ -8,7 +8,7 @@ from typer import Argument, Option
 import assay
 from assay.cli import options
 from assay.cli.groups import with_groups
-from assay.errors import InputError, listing
+from assay.core.errors import InputError, listing
 
 Network = Annotated[str, Option(help="For FID: inception, timm:NAME, hf:REPOSITORY, FILE.onnx or FILE.py:FUNCTION.")]
 Resize = Annotated[

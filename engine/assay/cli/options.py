@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 import assay
+from assay.core.scripts import user_script
 from assay.results.gates import Gate
-from assay.scripts import user_script
 
 if TYPE_CHECKING:
     from assay import Result

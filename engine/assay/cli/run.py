@@ -9,7 +9,7 @@ from typer import Argument, Option
 import assay
 from assay.cli import options
 from assay.cli.groups import with_groups
-from assay.errors import InputError
+from assay.core.errors import InputError
 
 
 @with_groups(output=options.Output, engine=options.engine_options)

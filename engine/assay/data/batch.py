@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from assay.calibration import Scan
+from assay.core.calibration import Scan
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from assay.facade.models import ModelJobs
 
 if TYPE_CHECKING:
-    from assay.jobs.plan import Selection
     from assay.results.result import Result
+    from assay.runner.conditions import Selection
 
 
 class ClusterJobs(ModelJobs):
@@ -50,11 +50,11 @@ class ClusterJobs(ModelJobs):
             out: The folder of the cells' run folders, in place of the plan's own.
             shard: (i, n) runs only part i, from 0, of n; as for a Slurm array.
         """
-        from assay.jobs.campaign import run_campaign
-        from assay.jobs.plan_file import read_campaign
+        from assay.jobs.run import run_campaign
+        from assay.runner.plan_file import read_plan
 
         parameters = inspect.signature(self.sweep).parameters.values()
-        campaign = read_campaign(
+        campaign = read_plan(
             Path(plan).expanduser(), [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
         )
         engine = copy.copy(self)
@@ -64,7 +64,7 @@ class ClusterJobs(ModelJobs):
 
     def report(self, runs: str | Path | Sequence[str | Path], out: str | Path | None = None) -> "Result":
         """One leaderboard of the run folders at or under `runs`; in `out` as HTML, CSV and Markdown."""
-        from assay.jobs.leaderboard import report
+        from assay.results.leaderboard import report
 
         places = [Path(run).expanduser() for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
         return report(places, None if out is None else Path(out).expanduser())

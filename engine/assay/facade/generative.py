@@ -43,7 +43,7 @@ class GenerativeJobs(Jobs):
             >>> round(Engine().fid(features, features + 0.5).metrics["fid"], 6)
             1.0
         """
-        from assay.jobs.feature_sets import Extraction
+        from assay.generative.features import Extraction
         from assay.jobs.fid import fid
 
         extraction = Extraction(network=network, weights=weights, resize=resize)
@@ -62,7 +62,7 @@ class GenerativeJobs(Jobs):
 
         The options are those of `fid`. Returns the unreadable files that `assay.Data` was told to leave out.
         """
-        from assay.jobs.feature_sets import Extraction
+        from assay.generative.features import Extraction
         from assay.jobs.fid_statistics import save_statistics
 
         extraction = Extraction(network=network, weights=weights, resize=resize)
@@ -105,8 +105,8 @@ class GenerativeJobs(Jobs):
         Example:
             >>> Engine().face_swap("sets/pairs.csv", {"ours": "results/ours"}, out="runs/swap")  # doctest: +SKIP
         """
-        from assay.jobs.faces.swap import Request, face_swap
-        from assay.jobs.feature_sets import Extraction
+        from assay.generative.features import Extraction
+        from assay.jobs.face_swap import Request, face_swap
 
         request = Request(
             pairs=pairs,
@@ -144,8 +144,8 @@ class GenerativeJobs(Jobs):
             weights: As for `face_swap`.
             face_networks: Likewise.
         """
-        from assay.jobs.faces.building import Order, build_sets
-        from assay.jobs.session import on_first_rank
+        from assay.jobs.face_sets import Order, build_sets
+        from assay.runner.driver import on_first_rank
 
         order = Order(
             faces=faces,

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from assay.facade.base import Jobs
 
 if TYPE_CHECKING:
-    from assay.jobs.outcome import Scorer
-    from assay.jobs.plan import Selection
-    from assay.jobs.trial import Request
     from assay.results.result import Result
+    from assay.runner.conditions import Selection
+    from assay.runner.evaluation import Request
+    from assay.runner.scoring import Scorer
 
 
 class ModelJobs(Jobs):
@@ -100,9 +100,9 @@ class ModelJobs(Jobs):
             run_id: Vouches that a callable or a Dataset, which cannot be hashed, is the same as in `out`.
         """
         given = {name: value for name, value in locals().items() if name != "self"}
-        from assay.jobs.running import run_trials
+        from assay.runner.running import run_evaluations
 
-        return run_trials(lambda: [self._planned(**given)], self._settings)[0]
+        return run_evaluations(lambda: [self._planned(**given)], self._settings)[0]
 
     def _planned(self, *arguments: Any, **options: Any) -> "tuple[Request, Scorer]":
         """What `sweep` would run, and what would score it, for these arguments."""

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import torch
 
-    from assay.jobs.plan import Selection
+    from assay.runner.conditions import Selection
 
 
 class PerturbationJobs(Jobs):
@@ -61,8 +61,8 @@ class PerturbationJobs(Jobs):
 
         Images keep their size, unless `size` resizes them first. Returns a row per folder.
         """
-        from assay.jobs.copies import write_perturbed
-        from assay.jobs.session import on_first_rank
+        from assay.jobs.perturb_data import write_perturbed
+        from assay.runner.driver import on_first_rank
 
         folder, settings = Path(out).expanduser(), self._settings
         return on_first_rank(settings, lambda: write_perturbed(data, folder, perturbations, size, settings))
@@ -77,6 +77,6 @@ class PerturbationJobs(Jobs):
 
     def catalogue(self) -> "pd.DataFrame":
         """Every perturbation and attack, with its unit, range, severities and suites."""
-        from assay.jobs.catalogue import describe, known
+        from assay.runner.catalogue import describe, known
 
         return describe(known(None))

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 import assay
-from assay.errors import InputError, import_extra
+from assay.core.errors import InputError, import_extra
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback
 
-    from assay.jobs.plan import Selection
+    from assay.runner.conditions import Selection
 else:
     Callback = import_extra("lightning.pytorch", "lightning").Callback
 

@@ -1,1 +1,1 @@
-"""One module per job. Those that run a model share `trial`, and so the one loop."""
+"""One module per job. Those that run a model share `evaluation`, and so the one loop."""

@@ -10,23 +10,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from assay.data.listing import short_name
-from assay.errors import InputError, listing
-from assay.jobs.collecting import Collector
-from assay.jobs.latency import latency
-from assay.jobs.outcome import Outcome, Scored, Scorer, agreement_notes
-from assay.jobs.sampling import collect_enough
-from assay.jobs.session import session
-from assay.jobs.trial import Request, Trial
+from assay.core.errors import InputError, listing
+from assay.data.paths import short_name
 from assay.metrics.comparison import PARTS, Blend, pareto
 from assay.metrics.intervals import bounds, resample
 from assay.metrics.measures import Measures
 from assay.models.options import Model
 from assay.models.parameters import layers
-from assay.results import claim
-from assay.results.result import Identifier, Result
-from assay.results.samples import JoinedSamples
+from assay.results.contents import Identifier
+from assay.results.result import Result
+from assay.runner.collecting import Collector
+from assay.runner.driver import session
+from assay.runner.evaluation import Evaluation, Request
+from assay.runner.sampling import collect_enough
+from assay.runner.scoring import Predictions, Scored, Scorer, agreement_notes
 from assay.runner.settings import Settings
+from assay.runner.timing import latency
+from assay.store.lock import PARTS as PARTS_FOLDER
+from assay.store.samples import JoinedSamples
 
 _SHOWN = (*PARTS, "f1", "sensitivity", "specificity", "ece", "brier")
 _SWEPT = ("mpc", "rpc", "robustness")
@@ -60,17 +61,17 @@ class _Entry:
     """One model's results. `swept` is there if there were perturbations."""
 
     name: str
-    outcome: Outcome
+    predictions: Predictions
     swept: Scored | None
     blend: Blend
 
     @cached_property
     def layers(self) -> pd.DataFrame | None:
-        return layers(self.outcome.trial.network)
+        return layers(self.predictions.evaluation.network)
 
     @cached_property
     def measures(self) -> Measures:
-        clean, measures = self.outcome.measures[0], Measures()
+        clean, measures = self.predictions.measures[0], Measures()
         count = np.nan if self.layers is None else self.layers["parameters"].sum()
         measures.add("parameters", count, "a plain callable's layers cannot be seen; pass the module")
         for name in _SHOWN:
@@ -81,25 +82,25 @@ class _Entry:
             measures.add(name, self.swept.measures.values[name], self.swept.measures.reasons.get(name, ""))  # type: ignore[union-attr]
         for name, draws in self.draws.items():
             measures.add_interval(name, bounds(draws))
-        measures.add("latency_ms", 1000 * latency(self.outcome.trial, self.outcome.samples[:1]))
-        if (agreement := self.outcome.float32_agreement()) is not None:
+        measures.add("latency_ms", 1000 * latency(self.predictions.evaluation, self.predictions.samples[:1]))
+        if (agreement := self.predictions.float32_agreement()) is not None:
             measures.add("float32_agreement", agreement)
         return measures
 
     @cached_property
     def draws(self) -> dict[str, np.ndarray]:
         """Every model gets the same draws, so their differences are paired."""
-        outcome, task, trial = self.outcome, self.outcome.task, self.outcome.trial
-        statistics = [task.statistic(name, outcome.records[0], outcome.units) for name in PARTS]
-        values = resample(statistics, outcome.units.max() + 1, trial.settings.seed)
+        predictions, task, evaluation = self.predictions, self.predictions.task, self.predictions.evaluation
+        statistics = [task.statistic(name, predictions.records[0], predictions.units) for name in PARTS]
+        values = resample(statistics, predictions.units.max() + 1, evaluation.settings.seed)
         draws = dict(zip(PARTS, values, strict=True)) | {"L": self.blend(values)["L"]}
         return draws | ({"mpc": self.swept.draws["mpc"]} if self.swept else {})
 
     def notes(self) -> list[str]:
         own = [
-            *self.outcome.findings.notes,
+            *self.predictions.analysis.notes,
             *(self.swept.notes if self.swept else ()),
-            *self.outcome.trial.network.notes,
+            *self.predictions.evaluation.network.notes,
         ]
         return own + agreement_notes(self.measures.values.get("float32_agreement"))
 
@@ -138,7 +139,7 @@ def _tables(entries: Sequence[_Entry]) -> dict[str, pd.DataFrame]:
     stacks: dict[str, list[pd.DataFrame]] = {}
     apart = {}
     for entry in entries:
-        own = entry.outcome.tables() | {"layers": entry.layers}
+        own = entry.predictions.tables() | {"layers": entry.layers}
         own |= {"conditions": entry.swept.table, **entry.swept.tables} if entry.swept else {}
         for name, table in own.items():
             if name in ("confusion", "skipped"):
@@ -148,34 +149,37 @@ def _tables(entries: Sequence[_Entry]) -> dict[str, pd.DataFrame]:
     return {name: pd.concat(tables, ignore_index=True) for name, tables in stacks.items()} | apart
 
 
-def _check_alike(outcomes: Mapping[str, Outcome]) -> None:
-    first = next(iter(outcomes.values()))
-    if any(not np.array_equal(outcome.samples, first.samples) for outcome in outcomes.values()):
+def _check_alike(predicted: Mapping[str, Predictions]) -> None:
+    first = next(iter(predicted.values()))
+    if any(not np.array_equal(predictions.samples, first.samples) for predictions in predicted.values()):
         raise InputError("Some files can be read at one model's size and not at another's. Remove them.")
     if "data has no labels" in first.measures[0].reasons.get("accuracy", ""):
         raise InputError("Comparing classifiers needs labels, and the data has none.")
-    positives = {name: outcome.task.describe().get("positive") for name, outcome in outcomes.items()}
+    positives = {name: predictions.task.describe().get("positive") for name, predictions in predicted.items()}
     if len({positive for positive in positives.values() if not str(positive).isdecimal()}) > 1:
         raise InputError(f"The models' positive classes differ: {positives}. Choose one with --positive.")
 
 
-def _result(outcomes: Mapping[str, Outcome], score: Scorer | None, blend: Blend, identify: Identifier) -> Result:
-    _check_alike(outcomes)
-    entries = [_Entry(name, outcome, score(outcome) if score else None, blend) for name, outcome in outcomes.items()]
-    differences, totals, first = _differences(entries), Measures(), entries[0].outcome
+def _result(predicted: Mapping[str, Predictions], score: Scorer | None, blend: Blend, identify: Identifier) -> Result:
+    _check_alike(predicted)
+    entries = [
+        _Entry(name, predictions, score(predictions) if score else None, blend)
+        for name, predictions in predicted.items()
+    ]
+    differences, totals, first = _differences(entries), Measures(), entries[0].predictions
     for entry in entries:
         for name, value in entry.measures.values.items():
             totals.add(f"{name}/{entry.name}", value, entry.measures.reasons.get(name, ""))
     notes = [*first.data_notes(), *_notes(entries)]
     if blend.k > blend.greatest_safe_k:
         notes.append(f"With k above {blend.greatest_safe_k:.3f}, a better metric can lower L.")
-    described = {entry.name: entry.outcome.describe() for entry in entries}
+    described = {entry.name: entry.predictions.describe() for entry in entries}
     settings = described[entries[0].name] | {
-        "title": f"{len(entries)} classifiers on {first.trial.source.shown_name}",
+        "title": f"{len(entries)} classifiers on {first.evaluation.source.shown_name}",
         "model": {name: own["model"] for name, own in described.items()},
         "preprocessing": {name: own["preprocessing"] for name, own in described.items()},
         "outputs": {name: own["outputs"] for name, own in described.items()},
-        "intervals": f"paired bootstrap over {'samples' if first.trial.source.groups is None else 'groups'}",
+        "intervals": f"paired bootstrap over {'samples' if first.evaluation.source.groups is None else 'groups'}",
         "metric_weights": dict(zip(PARTS, blend.weights, strict=True)),
         "k": blend.k,
     }
@@ -188,8 +192,8 @@ def _result(outcomes: Mapping[str, Outcome], score: Scorer | None, blend: Blend,
         notes=notes,
         settings=settings,
         identify=identify,
-        environment=first.trial.settings.environment(),
-        sample_store=JoinedSamples([entry.outcome.sample_store(model=entry.name) for entry in entries]),
+        environment=first.evaluation.settings.environment(),
+        sample_store=JoinedSamples([entry.predictions.sample_store(model=entry.name) for entry in entries]),
     )
 
 
@@ -207,22 +211,26 @@ def compare(planned: Callable[[], tuple[Request, Scorer | None]], blend: Blend, 
         request, score = planned()
         shared.check(folder := request.folder)
         models, request = _named(request.model), request.opened()
-        trials = {name: Trial(replace(request, model=model), settings) for name, model in models.items()}
-        tasks = {trial.network.task for trial in trials.values()}
+        evaluations = {name: Evaluation(replace(request, model=model), settings) for name, model in models.items()}
+        tasks = {evaluation.network.task for evaluation in evaluations.values()}
         if tasks not in ({"classification"}, {"multilabel"}):
             raise InputError(
                 f"compare takes classifiers of one kind, not {listing(tasks)}. Use sweeps and assay report."
             )
-        identify = partial(_identity, {name: trial.identifier(shared.ranks) for name, trial in trials.items()}, blend)
+        identify = partial(
+            _identity, {name: evaluation.identifier(shared.ranks) for name, evaluation in evaluations.items()}, blend
+        )
         if finished := shared.take(folder, identify):
             return finished
-        parts = [folder and folder / claim.PARTS / str(number) for number in range(len(trials))]
-        collector = Collector(list(trials.values()), parts, shared.ranks)
-        collect_enough(collector, list(trials.values()), shared.ranks)
+        parts = [folder and folder / PARTS_FOLDER / str(number) for number in range(len(evaluations))]
+        collector = Collector(list(evaluations.values()), parts, shared.ranks)
+        collect_enough(collector, list(evaluations.values()), shared.ranks)
 
         def scored() -> Result:
-            outcomes = {name: Outcome(trial, collector.records(trial)) for name, trial in trials.items()}
-            return _result(outcomes, score, blend, identify)
+            predicted = {
+                name: Predictions(evaluation, collector.records(evaluation)) for name, evaluation in evaluations.items()
+            }
+            return _result(predicted, score, blend, identify)
 
         with collector.committing():
             return shared.publish(folder, scored)

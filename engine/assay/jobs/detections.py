@@ -12,21 +12,21 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from assay.core.errors import InputError
+from assay.core.hashing import digest
+from assay.core.overlay import Mark
+from assay.core.preprocessing import as_size
 from assay.data.annotations.base import Annotations, Hints
-from assay.data.annotations.opening import open_annotations
+from assay.data.annotations.formats import open_annotations
 from assay.data.annotations.pairing import Paired, image_files, locate, pair, read_sizes
-from assay.data.listing import stem, swap_folder
-from assay.errors import InputError
-from assay.hashing import digest
+from assay.data.paths import stem, swap_folder
 from assay.metrics.detection import GROUPS, Comparison, Rules, chosen_metrics
-from assay.overlay import Mark
-from assay.preprocessing import as_size
-from assay.results.claim import check_usable
 from assay.results.environment import environment
-from assay.results.files import new_folder
 from assay.results.result import Result
-from assay.results.samples import RecordedSamples
-from assay.tasks.detection_findings import Breakdown
+from assay.store.files import new_folder
+from assay.store.lock import check_usable
+from assay.store.samples import RecordedSamples
+from assay.tasks.detection.analysis import Breakdown
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +85,7 @@ def _draw(shown: list[tuple[Path | None, np.ndarray, list[Mark], dict[str, objec
     from PIL import Image, ImageOps
 
     from assay.data.headers import Unreadable, opened
-    from assay.results.drawing import picture
+    from assay.results.report.drawing import picture
 
     rows = []
     for file, size, marks, columns in shown:
@@ -150,10 +150,10 @@ def detections(request: Scoring) -> Result:
             f"The boxes in {predictions.name} fit the truth's, but their class numbers seem to be in another order. "
             f"Give the predictions' own class names with {request.hints[1].option('classes')}."
         )
-    findings = breakdown.findings()
+    analysis = breakdown.analysis()
     shown = [
         _worst(paired, breakdown, case.title, row)
-        for case in findings.showcases
+        for case in analysis.showcases
         if request.pictures
         for row in case.rows
     ]
@@ -163,9 +163,9 @@ def detections(request: Scoring) -> Result:
         job="detections",
         metrics=measures.public(),
         undefined=measures.reasons,
-        table=findings.tables["classes"],
-        tables=findings.tables,
-        notes=[*paired.notes, *findings.notes],
+        table=analysis.tables["classes"],
+        tables=analysis.tables,
+        notes=[*paired.notes, *analysis.notes],
         settings={
             "title": f"{predictions.name} against {truth.name}",
             "truth": truth.read_as,
@@ -183,5 +183,5 @@ def detections(request: Scoring) -> Result:
     if request.out is not None:
         result.save(request.out)
     if request.export is not None:
-        _export(Path(request.export).expanduser(), findings.tables["pairs"], paired.images)
+        _export(Path(request.export).expanduser(), analysis.tables["pairs"], paired.images)
     return result

@@ -1,16 +1,16 @@
 """A model's metrics on clean data."""
 
-from assay.jobs.outcome import Outcome, Scored
-from assay.jobs.running import run_trials
-from assay.jobs.trial import Request
 from assay.results.result import Result
+from assay.runner.evaluation import Request
+from assay.runner.running import run_evaluations
+from assay.runner.scoring import Predictions, Scored
 from assay.runner.settings import Settings
 
 
 def evaluate(request: Request, settings: Settings) -> Result:
-    return run_trials(lambda: [(request, _score)], settings)[0]
+    return run_evaluations(lambda: [(request, _score)], settings)[0]
 
 
-def _score(outcome: Outcome) -> Scored:
-    (measures := outcome.measures[0]).add_interval(outcome.task.metric, outcome.intervals[0][0])
-    return Scored(measures=measures, table=outcome.findings.tables["classes"])
+def _score(predictions: Predictions) -> Scored:
+    (measures := predictions.measures[0]).add_interval(predictions.task.metric, predictions.intervals[0][0])
+    return Scored(measures=measures, table=predictions.analysis.tables["classes"])

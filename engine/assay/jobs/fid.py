@@ -11,19 +11,20 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from assay.errors import InputError
-from assay.hashing import digest
-from assay.jobs.feature_sets import Extraction, FeatureSet, ImageSet, Part, SavedSet, open_set
-from assay.jobs.inputs import left_out
-from assay.jobs.session import run_summing
+from assay.core.errors import InputError
+from assay.core.hashing import digest
+from assay.generative.features import Extraction, FeatureSet, ImageSet, Part, SavedSet, open_set
+from assay.generative.statistics import ENOUGH
 from assay.metrics.kid import kid
 from assay.metrics.measures import Measures
 from assay.perturb.draws import Draws
-from assay.results.array_parts import ArrayParts
-from assay.results.claim import run_name
 from assay.results.result import Result
-from assay.results.samples import RecordedSamples
+from assay.runner.driver import run_summing
+from assay.runner.inputs import left_out
 from assay.runner.settings import Settings
+from assay.store.array_parts import ArrayParts
+from assay.store.lock import run_name
+from assay.store.samples import RecordedSamples
 from assay_kernels.frechet import frechet
 
 METHOD = 1
@@ -31,9 +32,6 @@ METHOD = 1
 
 KID_SAMPLES = 5000
 """The most features of each set that are kept for KID, so that memory does not grow with the images."""
-
-ENOUGH = 10_000
-"""Below this many samples, FID's upward bias is flagged."""
 
 
 def _check_dimensions(sets: Sequence[FeatureSet], dimensions: Sequence[int | None]) -> None:
@@ -58,7 +56,7 @@ def _check_alike(first: FeatureSet, second: FeatureSet) -> None:
 
 
 class Comparison:
-    """Two opened sets. Use it under `as_guest`."""
+    """Two opened sets. Use it under `isolated`."""
 
     def __init__(
         self, a: Any, b: Any, extraction: Extraction, kid_pairs: int, run_id: str | None, settings: Settings
@@ -92,7 +90,7 @@ class Comparison:
             identity |= {
                 "weights": hashes[-1],
                 "preprocessing": backbone.describe(),
-                "decoder": [side.feed.source.decoder(side.feed.reading) for side in self._images],
+                "decoder": [side.loader.source.decoder(side.loader.reading) for side in self._images],
                 "dtype": self._settings.dtype,
             }
         return identity | {

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from assay.data.features import Statistics
-from assay.errors import InputError
-from assay.jobs.feature_sets import Extraction, Part, SavedSet, open_set
-from assay.jobs.session import session
-from assay.results.files import atomic
+from assay.core.errors import InputError
+from assay.generative.features import Extraction, Part, SavedSet, open_set
+from assay.generative.statistics import Statistics
+from assay.runner.driver import session
 from assay.runner.settings import Settings
+from assay.store.files import atomic
 
 
 def save_statistics(data: Any, path: Path, extraction: Extraction, settings: Settings) -> list[str]:

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from assay.calibration import Calibration
+from assay.core.calibration import Calibration
+from assay.core.errors import InputError, check_choice
+from assay.core.hashing import key_of
+from assay.core.pixels import as_pixels, as_tensor, send
 from assay.data.scans.windows import Scaling
-from assay.errors import InputError, check_choice
-from assay.hashing import key_of
-from assay.jobs.catalogue import known
-from assay.perturb.base import Perturbation, Scale
+from assay.perturb.base import Distortion, Perturbation
 from assay.perturb.draws import Draws
-from assay.pixels import as_pixels, as_tensor, send
+from assay.runner.catalogue import known
 from assay.runner.settings import Settings
 
 
@@ -30,10 +30,10 @@ def _keys(keys: Any, count: int, device: torch.device) -> torch.Tensor:
     return send(keys.long(), device)
 
 
-def without_model(scale: Scale) -> Perturbation:
-    if not isinstance(scale, Perturbation):
-        raise InputError(f"{scale.name} is an attack, which needs a model. Use it in a sweep.")
-    return scale
+def without_model(distortion: Distortion) -> Perturbation:
+    if not isinstance(distortion, Perturbation):
+        raise InputError(f"{distortion.name} is an attack, which needs a model. Use it in a sweep.")
+    return distortion
 
 
 def perturb_images(

@@ -15,21 +15,21 @@ import pyarrow as pa
 import torch
 
 from assay.attacks.catalogue import Attack
-from assay.data.loading import Clock
-from assay.errors import InputError
-from assay.jobs.collecting import Collector
-from assay.jobs.latency import finish, seconds_per_call
-from assay.jobs.outcome import Outcome
-from assay.jobs.sampling import subset
-from assay.jobs.session import session
-from assay.jobs.trial import Request, Trial
+from assay.core.errors import InputError
+from assay.data.loader import Clock
 from assay.models.network import out_of_memory
-from assay.results.claim import run_name
-from assay.results.files import atomic
 from assay.results.result import Result
-from assay.results.samples import RecordedSamples
+from assay.runner.collecting import Collector
+from assay.runner.driver import session
+from assay.runner.evaluation import Evaluation, Request
 from assay.runner.ranks import Ranks
+from assay.runner.sampling import subset
+from assay.runner.scoring import Predictions
 from assay.runner.settings import Settings
+from assay.runner.timing import finish, seconds_per_call
+from assay.store.files import atomic
+from assay.store.lock import run_name
+from assay.store.samples import RecordedSamples
 
 _SAME_SPEED = 0.97
 """A smaller batch is preferred if it reaches this share of the best speed."""
@@ -61,21 +61,21 @@ class _Stopwatch:
         self.seconds[stage] += time.perf_counter() - start
 
 
-def _sweep(trial: Trial, samples: np.ndarray, ranks: Ranks, clock: Clock = nullcontext) -> float:
+def _sweep(evaluation: Evaluation, samples: np.ndarray, ranks: Ranks, clock: Clock = nullcontext) -> float:
     """The seconds that sweeping and scoring `samples` takes."""
     start = time.perf_counter()
-    (collector := Collector([trial], [None], ranks, clock)).collect(samples)
+    (collector := Collector([evaluation], [None], ranks, clock)).collect(samples)
     with clock("metrics"):
-        ranks.first(lambda: Outcome(trial, collector.records(trial)).metrics())
+        ranks.first(lambda: Predictions(evaluation, collector.records(evaluation)).metrics())
     return time.perf_counter() - start
 
 
-def _batch_sizes(trial: Trial, sample: np.ndarray) -> pd.DataFrame:
+def _batch_sizes(evaluation: Evaluation, sample: np.ndarray) -> pd.DataFrame:
     """The bare model's speed from a quarter of the batch size in use to four times it, or until memory runs out."""
-    settings, rows = trial.settings, []
-    pixels = trial.prepare(next(iter(trial.feed.again(sample).values())).pixels)
-    with trial.running() as forward:
-        for size in sorted({max(1, int(trial.feed.batch_size * 2.0**step)) for step in range(-2, 3)}):
+    settings, rows = evaluation.settings, []
+    pixels = evaluation.prepare(next(iter(evaluation.loader.again(sample).values())).pixels)
+    with evaluation.running() as forward:
+        for size in sorted({max(1, int(evaluation.loader.batch_size * 2.0**step)) for step in range(-2, 3)}):
             try:
                 call = partial(forward, pixels.repeat(size, *[1] * (pixels.ndim - 1)))
                 rows.append((size, size / seconds_per_call(call, settings.device, 0.2)))
@@ -83,14 +83,15 @@ def _batch_sizes(trial: Trial, sample: np.ndarray) -> pd.DataFrame:
                 if not out_of_memory(error):
                     raise
                 break
-            if size > trial.feed.batch_size and rows[-1][1] < max(speed for _, speed in rows):
+            if size > evaluation.loader.batch_size and rows[-1][1] < max(speed for _, speed in rows):
                 break
     return pd.DataFrame(rows, columns=["batch_size", "images_per_second"])
 
 
-def _stages(trial: Trial, seconds: dict[str, float], images: int) -> pd.DataFrame:
+def _stages(evaluation: Evaluation, seconds: dict[str, float], images: int) -> pd.DataFrame:
     kinds = {
-        series.name: "attack" if isinstance(series.scale, Attack) else "perturbation" for series in trial.request.plan
+        series.name: "attack" if isinstance(series.distortion, Attack) else "perturbation"
+        for series in evaluation.request.plan
     }
     order = [name for name in ("decode", "transfer", *kinds, "model", "metrics", "ranks") if name in seconds]
     table = pd.DataFrame({"stage": order, "kind": [kinds.get(name, name) for name in order]})
@@ -105,32 +106,37 @@ def profile(planned: Callable[[], Request], settings: Settings, trace: Path | No
     on_gpu = settings.device.type == "cuda"
     with session(settings) as shared:
         shared.check((request := planned()).folder)
-        trial, ranks = Trial(request, settings), shared.ranks
-        samples = subset(trial, request.samples or 4 * trial.feed.batch_size * ranks.size)
+        evaluation, ranks = Evaluation(request, settings), shared.ranks
+        samples = subset(evaluation, request.samples or 4 * evaluation.loader.batch_size * ranks.size)
         identity = ranks.first(lambda: {"job": "profile", "run_id": run_name(None, [None])})
         shared.take(request.folder, identity.copy)
-        _sweep(trial, samples[: trial.feed.batch_size * ranks.size], ranks)
+        _sweep(evaluation, samples[: evaluation.loader.batch_size * ranks.size], ranks)
         if on_gpu:
             torch.cuda.reset_peak_memory_stats(settings.device)
-        staged = _sweep(trial, samples, ranks, stopwatch := _Stopwatch(settings.device))
-        usual = _sweep(trial, samples, ranks)
+        staged = _sweep(evaluation, samples, ranks, stopwatch := _Stopwatch(settings.device))
+        usual = _sweep(evaluation, samples, ranks)
         host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         peak = torch.cuda.max_memory_allocated(settings.device) if on_gpu else host
         if trace:
             with torch.profiler.profile() as profiler:
-                _sweep(trial, samples[: 2 * trial.feed.batch_size * ranks.size], ranks, torch.profiler.record_function)
+                _sweep(
+                    evaluation,
+                    samples[: 2 * evaluation.loader.batch_size * ranks.size],
+                    ranks,
+                    torch.profiler.record_function,
+                )
             if ranks.rank == 0:
                 trace.parent.mkdir(parents=True, exist_ok=True)
                 with atomic(trace) as partial_file:
                     profiler.export_chrome_trace(str(partial_file))
 
         def result() -> Result:
-            readable = np.setdiff1d(samples, list(trial.feed.reading.skipped))
+            readable = np.setdiff1d(samples, list(evaluation.loader.reading.skipped))
             table, sizes = (
-                _stages(trial, stopwatch.seconds, len(ranks.share(readable))),
-                _batch_sizes(trial, readable[:1]),
+                _stages(evaluation, stopwatch.seconds, len(ranks.share(readable))),
+                _batch_sizes(evaluation, readable[:1]),
             )
-            bare, passes = sizes["images_per_second"].max(), len(readable) * len(trial.conditions) / usual
+            bare, passes = sizes["images_per_second"].max(), len(readable) * len(evaluation.conditions) / usual
             slowest, attacked = table.loc[table["seconds"].idxmax()], bool((table["kind"] == "attack").any())
             metrics = {
                 "images_per_second": len(readable) / usual,
@@ -143,7 +149,7 @@ def profile(planned: Callable[[], Request], settings: Settings, trace: Path | No
                 "staged_seconds": staged,
             }
             advice = f"The bottleneck is {slowest['stage']}, with {slowest['share']:.0%} of the time."
-            described = trial.describe() | {"samples": len(readable), "bottleneck": slowest["stage"]}
+            described = evaluation.describe() | {"samples": len(readable), "bottleneck": slowest["stage"]}
             return Result(
                 job="profile",
                 metrics=metrics,
@@ -157,7 +163,7 @@ def profile(planned: Callable[[], Request], settings: Settings, trace: Path | No
                 identify=identity.copy,
                 environment=settings.environment(),
                 sample_store=RecordedSamples(
-                    pa.table({"id": trial.source.shown_ids[readable]}), [{}], [pa.table({"sample": readable})]
+                    pa.table({"id": evaluation.source.shown_ids[readable]}), [{}], [pa.table({"sample": readable})]
                 ),
             )
 

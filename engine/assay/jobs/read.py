@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from assay.data.opening import open_source
-from assay.errors import InputError
-from assay.jobs.inputs import Feed, as_data
-from assay.pixels import to_float
-from assay.preprocessing import Preprocessing, as_size
+from assay.core.errors import InputError
+from assay.core.pixels import to_float
+from assay.core.preprocessing import Preprocessing, as_size
+from assay.data.sources.registry import open_source
+from assay.runner.inputs import Loader, as_data
 from assay.runner.settings import Settings
 
 
 def read_all(data: Any, size: Any, channels: int | None, settings: Settings) -> tuple[torch.Tensor, list[Any]]:
     source = open_source(options := as_data(data))
-    feed = Feed.of(source, options, Preprocessing(size=as_size(size, "size"), channels=channels), settings)
-    with feed.batches(np.arange(len(source))) as batches:
+    loader = Loader.of(source, options, Preprocessing(size=as_size(size, "size"), channels=channels), settings)
+    with loader.batches(np.arange(len(source))) as batches:
         samples = {
             index: (to_float(pixels), label)
             for batch in batches

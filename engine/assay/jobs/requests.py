@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from assay.attacks.arena import Effort
-from assay.jobs.trial import Request
+from assay.attacks.arena import AttackOptions
 from assay.metrics.detection import Rules
+from assay.runner.evaluation import Request
 from assay.tasks.base import TaskOptions
 
 
@@ -25,7 +25,7 @@ def request_of(job: str, given: Mapping[str, Any]) -> Request:
     return Request(
         job=job,
         options=TaskOptions(**options),
-        effort=Effort(steps=given.get("attack_steps"), queries=given.get("attack_queries")),
+        effort=AttackOptions(steps=given.get("attack_steps"), queries=given.get("attack_queries")),
         attack_targets=None if isinstance(targets, str) else targets,
         **_fields_of(Request, given),
     )

@@ -8,22 +8,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from assay.attacks import diagnostics
 from assay.attacks.catalogue import Attack
-from assay.data.corrupted import CorruptedTree
-from assay.data.opening import allow
+from assay.core.errors import InputError, check_choice
 from assay.data.options import Data
-from assay.errors import InputError, check_choice
-from assay.jobs import masking
-from assay.jobs.catalogue import known
-from assay.jobs.inputs import as_data
-from assay.jobs.outcome import Outcome, Scored, Scorer
-from assay.jobs.plan import Selection, Series, select
-from assay.jobs.stored import NO_CLEAN, add_corruption_errors, open_tree, stored_plan
-from assay.jobs.trial import Request
+from assay.data.sources.imagenet_c import CorruptedTree
+from assay.data.sources.registry import allow
 from assay.metrics import robustness
 from assay.metrics.classification import ratio
 from assay.metrics.intervals import bounds
 from assay.metrics.measures import Measures
+from assay.runner.catalogue import known
+from assay.runner.conditions import Selection, Series, select
+from assay.runner.evaluation import Request
+from assay.runner.imagenet_c import NO_CLEAN, add_corruption_errors, open_tree, stored_plan
+from assay.runner.inputs import as_data
+from assay.runner.scoring import Predictions, Scored, Scorer
 from assay.runner.settings import Settings
 
 
@@ -54,7 +54,7 @@ def as_sweep(
     if min(weights.values()) < 0 or not 0 < sum(weights.values()) < math.inf:
         raise InputError(f"score_weights must be finite, not negative and not all 0: {weights}.")
     scoring = {"safe_fraction": float(safe_fraction), "score_weights": weights if score_weights else None}
-    options = replace(request.options, attacked=any(isinstance(series.scale, Attack) for series in plan))
+    options = replace(request.options, attacked=any(isinstance(series.distortion, Attack) for series in plan))
     scorer = _Scorer(plan, safe_fraction, weights, tree, request.has_clean)
     return replace(request, plan=plan, options=options, scoring=scoring), scorer
 
@@ -67,14 +67,14 @@ class _Scorer:
     tree: CorruptedTree | None
     has_clean: bool
 
-    def _table(self, outcome: Outcome) -> pd.DataFrame:
+    def _table(self, predictions: Predictions) -> pd.DataFrame:
         """A row per condition, with each metric that the perturbed conditions have."""
-        metrics = outcome.metrics()
+        metrics = predictions.metrics()
         if not self.has_clean:
             metrics = metrics.iloc[1:].reindex(metrics.index)
         values = metrics["value"]
         safe = robustness.is_safe(values[0], values, self.safe_fraction) | np.isnan(values[0])
-        table = outcome.trial.conditions.join(metrics[["value", "low", "high"]]).assign(
+        table = predictions.evaluation.conditions.join(metrics[["value", "low", "high"]]).assign(
             change=values - values[0], safe=safe
         )
         others = metrics.drop(columns=["value", "low", "high"])
@@ -99,33 +99,35 @@ class _Scorer:
         }
         return {"mean": mean, "flatness": flatness, "extreme": extreme, "score": score}, totals
 
-    def __call__(self, outcome: Outcome) -> Scored:
-        metric, measured, table = outcome.task.metric, outcome.measures, self._table(outcome)
-        notes, void = masking.review(table, len(outcome.records[0]))
+    def __call__(self, predictions: Predictions) -> Scored:
+        metric, measured, table = predictions.task.metric, predictions.measures, self._table(predictions)
+        notes, void = diagnostics.review(table, len(predictions.records[0]))
         names = table["perturbation"]
         scores, overall = self._scores(names, table["value"].mask(names.isin(void)).to_numpy())
-        curves = pd.DataFrame({"perturbation": list(self.weights), "unit": [series.scale.unit for series in self.plan]})
+        curves = pd.DataFrame(
+            {"perturbation": list(self.weights), "unit": [series.distortion.unit for series in self.plan]}
+        )
         curves, draws = (
             curves.assign(**scores, weight=list(self.weights.values())),
-            self._scores(names, outcome.draws)[1],
+            self._scores(names, predictions.draws)[1],
         )
         reasons = [*void.values(), *(each.reasons[metric] for each in measured if metric in each.reasons)]
         why = next(iter(reasons), f"clean {metric} is 0") if self.has_clean else NO_CLEAN
         totals = Measures()
         for name, value in overall.items():
             totals.add(name, value, why)
-            totals.add_interval(name, outcome.intervals[0][0] if name == "clean" else bounds(draws[name]))
+            totals.add_interval(name, predictions.intervals[0][0] if name == "clean" else bounds(draws[name]))
         if self.tree:
             notes += add_corruption_errors(totals, table, self.tree)
         for score in ("flatness", "extreme"):
             for name, value in zip(curves["perturbation"], curves[score], strict=True):
                 totals.add(f"{score}/{name}", value, void.get(name, why))
-        if tolerance := outcome.trial.request.tolerance:
-            totals.add("images_used", used := len(outcome.samples))
+        if tolerance := predictions.evaluation.request.tolerance:
+            totals.add("images_used", used := len(predictions.samples))
             widest = (table["high"] - table["low"]).max() / 2
             notes.append(
-                f"For a tolerance of {tolerance:g}, {used:,} of {len(outcome.trial.source):,} images were used, in a "
-                f"seeded random order. The widest interval is ±{widest:.4f}."
+                f"For a tolerance of {tolerance:g}, {used:,} of {len(predictions.evaluation.source):,} images were "
+                f"used, in a seeded random order. The widest interval is ±{widest:.4f}."
             )
         if failures := int(table["non_finite"].sum()):
             notes.append(f"{failures:,} perturbed output(s) were NaN or infinite, and count as wrong.")

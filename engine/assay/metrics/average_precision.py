@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from assay.boxes import Boxes
+from assay.core.boxes import Boxes
 from assay.metrics.classification import defined_mean
 from assay_kernels import coco
 

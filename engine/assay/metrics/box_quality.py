@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from assay.boxes import intersection
+from assay.core.boxes import intersection
 from assay.metrics.classification import ratio
 
 OVERLAPS = ("iou", "giou", "diou", "ciou", "eiou")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from assay.errors import InputError, check_choice
+from assay.core.errors import InputError, check_choice
 
 PARTS = ("accuracy", "precision", "recall", "auc")
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from assay.boxes import Boxes
-from assay.errors import InputError, check_choice
+from assay.core.boxes import Boxes
+from assay.core.errors import InputError, check_choice
 from assay.metrics import average_precision, box_quality, ranking
 from assay.metrics.classification import agreement, defined_mean, ratio
 from assay.metrics.measures import Measures

@@ -8,7 +8,7 @@ import safetensors
 import safetensors.torch
 import torch
 
-from assay.errors import InputError, listing
+from assay.core.errors import InputError, listing
 
 State = Mapping[str, torch.Tensor]
 

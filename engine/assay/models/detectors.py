@@ -8,9 +8,9 @@ import torch
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from assay.errors import InputError
-from assay.pixels import to_dtype, to_float
-from assay.preprocessing import Size
+from assay.core.errors import InputError
+from assay.core.pixels import to_dtype, to_float
+from assay.core.preprocessing import Size
 
 _PADDING = 114 / 255
 """The grey of YOLO's letterbox."""

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from assay.errors import InputError
-from assay.fingerprint import fingerprint
-from assay.models.borrow import borrow
+from assay.core.errors import InputError
+from assay.core.fingerprint import fingerprint
+from assay.core.pixels import send
+from assay.core.preprocessing import Preprocessing, Size, sides_text
 from assay.models.detectors import Detector
+from assay.models.eval_mode import eval_mode
 from assay.models.folding import fold_batch_norms
 from assay.models.segmenters import OVERLAP, segment
-from assay.pixels import send
-from assay.preprocessing import Preprocessing, Size, sides_text
-from assay_kernels.normalise import Intake, normalise
+from assay_kernels.normalise import InputFormat, normalise
 
 Forward = Callable[[torch.Tensor], Any]
-Prepare = Callable[[torch.Tensor, Intake], torch.Tensor]
+Prepare = Callable[[torch.Tensor, InputFormat], torch.Tensor]
 """Normalises pixels, and may perturb them in the same pass."""
 
 
@@ -67,7 +67,7 @@ class Network:
     @contextmanager
     def running(self, device: torch.device, dtype: torch.dtype, compiled: bool = False) -> Iterator[Forward]:
         """Yield a function from pixels to the model's outputs. On leaving, the model is as it was."""
-        with borrow(self.function, device) as set_layout, ExitStack() as folded:
+        with eval_mode(self.function, device) as set_layout, ExitStack() as folded:
             forward = Normalising(self, device, dtype, set_layout, folded, compiled)
             if self.task == "segmentation":
                 yield partial(segment, forward, self.patch)
@@ -109,7 +109,9 @@ class Normalising:
         set_layout(True)
 
     def __call__(self, pixels: torch.Tensor, prepare: Prepare = normalise) -> Any:
-        images = prepare(pixels, Intake(*self._scale_and_shift(pixels.shape[1], pixels.dtype), self._channels_last))
+        images = prepare(
+            pixels, InputFormat(*self._scale_and_shift(pixels.shape[1], pixels.dtype), self._channels_last)
+        )
         function = self._function
         try:
             if not self._has_run and isinstance(function, torch.nn.Module):

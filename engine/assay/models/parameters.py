@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 import torch
 
-from assay.errors import import_extra
+from assay.core.errors import import_extra
+from assay.models.adapters.onnx import OnnxFunction
 from assay.models.network import Network
-from assay.models.onnx import OnnxFunction
 
 _NOT_LEARNT = {
     "BatchNormalization": (3, 4),

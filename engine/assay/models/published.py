@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from assay.errors import InputError
-from assay.hashing import file_digest
+from assay.core.errors import InputError
+from assay.core.hashing import file_digest
 
 
 class Unavailable(InputError):

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from assay.errors import InputError
-from assay.preprocessing import Size, region, sides_text
+from assay.core.errors import InputError
+from assay.core.preprocessing import Size, region, sides_text
 
 OVERLAP = 0.25
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from assay.calibration import Calibration
-from assay.errors import InputError
+from assay.core.calibration import Calibration
+from assay.core.errors import InputError
 from assay.perturb.draws import Draws
 
 Function = Callable[..., torch.Tensor]
@@ -17,7 +17,7 @@ Function = Callable[..., torch.Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scale:
+class Distortion:
     """A named thing that comes in strengths.
 
     Attributes:
@@ -56,7 +56,7 @@ class Scale:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Perturbation(Scale):
+class Perturbation(Distortion):
     """`function` maps a batch of pixels to a new batch of the same shape and dtype, and leaves its input alone.
 
     Attributes:

@@ -10,8 +10,8 @@ from assay.perturb.base import Perturbation, tabled
 from assay.perturb.draws import Draws
 from assay.perturb.filters import gaussian, streak, zoom_taps
 from assay.perturb.floats import on_floats
+from assay_kernels.convolution import convolve
 from assay_kernels.resample import resample
-from assay_kernels.shifted_sum import shifted_sum
 from assay_kernels.shuffle import shuffle
 
 _NONE = 1e-3
@@ -37,7 +37,7 @@ def _disk(radius: int, sigma: float, device: torch.device) -> tuple[torch.Tensor
 
 def defocus_blur(pixels: torch.Tensor, draws: Draws, radius: int, sigma: float) -> torch.Tensor:
     shifts, weights = _disk(radius, sigma, pixels.device)
-    return shifted_sum(pixels, shifts.expand(len(pixels), -1, -1), weights, radius + 1, "reflect")
+    return convolve(pixels, shifts.expand(len(pixels), -1, -1), weights, radius + 1, "reflect")
 
 
 @on_floats

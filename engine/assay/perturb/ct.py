@@ -8,10 +8,10 @@ from functools import lru_cache
 import torch
 from torch.nn import functional
 
-from assay.calibration import ASSUMED_FIELD, ASSUMED_SPANS, Calibration, Scan
+from assay.core.calibration import ASSUMED_FIELD, ASSUMED_SPANS, Calibration, Scan
 from assay.perturb.base import Perturbation
 from assay.perturb.draws import Draws
-from assay_kernels.line_sum import line_sum
+from assay_kernels.projection import project_lines
 
 _WATER = 0.02
 """Attenuation per mm."""
@@ -52,7 +52,9 @@ def project(images: torch.Tensor, rays: int, pitch: float = 1.0) -> torch.Tensor
     for lines, own, other in ((images, steep.cos(), steep.sin()), (images.mT, flat.sin(), flat.cos())):
         start = (-pitch * (rays - 1) / 2 - other * _centred(lines.shape[1], images.device)) / own
         step = (pitch / own).expand_as(start)
-        halves.append(line_sum(lines, (start + (lines.shape[2] - 1) / 2).float(), step.float(), rays) / own.float())
+        halves.append(
+            project_lines(lines, (start + (lines.shape[2] - 1) / 2).float(), step.float(), rays) / own.float()
+        )
     return torch.cat(halves, dim=1)
 
 
@@ -71,7 +73,7 @@ def reconstruct(sinograms: torch.Tensor, height: int, width: int) -> torch.Tenso
     filtered = torch.fft.irfft(torch.fft.rfft(sinograms, size).mul_(_ramp(size, device)), size)[..., :rays]
     angles = _angles(device)
     start = _centred(height, device)[:, None] * angles.sin() - (width - 1) / 2 * angles.cos() + (rays - 1) / 2
-    return line_sum(filtered, start.float(), angles.cos().expand_as(start).float(), width)
+    return project_lines(filtered, start.float(), angles.cos().expand_as(start).float(), width)
 
 
 def _noise(slices: torch.Tensor, pixel_size: torch.Tensor, draws: Draws, photons: float) -> torch.Tensor:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from assay.errors import InputError
-from assay.generators import own_generators, seed_generators
+from assay.core.errors import InputError
+from assay.core.pixels import as_tensor, to_dtype, to_float
+from assay.core.rng import own_generators, seed_generators
 from assay.perturb.draws import Draws
-from assay.pixels import as_tensor, to_dtype, to_float
 
 
 def _random_state(device: torch.device) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from assay.hashing import key_of
+from assay.core.hashing import key_of
 from assay_kernels import philox
 
 _APART = 0x9E3779B9 << 16

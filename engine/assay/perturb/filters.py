@@ -7,8 +7,8 @@ from functools import lru_cache
 import numpy as np
 import torch
 
+from assay_kernels.convolution import Border, convolve, padded_axis
 from assay_kernels.resample import Taps, as_taps
-from assay_kernels.shifted_sum import Border, padded_axis, shifted_sum
 
 
 def gaussian(
@@ -45,7 +45,7 @@ def _with_kernel(
             break
         shifts = torch.zeros((len(images), 2, 2 * radius + 1), dtype=torch.int32, device="cpu")
         shifts[:, axis] = torch.arange(-radius, radius + 1, device="cpu")
-        images = shifted_sum(images, shifts, _bell(sigma, radius, images.device), radius, border)
+        images = convolve(images, shifts, _bell(sigma, radius, images.device), radius, border)
     return images
 
 
@@ -62,7 +62,7 @@ def streak(pixels: torch.Tensor, radius: int, sigma: float, degrees: torch.Tenso
     weights = torch.softmax(-(steps**2) / (2 * sigma**2), dim=0)
     angle = degrees.double().deg2rad()
     shifts = (torch.stack([angle.sin(), angle.cos()], dim=1).unsqueeze(2) * steps - 0.5).ceil().int()
-    return shifted_sum(pixels, shifts, weights, 2 * radius)
+    return convolve(pixels, shifts, weights, 2 * radius)
 
 
 @lru_cache(256)

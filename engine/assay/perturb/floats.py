@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from assay.core.pixels import luma, to_dtype, to_float
 from assay.perturb.base import Function
 from assay.perturb.draws import Draws
-from assay.pixels import luma, to_dtype, to_float
 
 _CACHED_VALUES = 2**20
 

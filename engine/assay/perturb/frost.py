@@ -11,13 +11,13 @@ import torch
 from PIL import Image, ImageDraw
 from torch.nn import functional
 
-from assay.hashing import digest
+from assay.core.hashing import digest
+from assay.core.pixels import luma
 from assay.perturb.base import Perturbation, tabled
 from assay.perturb.draws import Draws
 from assay.perturb.filters import tile_size, tiled
 from assay.perturb.floats import on_floats
 from assay.perturb.weather import plasma
-from assay.pixels import luma
 
 _SIDE = 512
 _LOOKS = (

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import torch
 
-from assay.calibration import Calibration
+from assay.core.calibration import Calibration
 from assay.perturb.base import Perturbation
 from assay.perturb.draws import Draws
 from assay_kernels import noise, occlusion
-from assay_kernels.normalise import Intake
+from assay_kernels.normalise import InputFormat
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,8 +20,10 @@ class Fused(Perturbation):
     def _apply(self, pixels: torch.Tensor, strength: float, draws: Draws, calibration: Calibration) -> torch.Tensor:
         return self.function(pixels, strength, draws.keys, draws.stream)
 
-    def normalised(self, strength: float, draws: Draws, pixels: torch.Tensor, intake: Intake) -> torch.Tensor:
-        return self.function(pixels, strength, draws.keys, draws.stream, intake)
+    def normalised(
+        self, strength: float, draws: Draws, pixels: torch.Tensor, input_format: InputFormat
+    ) -> torch.Tensor:
+        return self.function(pixels, strength, draws.keys, draws.stream, input_format)
 
 
 PERTURBATIONS = (

@@ -2,11 +2,11 @@
 
 import torch
 
+from assay.core.pixels import luma
 from assay.perturb.base import tabled
 from assay.perturb.draws import Draws
 from assay.perturb.filters import filtered_normal, streak, tile_size, tiled, zoom_taps
 from assay.perturb.floats import on_floats
-from assay.pixels import luma
 from assay_kernels.resample import resample
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from assay.errors import InputError, unknown
+from assay.core.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from assay.results.result import Result

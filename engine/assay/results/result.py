@@ -1,90 +1,60 @@
 """`assay.Result`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
-
-from assay.results import report, text
-from assay.results.claim import claim
-from assay.results.folder import read_result, write_result
-from assay.results.samples import Samples
-
-Identifier = Callable[[], dict[str, Any]]
+from assay.results.contents import Contents
+from assay.results.report import html, text
+from assay.store.folder import FIELDS, SavedRun, read_run, write_run
+from assay.store.lock import lock_folder
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class Result:
-    """What a job found.
+class Result(Contents):
+    """What a job found: `metrics`, a `table`, further `tables`, `samples`, `notes` and `settings`.
 
-    Attributes:
-        job: ``"evaluate"``, ``"sweep"`` and so on.
-        metrics: Numbers by name; None where undefined.
-        undefined: Why each None in `metrics` is so.
-        table: The job's main table.
-        tables: Further tables by name.
-        notes: Every flag that was raised.
-        settings: What was run, and how.
-        environment: Library versions and hardware.
-        folder: Where it was last saved or loaded from.
+    `Contents` describes each of them. A result can be printed, saved, and shown as a report.
     """
-
-    job: str
-    metrics: dict[str, float | None]
-    undefined: dict[str, str]
-    table: pd.DataFrame
-    tables: dict[str, pd.DataFrame]
-    notes: list[str]
-    settings: dict[str, Any]
-    identify: Identifier
-    environment: dict[str, Any]
-    sample_store: Samples
-    draw_pictures: Callable[[], pd.DataFrame] = field(default=pd.DataFrame)
-    folder: Path | None = None
-
-    @cached_property
-    def samples(self) -> pd.DataFrame:
-        """A row per sample and condition, loaded on first use."""
-        return self.sample_store.frame()
-
-    @cached_property
-    def pictures(self) -> pd.DataFrame:
-        """The report's example images, as JPEG bytes with captions. They are drawn on first use."""
-        pictures = self.draw_pictures()
-        self.draw_pictures = pictures.copy  # Lets go of the data set.
-        return pictures
-
-    @cached_property
-    def identity(self) -> dict[str, Any]:
-        """What decides whether a folder holds this same run. Data may be hashed on first use."""
-        identity = self.identify()
-        self.identify = identity.copy
-        return identity
 
     def save(self, folder: str | Path) -> Path:
         """Write the run folder, with its report. A folder that holds anything else is refused."""
         path = Path(folder).expanduser()
-        with claim(path, self.identity):
+        with lock_folder(path, self.identity):
             write_result(path, self)
         return path
 
     def html(self) -> str:
         """The report: one page that needs no network."""
-        return report.render(self)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"pictures": self.pictures, "identity": self.identity, **vars(self)}
+        return html.render(self)
 
     def __repr__(self) -> str:
         return text.render(self)
 
     def _repr_html_(self) -> str:
-        return report.framed(self)
+        return html.framed(self)
+
+
+def write_result(folder: Path, result: Result) -> None:
+    """Save `result` in a folder whose lock the caller holds."""
+    run = SavedRun(
+        summary={name: getattr(result, name) for name in FIELDS},
+        table=result.table,
+        tables=result.tables,
+        pictures=result.pictures,
+        samples=result.sample_store,
+    )
+    write_run(folder, run, result.html())
+    result.folder = folder
 
 
 def load(folder: str | Path) -> Result:
     """Open a saved result."""
-    return Result(**read_result(Path(folder).expanduser()))
+    run = read_run(path := Path(folder).expanduser())
+    summary = dict(run.summary)
+    return Result(
+        identify=summary.pop("identity").copy,
+        table=run.table,
+        tables=run.tables,
+        draw_pictures=run.pictures.copy,
+        sample_store=run.samples,
+        folder=path,
+        **summary,
+    )

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from assay.core.errors import InputError
 from assay.data.batch import Batch
-from assay.errors import InputError
 from assay.models.network import out_of_memory
 from assay.tasks.records import Pending, as_table
 

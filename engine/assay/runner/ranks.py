@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from torch import distributed
 
-from assay.errors import InputError, listing
+from assay.core.errors import InputError, listing
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from assay.errors import InputError, check_choice
+from assay.core.errors import InputError, check_choice
 
 if TYPE_CHECKING:
     import torch

@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from assay.attacks.arena import Goal
+from assay.attacks.arena import Objective
+from assay.core.errors import InputError, check_choice, listing
+from assay.core.overlay import Mark, Outlines
 from assay.data.batch import Batch
-from assay.data.source import Source
-from assay.errors import InputError, check_choice, listing
+from assay.data.sources.base import Source
 from assay.metrics.detection import Rules
 from assay.metrics.intervals import Statistic
 from assay.metrics.measures import Measures
 from assay.models.network import Network
-from assay.overlay import Mark, Outlines
 from assay.perturb.draws import Draws
-from assay.tasks.findings import Findings
+from assay.tasks.analysis import Analysis
 from assay.tasks.pooling import RULES
 from assay.tasks.records import Pending, Record
 
@@ -111,11 +111,11 @@ class Task(ABC):
         """Reduce outputs to what the metrics need, without reading the device."""
 
     @abstractmethod
-    def goal(self, batch: Batch, outputs: Any, targets: Any, aim: Draws | None) -> Goal:
+    def objective(self, batch: Batch, outputs: Any, targets: Any, aim: Draws | None) -> Objective:
         """What an attack on this batch climbs, and when it has won. A targeted attack brings draws to `aim` with."""
 
     def settle(self, kept: Record, outputs: Any, targets: Any) -> Pending:
-        """A condition's record, from what the goal kept of an attack's best attempts. `outputs` are the clean ones."""
+        """A condition's record, from what was kept of an attack's best attempts. `outputs` are the clean ones."""
         return kept
 
     def per_group(self, conditions: Sequence[pa.Table], units: np.ndarray) -> list[pa.Table]:
@@ -152,7 +152,7 @@ class Task(ABC):
         return np.array([self.caption(first, row) == self.caption(second, row) for row in range(len(first))])
 
     @abstractmethod
-    def findings(self, perturbed: Sequence[pa.Table]) -> Findings:
+    def analysis(self, perturbed: Sequence[pa.Table]) -> Analysis:
         """Break the clean records down, beside the other conditions if there are any."""
 
     @abstractmethod

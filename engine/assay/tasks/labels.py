@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from assay.data.masks import is_mask
-from assay.errors import InputError, listing, unknown
-from assay.names import plain_name
+from assay.core.errors import InputError, listing, unknown
+from assay.core.names import plain_name
+from assay.data.decode.masks import is_mask
 
 _WHOLE = re.compile(r"[+-]?\d+([.,]0*)?")
 _WORDNET = re.compile(r"n\d{8}")

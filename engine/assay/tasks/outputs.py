@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from assay.errors import InputError
+from assay.core.errors import InputError
 
 _ENOUGH = 16
 """From this many single outputs that all lie in [0, 1], a sigmoid is likelier than not."""

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from assay.errors import InputError
+from assay.core.errors import InputError
 
 RULES = ("mean", "max")
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from assay.boxes import offsets_of
+from assay.core.boxes import offsets_of
 
 Record = dict[str, torch.Tensor]
 """One condition's outcome for a batch: a few small tensors with a row per sample, left on the device.

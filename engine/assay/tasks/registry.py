@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from assay.data.source import Source
-from assay.errors import check_choice
+from assay.core.errors import check_choice
+from assay.data.sources.base import Source
 from assay.models.network import Network
 from assay.tasks.base import Task, TaskOptions
-from assay.tasks.classification import Classification
-from assay.tasks.detection import Detection
-from assay.tasks.multilabel import Multilabel
-from assay.tasks.segmentation import Segmentation
+from assay.tasks.classification.multilabel import Multilabel
+from assay.tasks.classification.task import Classification
+from assay.tasks.detection.task import Detection
+from assay.tasks.segmentation.task import Segmentation
 
 TASKS: dict[str, Callable[[Network, Source, TaskOptions], Task]] = {
     "classification": Classification,

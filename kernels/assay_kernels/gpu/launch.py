@@ -10,7 +10,7 @@ BLOCK = 2048
 """Values per program: 16 for each thread of four warps."""
 
 Fusion = tuple[torch.Tensor, torch.Tensor, int, int, int, int] | None
-"""An intake for `store`: scale, shift, a plane's pixels, copies of each channel, and the steps of channel and pixel."""
+"""What `store` normalises by: scale, shift, a plane's pixels, copies of a channel, and the two strides."""
 
 
 @triton.jit
@@ -32,13 +32,13 @@ def as_pixels(values: tl.tensor, top: tl.tensor, kind: tl.constexpr) -> tl.tenso
 
 @triton.jit
 def store(
-    out: tl.tensor, first: tl.tensor, index: tl.tensor, pixels: tl.tensor, mask: tl.tensor, intake: tl.tensor
+    out: tl.tensor, first: tl.tensor, index: tl.tensor, pixels: tl.tensor, mask: tl.tensor, input_format: tl.tensor
 ) -> None:
-    """Store the values at `index` of the sample that starts at `first`: as they are, or as `intake` says."""
-    if intake is None:
+    """Store the values at `index` of the sample that starts at `first`: as they are, or as `input_format` says."""
+    if input_format is None:
         tl.store(out + first + index, pixels, mask=mask)
     else:
-        scale, shift, plane, copies, channel_step, pixel_step = intake
+        scale, shift, plane, copies, channel_step, pixel_step = input_format
         own, place = index.to(tl.int32) // plane, index.to(tl.int32) % plane
         for copy in range(copies):  # A grey image fills each of the model's channels.
             gain, bias = tl.load(scale + own + copy, mask=mask), tl.load(shift + own + copy, mask=mask)

@@ -20,14 +20,14 @@ def _normal_noise(
     sigma: tl.float32,
     gain: tl.float32,
     top: tl.float32,
-    intake: tl.tensor,
+    input_format: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     sample, first = locate(count, BLOCK)
     index = first + tl.arange(0, BLOCK)
     value = tl.load(pixels + sample * count + index, mask=index < count).to(tl.float32)
     value += (sigma + gain * value) * normals(first, tl.load(keys + sample), stream, BLOCK)
-    store(out, sample * count, index, as_pixels(value, top, pixels.dtype.element_ty), index < count, intake)
+    store(out, sample * count, index, as_pixels(value, top, pixels.dtype.element_ty), index < count, input_format)
 
 
 def normal_noise(
@@ -38,9 +38,9 @@ def normal_noise(
     sigma: float,
     gain: float,
     top: float,
-    intake: Fusion = None,
+    input_format: Fusion = None,
 ) -> None:
-    launch(_normal_noise, out, pixels.shape[1], pixels, keys, stream, sigma, gain, top, intake)
+    launch(_normal_noise, out, pixels.shape[1], pixels, keys, stream, sigma, gain, top, input_format)
 
 
 @triton.jit(do_not_specialize=["stream", "most"])
@@ -53,7 +53,7 @@ def _shot_noise(
     per_level: tl.float32,
     most: tl.int32,
     top: tl.float32,
-    intake: tl.tensor,
+    input_format: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     sample, first = locate(count, BLOCK)
@@ -66,7 +66,7 @@ def _shot_noise(
         drawn += (left >= 0).to(tl.float32)
         mass *= rate * (1.0 / (before + 1))
     value = as_pixels(drawn / per_level, top, pixels.dtype.element_ty)
-    store(out, sample * count, index, value, index < count, intake)
+    store(out, sample * count, index, value, index < count, input_format)
 
 
 def shot_noise(
@@ -76,9 +76,9 @@ def shot_noise(
     stream: int,
     counts: float,
     top: float,
-    intake: Fusion = None,
+    input_format: Fusion = None,
 ) -> None:
-    launch(_shot_noise, out, pixels.shape[1], pixels, keys, stream, counts / top, math.ceil(counts), top, intake)
+    launch(_shot_noise, out, pixels.shape[1], pixels, keys, stream, counts / top, math.ceil(counts), top, input_format)
 
 
 @triton.jit(do_not_specialize=["stream", "below", "channels"])
@@ -91,7 +91,7 @@ def _salt_and_pepper(
     below: tl.int32,
     top: tl.float32,
     channels: tl.int32,
-    intake: tl.tensor,
+    input_format: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     sample, first = locate(count, BLOCK)
@@ -102,7 +102,7 @@ def _salt_and_pepper(
     for channel in range(channels):
         start, at = sample * channels * count, channel * count + index
         value = tl.load(pixels + start + at, mask=index < count)
-        store(out, start, at, tl.where(hit, colour, value), index < count, intake)
+        store(out, start, at, tl.where(hit, colour, value), index < count, input_format)
 
 
 def salt_and_pepper(
@@ -112,6 +112,6 @@ def salt_and_pepper(
     stream: int,
     below: int,
     top: float,
-    intake: Fusion = None,
+    input_format: Fusion = None,
 ) -> None:
-    launch(_salt_and_pepper, out, pixels.shape[2], pixels, keys, stream, below, top, pixels.shape[1], intake)
+    launch(_salt_and_pepper, out, pixels.shape[2], pixels, keys, stream, below, top, pixels.shape[1], input_format)

@@ -44,7 +44,7 @@ def _occlusion(
     depth: tl.int32,
     height: tl.int32,
     width: tl.int32,
-    intake: tl.tensor,
+    input_format: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     sample, first = locate(count, BLOCK)
@@ -65,7 +65,7 @@ def _occlusion(
     for channel in range(channels):
         start, at = sample * channels * count, channel * count + index
         value = tl.load(pixels + start + at, mask=index < count)
-        store(out, start, at, tl.where(covered, 0, value), index < count, intake)
+        store(out, start, at, tl.where(covered, 0, value), index < count, input_format)
 
 
 def occlusion(
@@ -77,7 +77,7 @@ def occlusion(
     narrow: int,
     wide: int,
     deep: int,
-    intake: Fusion = None,
+    input_format: Fusion = None,
 ) -> None:
     sizes = area, narrow, wide, deep, *pixels.shape[1:]
-    launch(_occlusion, out, pixels.shape[2:].numel(), pixels, keys, stream, *sizes, intake)
+    launch(_occlusion, out, pixels.shape[2:].numel(), pixels, keys, stream, *sizes, input_format)

@@ -5,7 +5,8 @@ from PIL import Image
 from torchvision import transforms
 
 from assay import Data, Engine, InputError, Model
-from assay.data import files, headers
+from assay.data import headers
+from assay.data.sources import files
 from tests import toys
 
 

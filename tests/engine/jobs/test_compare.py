@@ -16,7 +16,7 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 
 import assay
 from assay import Data, Engine, InputError, Model
-from assay.data.plain import Plain
+from assay.data.decode.jpeg_png import EncodedImage
 from assay.metrics.comparison import Blend, pareto
 from tests import toys
 from tests.conftest import ROOT
@@ -109,8 +109,8 @@ def test_models_of_any_size_share_one_decoding_and_score_as_they_do_alone(tmp_pa
         "b": Model(lambda x: net(x).flip(1), size=8, mean=0.01, std=1, classes=toys.NAMES[::-1]),
         "c": Model(toys.Brightest(), size=16, resize=18, classes=toys.NAMES),
     }
-    decoded, decode = [], Plain.decode
-    monkeypatch.setattr(Plain, "decode", lambda file: decoded.append(file.encoded) or decode(file))
+    decoded, decode = [], EncodedImage.decode
+    monkeypatch.setattr(EncodedImage, "decode", lambda file: decoded.append(file.encoded) or decode(file))
     Engine(batch_size=4).compare(models, tmp_path / "data", ["quick", "pgd"], tmp_path / "run", run_id="1")
     assert len(decoded) == 30 + len(models) and all(
         part.training for part in net.modules()

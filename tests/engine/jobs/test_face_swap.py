@@ -12,9 +12,9 @@ from PIL import Image
 from torch import nn
 
 import assay
-from assay.data.pairs import open_pairs
-from assay.jobs.faces.pairing import choose
-from assay.metrics import face_swap as formulas
+from assay.faces import formulas
+from assay.faces.pairing import choose
+from assay.faces.pairs import open_pairs
 from tests import faces as real
 from tests import ranks
 

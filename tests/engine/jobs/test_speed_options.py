@@ -8,7 +8,7 @@ import torch
 
 import assay
 from assay import Data, Engine, InputError, Model
-from assay.jobs import catalogue
+from assay.runner import catalogue
 from tests import toys
 
 

@@ -8,9 +8,9 @@ from PIL import Image
 from pytorch_fid.fid_score import compute_statistics_of_path, get_activations
 
 import assay
-from assay.hashing import file_digest
-from assay.models import inception
-from assay.models.backbones import open_backbone
+from assay.core.hashing import file_digest
+from assay.generative import inception
+from assay.generative.backbones import open_backbone
 from assay.models.published import Published, Unavailable
 from bench.fid import random_inception
 from bench.peers.fid import inception as reference_inception

@@ -13,11 +13,11 @@ from kornia.contrib import FaceDetector
 from scipy.spatial import Delaunay
 
 import assay
-from assay.hashing import file_digest
-from assay.models.faces.defaults import DEFAULTS, HeadPose
-from assay.models.faces.geometry import Frames, Images, as_points, hull, unit_lattice
-from assay.models.faces.lite import FaceMesh
-from assay.models.faces.opening import open_face_networks
+from assay.core.hashing import file_digest
+from assay.faces.defaults import DEFAULTS, HeadPose
+from assay.faces.facemesh import FaceMesh
+from assay.faces.geometry import Frames, Images, as_points, hull, unit_lattice
+from assay.faces.networks import open_face_networks
 from tests import faces as real
 from tests.faces import CPU, read, see
 

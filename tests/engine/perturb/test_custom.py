@@ -7,7 +7,7 @@ import torch
 
 import assay
 from assay import Engine, InputError
-from assay.jobs import catalogue
+from assay.runner import catalogue
 from tests import toys
 
 

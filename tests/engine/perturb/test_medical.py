@@ -5,8 +5,8 @@ from scipy import ndimage, stats
 from skimage import data, transform
 
 from assay import Data, Engine, InputError, Model
-from assay.jobs.catalogue import SUITES
 from assay.perturb import ct
+from assay.runner.catalogue import SUITES
 from tests import toys
 from tests.scans import phantom, write_dicom, write_nifti
 

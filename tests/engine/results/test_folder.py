@@ -9,7 +9,7 @@ import torch
 
 import assay
 from assay import Engine, InputError, Model
-from assay.results.claim import claim
+from assay.store.lock import lock_folder
 from tests import toys
 
 
@@ -107,7 +107,7 @@ def test_what_cannot_be_hashed_needs_a_run_id(tmp_path):
 
 def test_other_peoples_files_and_other_processes_are_respected(tmp_path):
     result = Engine().evaluate(toys.Brightest(), toys.images())
-    with claim(tmp_path / "busy", result.identity), pytest.raises(InputError, match="Another process"):
+    with lock_folder(tmp_path / "busy", result.identity), pytest.raises(InputError, match="Another process"):
         result.save(tmp_path / "busy")
     (tmp_path / "result.json").write_text("[1, 2]")
     with pytest.raises(InputError, match="other files"):

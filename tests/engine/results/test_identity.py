@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from assay import Engine, InputError, Model
-from assay.data.files import FileSource
+from assay.data.sources.files import FileSource
 from tests import toys
 
 

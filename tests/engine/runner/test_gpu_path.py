@@ -10,8 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from assay import Engine, Model
 from assay.data.batch import Batch
-from assay.jobs.step import Member, Step
-from assay.jobs.trial import Trial
+from assay.runner.evaluation import Evaluation
+from assay.runner.step import Member, Step
 
 META = torch.device("meta")
 
@@ -34,10 +34,15 @@ class Counting(TorchDispatchMode):
         return result
 
 
-def step_of(trial, forward):
-    members, request = [Member(forward, trial.task)], trial.request
+def step_of(evaluation, forward):
+    members, request = [Member(forward, evaluation.task)], evaluation.request
     return Step(
-        members=members, prepare=trial.prepare, feed=trial.feed, plan=request.plan, seed=0, effort=request.effort
+        members=members,
+        prepare=evaluation.prepare,
+        loader=evaluation.loader,
+        plan=request.plan,
+        seed=0,
+        effort=request.effort,
     )
 
 
@@ -51,9 +56,9 @@ def test_a_step_reads_no_value_and_has_no_loop_over_images(suite, task, monkeypa
     model, engine = Model(timm.create_model("test_resnet", num_classes=3).to(META), size=64, task=task), Engine("cpu")
     labels = [[0, 1, 0] if task else 1] * 40
     request, _ = engine._planned(model, (torch.zeros(40, 3, 64, 64), labels), suite)
-    trial, costs = Trial(request, engine._settings), []
-    with torch.no_grad(), trial.network.running(META, torch.float32) as forward:
-        step = step_of(trial, forward)
+    evaluation, costs = Evaluation(request, engine._settings), []
+    with torch.no_grad(), evaluation.network.running(META, torch.float32) as forward:
+        step = step_of(evaluation, forward)
         for count in (2, 2, 40):  # The first makes the tables.
             launches.clear()
             with Counting(warm=bool(costs)) as counting:
@@ -67,7 +72,7 @@ def test_a_step_reads_no_value_and_has_no_loop_over_images(suite, task, monkeypa
                     )
                 )
             costs.append((counting.operations, len(launches)))
-    assert len(records) == len(trial.conditions) and all(
+    assert len(records) == len(evaluation.conditions) and all(
         column.is_meta for record in records for column in record.values()
     )
     assert costs[1] == costs[2]
@@ -80,7 +85,7 @@ def test_a_kernel_writes_the_models_input_itself(name, monkeypatch):
     monkeypatch.setattr("assay_kernels.gpu.launch.start", lambda kernel, arguments, _: written.append(arguments[0]))
     seen, engine = [], Engine("cpu")
     request, _ = engine._planned(lambda x: seen.append(x) or x.mean((2, 3)), torch.zeros(2, 3, 8, 8), name)
-    trial = Trial(request, engine._settings)
-    with trial.network.running(META, torch.float32) as forward:
-        list(step_of(trial, forward)(Batch(np.arange(2), torch.empty(2, 3, 8, 8, dtype=torch.uint8, device=META))))
+    evaluation = Evaluation(request, engine._settings)
+    with evaluation.network.running(META, torch.float32) as forward:
+        list(step_of(evaluation, forward)(Batch(np.arange(2), torch.empty(2, 3, 8, 8, dtype=torch.uint8, device=META))))
     assert len(written) == 5 and all(ours is theirs for ours, theirs in zip(written, seen[1:], strict=True))

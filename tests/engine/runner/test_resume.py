@@ -9,8 +9,8 @@ import pytest
 
 import assay
 from assay import Engine, Model
-from assay.results import records
 from assay.runner import loop
+from assay.store import parts as records
 from tests import rank_jobs, ranks, toys
 
 

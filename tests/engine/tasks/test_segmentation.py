@@ -194,6 +194,8 @@ def test_masks_are_scored_while_the_device_goes_on(device, monkeypatch):
 
     expected, waiting = sweep("cpu"), set()
     if device == "cpu":
-        monkeypatch.setattr("assay.tasks.backlog.arrival", lambda _: lambda: waiting.add(threading.current_thread()))
+        monkeypatch.setattr(
+            "assay.tasks.segmentation.host_scoring.arrival", lambda _: lambda: waiting.add(threading.current_thread())
+        )
     pd.testing.assert_frame_equal(sweep(device), expected)
     assert device == "cuda" or (waiting and threading.current_thread() not in waiting)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from assay.boxes import Boxes, offsets_of, to_xyxy
+from assay.core.boxes import Boxes, offsets_of, to_xyxy
+from assay.core.errors import InputError
 from assay.data.annotations.base import Annotations, Hints, checked, numbered_names
-from assay.errors import InputError
 
 
 def _array(values: Any) -> np.ndarray:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from assay.boxes import Boxes
+from assay.core.boxes import Boxes
+from assay.core.errors import InputError, check_choice
 from assay.data.headers import MAX_TEXT_BYTES
-from assay.errors import InputError, check_choice
 
 FORMATS = ("yolo", "xyxyn", "xyxy", "xywh", "cxcywh")
 """The first two are in shares of the image's size, and the others in pixels."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from assay.core.errors import InputError, listing
 from assay.data.annotations.base import Hints, read_text
-from assay.errors import InputError, listing
 
 _YAML_NAMES = ("data.yaml", "data.yml", "dataset.yaml")
 _LEVELS = 3

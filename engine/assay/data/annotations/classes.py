@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from assay.errors import InputError, listing
-from assay.names import plain_name
+from assay.core.errors import InputError, listing
+from assay.core.names import plain_name
 
 _DENSE = 2**20
 

@@ -10,11 +10,11 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from assay.boxes import Boxes, offsets_of
+from assay.core.boxes import Boxes, offsets_of
+from assay.core.errors import InputError, listing
 from assay.data.annotations.base import Annotations, Hints, checked, read_bytes
 from assay.data.annotations.coco_results import read_numeric_results
-from assay.data.listing import short_name, stem
-from assay.errors import InputError, listing
+from assay.data.paths import short_name, stem
 
 
 class _Box(msgspec.Struct, gc=False):

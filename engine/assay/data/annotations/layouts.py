@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from assay.core.errors import InputError
 from assay.data.annotations.base import Hints
 from assay.data.annotations.lines import Lines
-from assay.errors import InputError
 
 _MOST_SHARE = 2.0
 """No normalised value is larger, even for a box that overhangs its image."""

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from assay.core.errors import InputError
 from assay.data.annotations.base import read_bytes
-from assay.errors import InputError
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _HEADER = re.compile(rb'^"?(class|cls|label|name|category)\w*"?([ \t,;]+"?[a-z_][\w-]*"?){4,}[ \t,;]*$', re.I | re.M)

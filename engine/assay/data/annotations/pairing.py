@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from assay.boxes import Boxes
+from assay.core.boxes import Boxes
+from assay.core.errors import InputError, listing
 from assay.data.annotations.base import Annotations
 from assay.data.annotations.classes import ClassSide, unite
-from assay.data.listing import is_picture, list_files, stem
-from assay.errors import InputError, listing
+from assay.data.paths import is_picture, list_files, stem
 
 
 @dataclass(frozen=True, kw_only=True)

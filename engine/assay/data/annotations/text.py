@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from assay.boxes import Boxes, offsets_of, to_xyxy
+from assay.core.boxes import Boxes, offsets_of, to_xyxy
 from assay.data.annotations import layouts
 from assay.data.annotations.base import Annotations, Hints, checked, numbered_names
 from assay.data.annotations.lines import Lines, read_lines
-from assay.data.listing import short_name, stem
+from assay.data.paths import short_name, stem
 
 _LEAST_POLYGON = 6
 

@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from assay.boxes import Boxes, offsets_of
+from assay.core.boxes import Boxes, offsets_of
+from assay.core.errors import InputError
 from assay.data.annotations.base import Annotations, Hints, checked, numbered_names, read_bytes
-from assay.data.listing import short_name, stem
-from assay.errors import InputError
+from assay.data.paths import short_name, stem
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from assay.core.errors import InputError, import_extra
 from assay.data.headers import Unreadable, check_size, read_whole
-from assay.data.listing import is_dicom, list_files
+from assay.data.paths import is_dicom, list_files
 from assay.data.scans.raw import Raw, check_voxels
-from assay.errors import InputError, import_extra
 
 _PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _UNCOMPRESSED = ("1.2.840.10008.1.2", "1.2.840.10008.1.2.1")

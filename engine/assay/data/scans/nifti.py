@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from assay.core.errors import import_extra
 from assay.data.headers import Unreadable, check_size
 from assay.data.scans.raw import Raw, check_voxels
-from assay.errors import import_extra
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
 """By the header's code for metres and for microns; anything else is mm."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from assay.core.errors import InputError, import_extra
 from assay.data.headers import Unreadable
-from assay.errors import InputError, import_extra
 
 MAX_VOXELS = 2**29
 STORED = "stored"

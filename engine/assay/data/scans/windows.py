@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from assay.calibration import PRESETS, Scan, Spans, Window, as_spacing, windowed
+from assay.core.calibration import PRESETS, Scan, Spans, Window, as_spacing, windowed
+from assay.core.errors import InputError
+from assay.core.pixels import check_layout
 from assay.data.headers import Unreadable
 from assay.data.options import Data
 from assay.data.scans.raw import STORED, Raw, check_orientation
-from assay.errors import InputError
-from assay.pixels import check_layout
 
 _AIR = -900
 """A scan of unknown kind with values below this is in Hounsfield units."""

@@ -1,0 +1,169 @@
+"""What a scan's values and distances stand for, and the windows that turn its values into pixels."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from assay.core.errors import InputError, unknown
+from assay.core.pixels import send, to_dtype, to_float
+
+PRESETS = {
+    "lung": (-600, 1500),
+    "mediastinum": (50, 350),
+    "abdomen": (40, 400),
+    "liver": (60, 160),
+    "bone": (400, 1800),
+    "brain": (40, 80),
+    "full": (1024, 4096),
+}
+"""Centres and widths in Hounsfield units."""
+
+RULES = {
+    "header": "each file's first window",
+    "minmax": "each scan's least to greatest value",
+    "percentile": "each scan's 0.5th to 99.5th percentile",
+}
+
+Spans = tuple[tuple[float, float], ...]
+"""For each channel, the values that become 0 and 1."""
+
+ASSUMED_SPANS: Spans = ((-1000, 400),)
+ASSUMED_FIELD = 350
+"""What acquisition physics takes an image to show if nothing says: air to dense tissue, over this many mm."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """One of `RULES`, or fixed `spans`; neither leaves the choice to each file's kind."""
+
+    rule: str | None = None
+    spans: Spans = ()
+    preset: bool = False
+
+    @classmethod
+    def of(cls, given: Any) -> "Window":
+        """From a name, (centre, width), or a list of presets and pairs that each make a channel."""
+        if given is None or (isinstance(given, str) and given.lower() in RULES):
+            return cls(given and given.lower())
+        single = not isinstance(given, list | tuple) or not any(isinstance(x, str | list | tuple) for x in given)
+        windows = [given] if single else given
+        return cls(spans=tuple(map(_span, windows)), preset=any(isinstance(window, str) for window in windows))
+
+    def __bool__(self) -> bool:
+        return bool(self.rule or self.spans)
+
+    def __str__(self) -> str:
+        if self.spans:
+            return ", ".join(f"{low:g} to {high:g}" for low, high in self.spans)
+        by_kind = f"{RULES['minmax']}; for DICOM other than MR, {RULES['header']} where there is one"
+        return RULES[self.rule] if self.rule else by_kind
+
+
+def _span(window: Any) -> tuple[float, float]:
+    if isinstance(window, str):
+        if window.lower() not in PRESETS:
+            raise unknown("window", window, [*PRESETS, *RULES])
+        window = PRESETS[window.lower()]
+    if np.shape(window) != (2,) or not (math.isfinite(window[0]) and 0 < window[1] < math.inf):
+        raise InputError(f"A window is a name or (centre, width), with a width above 0; not {window!r}.")
+    return float(window[0] - window[1] / 2), float(window[0] + window[1] / 2)
+
+
+def as_spacing(given: Any) -> tuple[float, ...] | None:
+    if given is None:
+        return None
+    sides = np.ravel(given)
+    if sides.dtype.kind not in "iuf" or not 0 < len(sides) <= 3 or not (np.isfinite(sides) & (sides > 0)).all():
+        raise InputError(f"spacing takes a positive number of mm, or one for each axis; not {given!r}.")
+    return tuple(map(float, sides))
+
+
+def windowed(values: Any, spans: Any) -> Any:
+    """(n, c, ...) pixels, from values with one channel or c, and (n, c, 2) spans; as arrays or tensors."""
+    low, high = (spans[(..., end, *[None] * (values.ndim - 2))] for end in (0, 1))
+    pixels = values - low
+    pixels /= high - low + (high == low)
+    return pixels.clamp_(0, 1) if isinstance(pixels, torch.Tensor) else pixels.clip(0, 1, out=pixels)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scan:
+    """What is known of one sample beyond its pixels. No other detail of a header leaves its reader.
+
+    Attributes:
+        shape: Its own grid, before any resize.
+        spacing: That grid's mm along each axis, if known.
+        through: A volume's axis across the slices.
+        spans: The window that made its pixels, where that is in Hounsfield units.
+        hounsfield: Its values before the window, on its own grid, if it came with them.
+        annotated: Whether text is burnt into the pixels, which no report may then show.
+    """
+
+    shape: tuple[int, ...]
+    spacing: tuple[float, ...] | None = None
+    through: int = 0
+    spans: Spans = ()
+    hounsfield: torch.Tensor | None = None
+    annotated: bool = False
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """What the scans of one batch have in common."""
+        return self.through, len(self.spans), None if self.hounsfield is None else self.shape
+
+
+class Calibration:
+    """A batch in physical units. `present` resizes windowed values on a scan's own grid to that of the `pixels`."""
+
+    def __init__(
+        self,
+        pixels: torch.Tensor,
+        scans: Sequence[Scan] | None = None,
+        present: Callable[[torch.Tensor], torch.Tensor] = lambda pixels: pixels,
+    ) -> None:
+        self._pixels, self._present = pixels, present
+        self._scans = scans or [Scan(shape=tuple(pixels.shape[2:]))] * max(1, len(pixels))
+        self.through = self._scans[0].through
+        self._exact = self._scans[0].hounsfield is not None
+
+    def _sent(self, values: Any) -> torch.Tensor:
+        return send(torch.tensor(values, dtype=torch.float32, device="cpu"), self._pixels.device)
+
+    @cached_property
+    def spans(self) -> torch.Tensor:
+        """(n, c, 2)."""
+        return self._sent([scan.spans or ASSUMED_SPANS for scan in self._scans])
+
+    @cached_property
+    def hounsfield(self) -> torch.Tensor:
+        """(n, c, ...) values: the scans' own, or else what the pixels stand for."""
+        if self._exact:
+            own = [scan.hounsfield for scan in self._scans if scan.hounsfield is not None]
+            return send(torch.stack(own), self._pixels.device)
+        low, high = self.spans.view(*self.spans.shape, *[1] * (self._pixels.ndim - 2)).unbind(2)
+        return torch.addcmul(low, to_float(self._pixels), high - low)
+
+    @cached_property
+    def pixel_size(self) -> torch.Tensor:
+        """(n,) mm for a pixel of `hounsfield`, within a slice."""
+        grid = self.hounsfield.shape[2:]
+        axes = [axis for axis in range(len(grid)) if len(grid) == 2 or axis != self.through]
+        assumed = ASSUMED_FIELD / max(grid[axis] for axis in axes)
+        return self._sent(
+            [
+                math.sqrt(math.prod(scan.spacing[axis] * scan.shape[axis] / grid[axis] for axis in axes))
+                if scan.spacing
+                else assumed
+                for scan in self._scans
+            ]
+        )
+
+    def pixels_of(self, hounsfield: torch.Tensor) -> torch.Tensor:
+        """Changed values, as the model gets them."""
+        pixels = windowed(hounsfield, self.spans)
+        return self._present(pixels) if self._exact else to_dtype(pixels, self._pixels.dtype)

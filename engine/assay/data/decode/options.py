@@ -1,0 +1,25 @@
+"""How a job wants its samples read."""
+
+from dataclasses import dataclass, field
+
+import torch
+
+from assay.core.preprocessing import Preprocessing
+from assay.data.decode.sample import SharedDecoding
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """How to read. A source that skips a file puts the reason in `skipped`, under the sample's index."""
+
+    preprocessing: Preprocessing
+    device: torch.device
+    loader: str = "pillow"
+    hounsfield: bool = True
+    """Whether CT files keep their values from before the window, at their own size."""
+    skip_unreadable: bool = False
+    may_skip: bool = True
+    """Whether the user could have asked for that."""
+    skipped: dict[int, str] = field(default_factory=dict)
+    shared: SharedDecoding | None = None
+    threads: int = field(default_factory=torch.get_num_threads)

@@ -1,0 +1,1 @@
+"""Folders, tables, tensors and Datasets, each as samples in a fixed order."""

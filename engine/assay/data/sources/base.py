@@ -1,0 +1,159 @@
+"""What every data source provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from assay.core.fingerprint import fingerprint
+from assay.core.hashing import digest
+from assay.core.pixels import Normalisation
+from assay.core.preprocessing import Preprocessing
+from assay.data.annotations.base import Annotations
+from assay.data.batch import Batch
+from assay.data.decode.images import fit
+from assay.data.decode.masks import is_mask
+from assay.data.decode.options import ReadOptions
+from assay.data.scans.windows import Scaling
+
+Chunks = Sequence[np.ndarray] | np.ndarray
+"""Sample indices, in the portions to read at a time."""
+
+
+@dataclass(kw_only=True)
+class Source(ABC):
+    """Samples in a fixed order.
+
+    Attributes:
+        name: What to call it in a report.
+        ids: Each sample's relative path, or its index.
+        keys: Each sample's int64 key for random draws.
+        labels: Each sample's label as the user gave it; None if there are none, or if they come with the images.
+        groups: Each sample's group, if any.
+        attack_targets: The class that a targeted attack should make of each sample, if the user chose them.
+        normalised: How the user's floats were normalised, if they were.
+        annotations: The label files that the boxes in `labels` came from.
+        label_columns: For labels with a column for each class, the classes.
+        strata: For each column to break results down by, each sample's value.
+        scaling: How values become pixels, and distances mm.
+        pseudonymise: Whether results number the samples and groups instead of naming them.
+        notes: What the user should know about how it was read.
+    """
+
+    name: str
+    ids: np.ndarray
+    keys: np.ndarray
+    labels: Sequence[Any] | None = None
+    groups: np.ndarray | None = None
+    attack_targets: Sequence[Any] | None = None
+    normalised: Normalisation | None = None
+    annotations: Annotations | None = None
+    label_columns: Sequence[str] | None = None
+    strata: dict[str, np.ndarray] = field(default_factory=dict)
+    scaling: Scaling = field(default_factory=Scaling)
+    pseudonymise: bool = False
+    notes: list[str] = field(default_factory=list)
+    _pinned: int | None = field(default=None, init=False)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def has_boxes(self) -> bool:
+        return bool(self.labels) and isinstance((self.labels or [])[0], Mapping)
+
+    @property
+    def task(self) -> str | None:
+        """The task that the labels show, if they show one."""
+        if self.label_columns or self.has_boxes:
+            return "multilabel" if self.label_columns else "detection"
+        return "segmentation" if self.labels and is_mask(self.labels[0]) else None
+
+    @property
+    def has_scans(self) -> bool:
+        """Whether any sample is a DICOM or NIfTI file."""
+        return False
+
+    @property
+    def shown_name(self) -> str:
+        return "pseudonymised data" if self.pseudonymise else self.name
+
+    @cached_property
+    def shown_ids(self) -> np.ndarray:
+        """A pseudonym is a place in the data, from 1: only someone who has the data can undo it."""
+        return np.char.mod("sample-%06d", np.arange(1, len(self) + 1)).astype(object) if self.pseudonymise else self.ids
+
+    @cached_property
+    def shown_groups(self) -> np.ndarray | None:
+        if self.groups is None or not self.pseudonymise:
+            return self.groups
+        return np.char.mod("group-%05d", pd.factorize(self.groups)[0] + 1)
+
+    @cached_property
+    def _statements(self) -> list[str]:
+        """Everything that is said of the images."""
+        labels = str(fingerprint(self.labels)) if self.task in ("detection", "segmentation") else repr(self.labels)
+        columns = {
+            name: None if values is None else values.tolist()
+            for name, values in {"": self.groups, **self.strata}.items()
+        }
+        names = self.annotations.classes if self.annotations else self.label_columns
+        return [labels, repr((columns, self.normalised, names))]
+
+    @cached_property
+    def digest(self) -> str | None:
+        """A hash of the images and their labels. None if there can be none, or if they changed after `pin`."""
+        contents = self.content_digest()
+        if contents is None or (self._pinned is not None and self._pinned != self.checksum()):
+            return None
+        return digest([contents, self.keys, *self._statements])
+
+    def pin(self) -> None:
+        """Note the data's state, so that the `digest`, which reads all of it, can wait until it is wanted."""
+        if self._pinned is None:
+            self._pinned, _ = self.checksum(), self._statements
+
+    def checksum(self) -> int:
+        """Is quick to take, and changes with the images."""
+        return 0
+
+    def resize(self, pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
+        """What reading does to a scan's pixels after the window."""
+        return fit(pixels, preprocessing)
+
+    def labels_of(self, indices: Iterable[int]) -> list[Any] | None:
+        return None if self.labels is None else [self.labels[index] for index in indices]
+
+    def note(self, *notes: str) -> None:
+        self.notes += [note for note in notes if note not in self.notes]
+
+    def holds_volumes(self) -> bool:
+        """Judged by the first sample that can be read."""
+        reading = ReadOptions(preprocessing=Preprocessing(), device=torch.device("cpu"), skip_unreadable=True)
+        first = next(self.read(np.arange(min(len(self), 16))[:, None], reading), None)
+        return first is not None and first.pixels.ndim == 5
+
+    @abstractmethod
+    def read(self, chunks: Chunks, reading: ReadOptions) -> Iterator[Batch]:
+        """Decode, resize and crop each sample once. The pieces may be of any length, and on any device."""
+
+    @abstractmethod
+    def content_digest(self) -> str | None:
+        """A hash of the images, or None if only reading them all could tell."""
+
+    def typical_pixels(self) -> int:
+        """Pixels per image, to size batches by; a guess where only reading could tell."""
+        return 224 * 224
+
+    def turn_pixels(self, reading: ReadOptions) -> int | None:
+        """How much to read at a time if that takes turns with the model. None where others do the reading."""
+        return None
+
+    def decoder(self, reading: ReadOptions) -> str:
+        """What turns this source into pixels."""
+        return "tensors"

@@ -1,0 +1,60 @@
+"""Folders of images: one subfolder per class, or unlabelled."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from assay.core.errors import InputError, listing, unknown
+from assay.data.paths import IMAGE_SUFFIXES, is_nifti, is_picture, is_sample, list_files, short_name, suffix
+from assay.data.sources.files import FileSource, file_keys
+
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_HARMLESS = {"", ".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".db", ".ini", ".parquet"}
+
+
+def open_folder(root: Path, split: str | None, series: bool = False) -> FileSource:
+    """The images under `root`. Each takes the name of its top folder as its label, if it has one.
+
+    With `series`, each folder of DICOM files is one sample.
+    """
+    files = list_files(root)
+    samples = ids = [name for name in files if is_sample(root, name)]
+    if series:
+        dicom = (name for name in samples if not is_picture(name) and not is_nifti(name))
+        ids = sorted({name.rpartition("/")[0] or "." for name in dicom})
+    if not ids:
+        formats = "DICOM files as series" if series else f"DICOM, NIfTI, {', '.join(sorted(IMAGE_SUFFIXES))}"
+        raise InputError(f"{root} holds no images. Assay reads {formats}.")
+    tops = sorted({name.partition("/")[0] for name in ids if "/" in name})
+    splits = [top for top in tops if top.lower() in _SPLITS]
+    if split is None and splits and (len(splits) == len(tops) or all(_nested(ids, top) for top in splits)):
+        raise InputError(f"{root} holds the splits {listing(splits)}. Choose one with --split (assay.Data(split=...)).")
+    if split not in (None, "all"):
+        if split not in tops:
+            raise unknown("split", split, tops)
+        return open_folder(root / split, None, series)
+
+    depth = 1 if split == "all" and splits else 0
+    folders = [name.split("/")[depth:-1] for name in ids]
+    loose = [name for name, parts in zip(ids, folders, strict=True) if not parts]
+    if loose and len(loose) < len(ids):
+        raise InputError(f"{root} has class folders, but also images outside them: {listing(loose)}. Move those.")
+    paired = len(tops) > 1 and any(top.lower().startswith(("mask", "label")) for top in tops)
+    paired &= any(top.lower().startswith("image") for top in tops)
+    if paired:
+        raise InputError(f"{root} seems to hold images and masks. List them in a table with the columns path and mask.")
+    if tops == ["images"] and (tables := [name for name in files if suffix(name) in (".csv", ".parquet")]):
+        raise InputError(
+            f"{root} has no class folders. Name its table of labels ({listing(tables)}) or {root / 'images'}."
+        )
+    others = Counter(suffix(name) for name in sorted(set(files) - set(samples)) if suffix(name) not in _HARMLESS)
+    notes = [f"{count:,} {kind} file(s) in the folder were not read as images." for kind, count in others.items()]
+    names = np.array(ids, object)
+    labels = None if loose else [parts[0] for parts in folders]
+    return FileSource(name=short_name(root), root=root, ids=names, keys=file_keys(names), labels=labels, notes=notes)
+
+
+def _nested(ids: list[str], top: str) -> bool:
+    """Whether a folder has subfolders, as a split does and a class called "train" does not."""
+    return any(name.startswith(f"{top}/") and name.count("/") > 1 for name in ids)

@@ -1,0 +1,119 @@
+"""From whatever the user passed as `data` to a source."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from assay.core.errors import InputError, listing
+from assay.core.preprocessing import per_channel
+from assay.data.options import Data
+from assay.data.paths import is_sample, short_name
+from assay.data.scans.windows import Scaling
+from assay.data.sources.base import Source
+from assay.data.sources.detection_sets import open_detection_set
+from assay.data.sources.files import FileSource, file_keys
+from assay.data.sources.folders import open_folder
+from assay.data.sources.memory import open_arrays, open_dataset, per_sample
+from assay.data.sources.tables import open_table
+
+MOST_LEVELS = 200
+_TABLES = (".csv", ".tsv", ".txt", ".parquet")
+
+
+def allow(options: Data, kind: str, *allowed: str) -> None:
+    """Refuse options that this kind of data would ignore."""
+    names = ("split", "columns", "root", "groups", "mean", "std", "clean", "annotations", "format", "series", "by")
+    if idle := [name for name in names if name not in allowed and getattr(options, name) is not None]:
+        raise InputError(f"The option {listing(idle)} does not apply to {kind}.")
+
+
+def _open_path(path: Path, options: Data) -> Source:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if source := open_detection_set(path, options):
+        allow(options, "a data set with boxes", "split", "root", "annotations", "format")
+        return source
+    if path.is_dir():
+        allow(options, "a folder", "split", "series")
+        return open_folder(path, options.split, bool(options.series))
+    if is_sample(path.parent, path.name):
+        allow(options, "one image")
+        ids = np.array([path.name], object)
+        return FileSource(name=short_name(path), root=path.parent, ids=ids, keys=file_keys(ids))
+    if path.suffix.lower() not in _TABLES:
+        raise InputError(
+            f"{path} is not a folder, a picture, a DICOM or NIfTI file, or a table ({', '.join(_TABLES)})."
+        )
+    allow(options, "a table", "split", "columns", "root", "by")
+    return open_table(path, options)
+
+
+def _is_pair(images: Any, labels: Any) -> bool:
+    """Images with their labels or masks, rather than a list of two images."""
+    return getattr(labels, "ndim", 0) < 3 or images.ndim > 3
+
+
+def _open_memory(given: Any, options: Data) -> Source:
+    allow(options, "tensors and Datasets", "groups", "mean", "std", "by")
+    arrays = (torch.Tensor, np.ndarray)
+    source: Source
+    if isinstance(given, arrays):
+        source = open_arrays(given, None)
+    elif isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[0], arrays) and _is_pair(*given):
+        source = open_arrays(*given)
+    elif isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], list):
+        labels = per_sample(given[1], len(given[0]), "labels")
+        source = replace(open_dataset(list(zip(given[0], labels, strict=True))), labels=labels)
+    elif (hasattr(given, "__getitem__") and not isinstance(given, dict)) or isinstance(
+        given, torch.utils.data.DataLoader
+    ):
+        source = open_dataset(given)
+    else:
+        raise InputError(f"Data must be a path, tensors, a Dataset or a DataLoader, not {type(given).__name__}.")
+    if not len(source):
+        raise InputError("The data holds no images.")
+    source.normalised = per_channel(options.mean, options.std)
+    if source.normalised and options.window:
+        raise InputError("A window applies to a scan's own values, not to normalised ones.")
+
+    def texts(values: Any, what: str) -> np.ndarray:
+        count = len(getattr(source, "dataset", source))
+        return np.array([str(value) for value in per_sample(values, count, what)])[source.ids]
+
+    if options.groups is not None:
+        source.groups = texts(options.groups, "groups")
+    if options.by is not None:
+        if not isinstance(options.by, Mapping):
+            raise InputError("For tensors and Datasets, by takes {name: a value for each sample}.")
+        source.strata = {str(name): texts(values, f"values of {name}") for name, values in options.by.items()}
+    return source
+
+
+def _open(options: Data) -> Source:
+    given = options.source
+    if isinstance(given, str | os.PathLike):
+        return _open_path(Path(given).expanduser(), options)
+    if isinstance(given, pd.DataFrame):
+        allow(options, "a table", "split", "columns", "root", "by")
+        return open_table(given, options)
+    return _open_memory(given, options)
+
+
+def open_source(options: Data) -> Source:
+    if isinstance(options.source, Source):
+        return options.source
+    scaling = Scaling.of(options)
+    source = _open(options)
+    source.scaling, source.pseudonymise = scaling, options.pseudonymise
+    for name, values in source.strata.items():
+        if (count := len(set(values))) > MOST_LEVELS:
+            raise InputError(f"{name} has {count:,} different values; results break down by at most {MOST_LEVELS}.")
+        if options.pseudonymise and source.groups is not None and np.array_equal(values, source.groups):
+            raise InputError(f"Results by {name} would name the groups, which are to be pseudonymised.")
+    return source

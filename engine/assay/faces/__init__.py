@@ -1,0 +1,1 @@
+"""Face networks, and the measurements and scores of face swapping."""

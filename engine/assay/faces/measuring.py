@@ -1,0 +1,183 @@
+"""One batch of one set's pairs, through every model. Sources and templates are looked at once, for all of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from assay.core.pixels import to_dtype
+from assay.data.decode.images import fit
+from assay.faces import formulas
+from assay.faces.geometry import Images, constant
+from assay.faces.pairs import MASKED_SETS
+from assay.faces.roles import Faces, Landmarks, Roles
+from assay.faces.swappers import COPY_SOURCE, COPY_TEMPLATE, Bundle, Swapper, on_template, stretched
+from assay.generative.backbones import Backbone
+
+Values = dict[str, torch.Tensor]
+_THUMBNAIL = 160, 160
+
+
+@dataclass
+class Seen:
+    """What the networks made of one batch of images. `features` has ``"whole"`` and ``"eyes"``, for FID."""
+
+    images: Images
+    faces: Faces | None = None
+    landmarks: Landmarks | None = None
+    identities: torch.Tensor | None = None
+    features: Values = field(default_factory=dict)
+
+
+@dataclass
+class Measured:
+    """A batch's values about the pairs and about each model. Under None, `features` has the templates'.
+
+    A value is NaN where its pair cannot be scored for any model, and infinite where a network failed.
+    """
+
+    pairs: Values
+    models: dict[str, Values] = field(default_factory=dict)
+    features: dict[str | None, Values] = field(default_factory=dict)
+    strips: dict[str, torch.Tensor] = field(default_factory=dict)
+
+
+def _where(usable: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    return torch.where(usable, values.nan_to_num(torch.inf, torch.inf, torch.inf), torch.nan)
+
+
+def covered_share(covered: torch.Tensor, outline: torch.Tensor) -> torch.Tensor:
+    return (covered & outline).sum(dim=(1, 2, 3)) / outline.sum(dim=(1, 2, 3))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurer:
+    """`has_masks` says whether each pair of this set has a mask, from its file or from segmentation."""
+
+    set_name: str
+    roles: Roles
+    backbone: Backbone | None
+    extract: Callable[[torch.Tensor], torch.Tensor] | None
+    swappers: Sequence[Swapper]
+    has_masks: bool
+    norm: str
+    pictures: bool
+
+    def __call__(self, ids: Sequence[str], bundles: Sequence[Bundle]) -> Measured:
+        own = [bundle["template"] for bundle in bundles]
+        template, source = self._see(Images.of(own), None), self._see_sources(bundles)
+        measured = Measured({"side": torch.tensor([min(image.shape[1:]) for image in own])})
+        measured.features[None] = template.features
+        for role, seen in (("template", template), ("source", source)):
+            if seen.faces:
+                measured.pairs[f"{role}_faces"] = seen.faces.count
+        masks = self._masks(ids, bundles, template) if self.has_masks else None
+        measured.pairs |= self._criteria(template, masks)
+        before = [self._thumbnails(seen) for seen in (source, template) if self.pictures]
+
+        def add(name: str, result: Seen) -> None:
+            measured.models[name] = self._compare(source, template, result, masks, measured.pairs)
+            measured.features[name] = result.features
+
+        for swapper in self.swappers:
+            given = swapper.results(bundles)
+            fitted = [
+                on_template(image, frame, f"The result of {swapper.name!r} for {name}")
+                for name, image, frame in zip(ids, given, own, strict=True)
+            ]
+            add(swapper.name, result := self._see(Images.of(fitted), template))
+            changed = [image.shape != other.shape for image, other in zip(given, fitted, strict=True)]
+            measured.models[swapper.name]["resized"] = torch.tensor(changed)
+            if self.pictures:
+                measured.strips[swapper.name] = torch.cat([*before, self._thumbnails(result)], dim=3)
+        add(COPY_TEMPLATE, template)
+        copies = [stretched(bundle["source"], bundle["template"].shape[1:]) for bundle in bundles]
+        add(COPY_SOURCE, self._see(Images.of(copies), template))
+        return measured
+
+    @staticmethod
+    def _thumbnails(seen: Seen) -> torch.Tensor:
+        return to_dtype(seen.images.letterboxed(_THUMBNAIL)[0], torch.uint8)
+
+    def _see_sources(self, bundles: Sequence[Bundle]) -> Seen:
+        seen = Seen(Images.of([bundle["source"] for bundle in bundles]))
+        if self.set_name == "natural" and self.roles.has("detection", "recognition"):
+            seen.faces = self.roles.detect(seen.images)
+            seen.identities = self.roles.identities(seen.images, seen.faces)
+        return seen
+
+    def _see(self, images: Images, template: Seen | None) -> Seen:
+        """Templates, or results at their templates' sizes. Only `natural` looks for the face in a result."""
+        roles, seen = self.roles, Seen(images)
+        if roles.has("detection") and (template is None or self.set_name == "natural"):
+            seen.faces = roles.detect(images, template.faces if template else None)
+            if roles.has("landmarks") and self.set_name != "pose":
+                seen.landmarks = roles.landmarks(images, seen.faces)
+            if roles.has("recognition") and self.set_name == "natural":
+                seen.identities = roles.identities(images, seen.faces)
+        if (backbone := self.backbone) and self.extract and self.set_name not in MASKED_SETS:
+            whole = images.each(lambda _, pixels: backbone.resized(fit(pixels, backbone.reading)))
+            seen.features["whole"] = self.extract(whole)
+            if landmarks := (template or seen).landmarks:
+                eyes = landmarks.eyes(images, (whole.shape[2], whole.shape[3]))
+                seen.features["eyes"] = self.extract(fit(eyes, backbone.network.preprocessing))
+        return seen
+
+    def _masks(self, ids: Sequence[str], bundles: Sequence[Bundle], template: Seen) -> Images:
+        """The occluder, or the visible face: from each pair's file if it has one, and else by segmentation."""
+        files = [
+            on_template(bundle["mask"], bundle["template"], f"The mask of {name}")
+            if "mask" in bundle
+            else torch.zeros_like(bundle["template"])
+            for name, bundle in zip(ids, bundles, strict=True)
+        ]
+        levels = [(rows, pixels.amax(dim=1, keepdim=True)) for rows, pixels in Images.of(files).groups]
+        masks = [(rows, (own > own.amax(dim=(2, 3), keepdim=True) / 2).float()) for rows, own in levels]
+        if all("mask" in bundle for bundle in bundles):
+            return Images(masks)
+        assert template.faces
+        frames, found = template.faces.frames(), self.roles.visible(template.images, template.faces)
+        if template.landmarks:
+            found = template.landmarks.outline(frames) & ~found
+        wanted = constant(["mask" not in bundle for bundle in bundles], found) & template.faces.found
+        made = template.images.pasted(frames, found & wanted[:, None, None, None])
+        return Images(
+            [(rows, own + new.nan_to_num(0)) for (rows, own), (_, new) in zip(masks, made.groups, strict=True)]
+        )
+
+    def _criteria(self, template: Seen, masks: Images | None) -> Values:
+        values = {"mask_share": masks.each(lambda _, own: own.mean(dim=(1, 2, 3)))} if masks else {}
+        if not (faces := template.faces):
+            return values
+        if self.set_name == "pose" and self.roles.has("pose"):
+            yaw, pitch = _where(faces.found[:, None], self.roles.angles(template.images, faces)).unbind(dim=1)
+            values |= {"yaw": yaw, "pitch": pitch}
+        if masks and template.landmarks:
+            outline = template.landmarks.outline(faces.frames())
+            covered = masks.cut(faces.frames(), (outline.shape[2], outline.shape[3])) > 0.5
+            values["covered"] = torch.where(faces.found, covered_share(covered, outline), torch.nan)
+        return values
+
+    def _compare(self, source: Seen, template: Seen, result: Seen, masks: Images | None, pairs: Values) -> Values:
+        values: Values = {}
+        if result.features:
+            values["feature_distance"] = (result.features["whole"] - template.features["whole"]).square().sum(dim=1)
+        if masks:
+            groups = zip(template.images.groups, result.images.groups, masks.groups, strict=True)
+            errors = Images([(own[0], formulas.masked_error(own[1], new[1], mask[1])) for own, new, mask in groups])
+            values["mse"] = _where(pairs["mask_share"] > 0, errors.each(lambda _, error: error))
+            values["mse_in_mask"] = values["mse"] / pairs["mask_share"]
+        if self.set_name != "natural" or not (result.faces and template.faces):
+            return values
+        values["faces"], found = result.faces.count, result.faces.found
+        if source.faces and result.identities is not None:
+            usable = source.faces.found & template.faces.found
+            assert source.identities is not None and template.identities is not None
+            cosines = [(result.identities * own).sum(dim=1) for own in (source.identities, template.identities)]
+            values["identity"] = _where(usable, formulas.identity(cosines[0], cosines[1], found))
+            values["source_similarity"], values["template_similarity"] = (_where(usable & found, c) for c in cosines)
+        if result.landmarks and template.landmarks:
+            shifts = result.landmarks.expressive() - template.landmarks.expressive()
+            shifts = torch.view_as_real(shifts / template.faces.extent.abs()[:, None])
+            values["expression"] = _where(template.faces.found, formulas.expression(shifts, found, self.norm))
+        return values

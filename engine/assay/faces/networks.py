@@ -1,0 +1,86 @@
+"""From the user's choices to a network for each role, or the reason why there is none."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from assay.core.errors import check_choice
+from assay.core.hashing import file_digest
+from assay.core.preprocessing import Preprocessing
+from assay.faces.defaults import DEFAULTS
+from assay.faces.roles import SIDES, Roles
+from assay.models.adapters.onnx import OnnxFunction
+from assay.models.adapters.registry import DataHints, open_model
+from assay.models.network import Network
+from assay.models.options import Model
+from assay.models.published import Unavailable
+
+
+def _open(role: str, options: Model, device: torch.device) -> Network:
+    network = open_model(options, device, DataHints(from_files=True))
+    size = network.preprocessing.size
+    if network.detector:  # An ONNX output of three axes was taken for YOLO's.
+        size = network.detector.size
+    preprocessing = replace(network.preprocessing, size=size or (SIDES[role],) * 2, resize=None)
+    return replace(network, detector=None, preprocessing=preprocessing)
+
+
+@dataclass
+class FaceNetworks:
+    """The networks that could be opened and their hashes, by role, and why each other role has none."""
+
+    networks: dict[str, Network] = field(default_factory=dict)
+    hashes: dict[str, str | None] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def lacking(self, *roles: str) -> str | None:
+        """The reason for the first of `roles` that has no network."""
+        return next((self.missing[role] for role in roles if role in self.missing), None)
+
+    @contextmanager
+    def running(self, device: torch.device) -> Iterator[Roles]:
+        """Always in float32: half precision cannot place a landmark within a pixel."""
+        with ExitStack() as held:
+            yield Roles(
+                self.networks,
+                {role: held.enter_context(own.running(device, torch.float32)) for role, own in self.networks.items()},
+            )
+
+
+def open_face_networks(
+    needed: Collection[str], given: Mapping[str, Any], weights: str | Path | None, device: torch.device
+) -> FaceNetworks:
+    """Open the `needed` roles: with the network `given` for one, with none if that is None, or with its default."""
+    for role in given:
+        check_choice("face network role", role, DEFAULTS)
+    opened = FaceNetworks()
+    for role, default in DEFAULTS.items():
+        if role not in needed:
+            continue
+        if role not in given:
+            try:
+                path = default.weights.locate(weights)
+            except Unavailable as error:
+                opened.missing[role] = f"there is no {role} network: {error}"
+                continue
+            network = replace(_open(role, default.build(path), device), name=default.name)
+            opened.hashes[role] = default.weights.sha256 or file_digest(path)
+        elif (choice := given[role]) is None:
+            opened.missing[role] = f"the {role} network was turned off"
+            continue
+        else:
+            network = _open(role, choice if isinstance(choice, Model) else Model(choice), device)
+            opened.hashes[role] = network.content_digest()
+            own = network.preprocessing
+            if isinstance(network.function, OnnxFunction) and (own.mean, own.std) == ((0,), Preprocessing.std):
+                opened.notes.append(
+                    f"{network.name} got RGB in [0, 1]. If it needs another range, use assay.Model(mean=..., std=...)."
+                )
+        opened.networks[role] = network
+        opened.notes += network.notes
+    return opened

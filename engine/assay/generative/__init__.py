@@ -1,0 +1,1 @@
+"""Features of images and their statistics, for FID and KID."""

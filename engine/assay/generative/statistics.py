@@ -1,0 +1,100 @@
+"""Feature arrays, and saved FID statistics. docs/fid.md describes the format."""
+
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+
+from assay.core.errors import InputError, listing
+from assay.core.pixels import as_tensor
+
+FORMAT = 1
+ENOUGH = 10_000
+"""Below this many samples, FID's upward bias is flagged."""
+
+_UNREADABLE = (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What made a set's features: a network, the hash of its weights if there is one, and what was done to images."""
+
+    network: str
+    weights: str
+    resize: str
+
+    def differs(self, other: "Origin") -> str | None:
+        """The option by which two sets' features are unlike, if they are."""
+        hashed = self.weights and other.weights
+        if self.weights != other.weights if hashed else self.network != other.network:
+            return "network"
+        return "resize" if self.resize != other.resize else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statistics:
+    """A mean and an unbiased covariance. Other tools' files record neither `count` nor `origin`."""
+
+    mean: np.ndarray
+    covariance: np.ndarray
+    count: int | None
+    origin: Origin | None
+
+    def write(self, file: IO[bytes]) -> None:
+        about: dict[str, Any] = vars(self.origin or Origin(network="", weights="", resize="")) | {"count": self.count}
+        np.savez(file, mu=self.mean, sigma=self.covariance, format=FORMAT, **about)
+
+
+def _check_moments(path: Path, mean: np.ndarray, covariance: np.ndarray) -> None:
+    if mean.ndim != 1 or not len(mean) or covariance.shape != mean.shape * 2:
+        raise InputError(f"{path}: mu and sigma need the shapes (d,) and (d, d), not {mean.shape}, {covariance.shape}.")
+    if not (np.isfinite(mean).all() and np.isfinite(covariance).all()):
+        raise InputError(f"{path} holds NaN or infinite values, as the statistics of a single image do.")
+    variances = covariance.diagonal()
+    slack = 1e-4 * np.abs(variances).max()
+    spreads = np.sqrt(np.abs(variances))
+    too_large = (np.abs(covariance) > np.outer(spreads, spreads) + slack).any()
+    if variances.min() < -slack or too_large or np.abs(covariance - covariance.T).max() > slack:
+        raise InputError(f"{path}: sigma is not a covariance matrix.")
+
+
+def read_statistics(path: Path) -> Statistics:
+    """Assay's statistics, or pytorch-fid's ``mu`` and ``sigma``."""
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            if not {"mu", "sigma"} <= set(file):
+                raise InputError(f"{path} must hold the arrays mu and sigma; it holds {listing(file) or 'nothing'}.")
+            if (version := file["format"].item() if "format" in file else None) not in (None, FORMAT):
+                raise InputError(f"{path} has format {version!r}; this Assay reads format {FORMAT}. Upgrade it.")
+            mean, covariance = file["mu"].astype(np.float64), file["sigma"].astype(np.float64)
+            about = {name: str(file[name]) for name in ("network", "weights", "resize")} if version else {}
+            count = int(file["count"]) if version else None
+    except InputError:
+        raise
+    except (*_UNREADABLE, KeyError) as error:
+        raise InputError(f"Cannot read the statistics in {path}: {error}") from error
+    _check_moments(path, mean, covariance)
+    origin = Origin(**about) if about.get("network") else None
+    return Statistics(mean=mean, covariance=covariance, count=count, origin=origin)
+
+
+def read_array(path: Path) -> np.ndarray:
+    """A ``.npy`` file, mapped into memory."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except _UNREADABLE as error:
+        raise InputError(f"Cannot read the array in {path}: {error}") from error
+
+
+def as_features(rows: Any) -> torch.Tensor:
+    """Some rows of a user's array as float32 or float64, without a copy where they are so already."""
+    if isinstance(rows, np.ndarray) and rows.dtype.kind not in "buif":
+        raise InputError(f"Features must be real numbers, not {rows.dtype}.")
+    features = as_tensor(rows)
+    if features.is_complex():
+        raise InputError(f"Features must be real numbers, not {features.dtype}.")
+    return features if features.dtype == torch.float32 else features.double()

@@ -1,1 +1,0 @@
-"""Face-swap scoring, and the building of its test sets."""

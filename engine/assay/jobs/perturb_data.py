@@ -1,0 +1,123 @@
+"""A perturbed copy of a data set, written losslessly with its labels."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from assay.core.errors import InputError, listing
+from assay.core.preprocessing import Preprocessing, as_size
+from assay.data.annotations.arrays import gather
+from assay.data.annotations.base import Hints
+from assay.data.annotations.coco import encode_coco
+from assay.data.batch import Batch
+from assay.data.decode.masks import is_mask
+from assay.data.sources.base import Source
+from assay.data.sources.registry import open_source
+from assay.jobs.perturb import without_model
+from assay.perturb.draws import Draws
+from assay.runner.catalogue import known
+from assay.runner.conditions import Selection, conditions, select
+from assay.runner.inputs import Loader, as_data
+from assay.runner.isolation import isolated
+from assay.runner.loop import Loop
+from assay.runner.progress import progress_bar
+from assay.runner.settings import Settings
+from assay.store.files import new_folder, write_csv
+from assay.store.png import write_png
+from assay.tasks.records import Record
+
+_MASK = np.empty((0, 0))
+"""Stands for a mask that has been written."""
+
+
+def _file_names(source: Source) -> list[str]:
+    """Each sample's relative path with the suffix .png; where two would collide, the old suffix stays before it."""
+    paths = [
+        PurePosixPath(*(part.replace("..", "__") for part in PurePosixPath(str(name)).parts)) for name in source.ids
+    ]
+    short = pd.Series([str(path.with_suffix(".png")) for path in paths])
+    names = short.where(~short.str.casefold().duplicated(keep=False), [f"{path}.png" for path in paths])
+    if len(clashes := names[names.duplicated()]):
+        raise InputError(f"Several images would be written to {listing(clashes)}. Rename them.")
+    return names.tolist()
+
+
+def _write_labels(
+    folders: Sequence[Path], source: Source, names: Sequence[str], seen: Mapping[int, tuple[Any, torch.Size]]
+) -> None:
+    """``labels.csv`` in each folder, or for boxes COCO's ``labels.json``. `seen` has each sample's label and size."""
+    written = sorted(seen)
+    paths, (labels, sizes) = [names[index] for index in written], zip(*(seen[index] for index in written), strict=True)
+    if isinstance(labels[0], Mapping):
+        boxes, classes = gather(labels, Hints(role="truth"), source.name)
+        content = encode_coco(boxes, paths, sizes, source.annotations.classes if source.annotations else classes)
+        for folder in folders:
+            (folder / "labels.json").write_bytes(content)
+        return
+    columns: dict[str, Any] = {"label": labels}
+    if is_mask(labels[0]):
+        columns = {"mask": [f"../../masks/{path}" for path in paths]}
+    elif source.label_columns:
+        columns = dict(zip(source.label_columns, np.transpose(labels), strict=True))
+    table = pd.DataFrame({"path": paths, **columns, "group": None if source.groups is None else source.groups[written]})
+    for folder in folders:
+        write_csv(folder / "labels.csv", table.dropna(axis=1))
+
+
+def write_perturbed(
+    data: Any, out: Path, perturbations: Selection, size: int | Sequence[int] | None, settings: Settings
+) -> pd.DataFrame:
+    """Write ``out/NAME/SEVERITY/`` with the images and their labels, for each condition; return the conditions."""
+    source = open_source(options := as_data(data))
+    plan = select(perturbations, known(settings.frost_textures), source.holds_volumes)
+    if source.pseudonymise:
+        raise InputError("A perturbed copy keeps its files' names, so it cannot be pseudonymised.")
+    loader = Loader.of(source, options, Preprocessing(size=None if size is None else as_size(size, "size")), settings)
+    scales, table = {series.name: without_model(series.distortion) for series in plan}, conditions(plan).iloc[1:].copy()
+    table["unit"] = [scales[name].unit for name in table["perturbation"]]
+    table["folder"] = table["perturbation"] + "/" + table["severity"].astype(str)
+    names, seen = _file_names(source), dict[int, tuple[Any, torch.Size]]()
+
+    def step(pool: Executor, root: Path, batch: Batch) -> Iterator[Record]:
+        labels, keys = batch.labels or [None] * len(batch), loader.keys(batch)
+        if size is not None and (isinstance(labels[0], Mapping) or is_mask(labels[0])):
+            raise InputError("Images with boxes or masks are copied at their own size: drop the size option.")
+        for index, mask in zip(batch.indices, labels if is_mask(labels[0]) else (), strict=False):
+            write_png(root / "masks" / names[index], mask[None].numpy())
+        labels = [_MASK if is_mask(label) else label for label in labels]
+        seen.update(
+            (index, (label, batch.pixels.shape[2:]))
+            for index, label in zip(batch.indices.tolist(), labels, strict=True)
+        )
+        calibration = loader.calibration(batch)
+        for row in table.itertuples():
+            pixels = scales[row.perturbation](
+                batch.pixels, row.strength, Draws.of(settings.seed, row.perturbation, keys), calibration
+            )
+            list(
+                pool.map(write_png, [root / row.folder / names[index] for index in batch.indices], pixels.cpu().numpy())
+            )
+            yield {}
+
+    with (
+        isolated(settings.device, settings.seed),
+        new_folder(out) as root,
+        ThreadPoolExecutor(torch.get_num_threads()) as pool,
+        loader.batches(np.arange(len(source))) as batches,
+        progress_bar("perturb", len(source), 0, settings.progress) as advance,
+    ):
+        Loop(partial(step, pool, root), len(table), loader.batch_size, lambda tables: None, advance).run(batches)
+        if not seen:
+            raise InputError("None of the files can be read.")
+        _write_labels([root / folder for folder in table["folder"]], source, names, seen)
+        table = table.assign(images=len(seen), seed=settings.seed).reset_index(drop=True)
+        write_csv(root / "conditions.csv", table)
+        if len(skipped := loader.skipped()):
+            write_csv(root / "skipped.csv", skipped)
+    return table

@@ -1,0 +1,195 @@
+"""From whatever the user passed as `model` to a network."""
+
+import copy
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from assay.core.errors import InputError, check_choice, listing, unknown
+from assay.core.pixels import Normalisation
+from assay.core.preprocessing import Preprocessing, as_size, per_channel
+from assay.core.scripts import names_function, user_function
+from assay.models.adapters.huggingface import open_hub
+from assay.models.adapters.onnx import open_onnx
+from assay.models.adapters.zoo import (
+    first_channels,
+    from_timm_module,
+    from_torchvision_detector,
+    open_timm,
+    open_torchvision,
+)
+from assay.models.checkpoints import State, load_state, read_state
+from assay.models.detectors import Detector
+from assay.models.eval_mode import unwrap
+from assay.models.network import Network
+from assay.models.options import Model
+
+_SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx or FILE.py:FUNCTION"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataHints:
+    """What the data shows of a model: how it was normalised, whether channels are open, and the task."""
+
+    normalised: Normalisation | None = None
+    from_files: bool = False
+    has_scans: bool = False
+    task: str | None = None
+
+
+def _from_spec(spec: str, state: State | None, device: torch.device, options: Model) -> Network:
+    library, colon, name = spec.partition(":")
+    libraries: dict[str, Callable[[str, State | None], Network]] = {
+        "timm": open_timm,
+        "torchvision": partial(open_torchvision, classes=options.classes),
+        "hf": open_hub,
+    }
+    if colon and library in libraries:
+        return libraries[library](name, state)
+    if spec.lower().endswith(".onnx"):
+        if not (path := Path(spec).expanduser()).is_file():
+            raise InputError(f"{spec} does not exist.")
+        if state is not None:
+            raise InputError("An ONNX file holds its own weights; drop the weights option.")
+        return open_onnx(path, device, options)
+    if colon and library.isalpha():
+        raise unknown("model library", library, libraries)
+    raise InputError(f"{spec!r} is not a model. Use {_SPECS}; pass a checkpoint with --weights.")
+
+
+def _from_function(given: Any, state: State | None) -> Network:
+    function = unwrap(given)
+    if not callable(function):
+        raise InputError(f"A model must be a module, a callable or a spec ({_SPECS}), not {type(given).__name__}.")
+    if state is not None:
+        if not isinstance(function, torch.nn.Module):
+            raise InputError("Weights can only be loaded into a torch module.")
+        function = copy.deepcopy(function)
+        load_state(function, state)
+    name = getattr(function, "__name__", type(function).__name__)
+    if getattr(function, "pretrained_cfg", None):
+        return from_timm_module(function, function.pretrained_cfg.get("architecture", name))
+    if hasattr(getattr(function, "transform", None), "fixed_size"):
+        return from_torchvision_detector(function, name)
+    return Network(name=name, function=function)
+
+
+def _normalisation(network: Network, options: Model, of_data: Normalisation | None) -> Normalisation:
+    """The user's statement; else the one that was undone on the data, or that the model came with."""
+    own = network.preprocessing.mean, network.preprocessing.std
+    if stated := per_channel(options.mean, options.std):
+        return stated
+    if of_data and own != (Preprocessing.mean, Preprocessing.std):
+        ours, theirs = (torch.tensor(pair, dtype=torch.float64) for pair in (own, of_data))
+        if (ours - theirs).abs().max() > 1e-3:
+            raise InputError(
+                f"The data is normalised with mean and std {of_data}, but {network.name} comes with {own}. "
+                "Say which the model needs: assay.Model(model, mean=..., std=...)."
+            )
+    return of_data or own
+
+
+def _override(network: Network, options: Model, data: DataHints) -> Network:
+    own = network.preprocessing
+    mean, std = _normalisation(network, options, data.normalised)
+    size = own.size if options.size is None else as_size(options.size, "size")
+    resize = own.resize
+    if options.resize is not None:
+        resize = as_size(options.resize, "resize")
+        resize = resize if np.ndim(options.resize) else resize[0]
+    elif own.resize and own.size and size and size != own.size:  # Keep the share that the crop takes.
+        scaled = as_size([side * new // old for side, new, old in zip(as_size(own.resize, ""), size, own.size)], "")  # noqa: B905
+        resize = max(scaled) if isinstance(own.resize, int) else scaled
+    channels = options.channels or own.channels or (len(mean) if len(mean) > 1 else None)
+    if channels is None and data.from_files:
+        first = first_channels(network.function) if isinstance(network.function, torch.nn.Module) else None
+        channels = first if first in (1, 3) else None if data.has_scans else 3
+    if channels and len(mean) not in (1, channels):
+        raise InputError(
+            f"The model takes {channels} channel(s), but its mean has {len(mean)}. "
+            "Give the mean and std that it was trained with."
+        )
+    preprocessing = Preprocessing(
+        size=size,
+        resize=resize,
+        interpolation=options.interpolation or own.interpolation,
+        channels=channels,
+        mean=tuple(mean),
+        std=tuple(std),
+    )
+    classes = network.classes
+    if options.classes is not None:
+        repeated = [name for name, count in Counter(map(str, options.classes)).items() if count > 1]
+        if repeated and not network.detector:  # Detectors fill the gaps in COCO's ids with "N/A".
+            raise InputError(f"classes names {listing(repeated)} more than once.")
+        classes = [(str(name),) for name in options.classes]
+    if options.outputs is not None:
+        check_choice("kind of outputs", options.outputs, ("logits", "probabilities"))
+    notes = list(network.notes)
+    library = type(network.function).__module__.partition(".")[0]
+    if (
+        not network.detector
+        and library in ("torchvision", "transformers")
+        and (mean, std) == (Preprocessing.mean, Preprocessing.std)
+    ):
+        notes.append(f"The model got pixels in [0, 1]. Most {library} weights need assay.Model(mean=..., std=...).")
+    return replace(
+        network,
+        preprocessing=preprocessing,
+        classes=classes,
+        outputs=options.outputs,
+        notes=notes,
+    )
+
+
+def _with_task(network: Network, options: Model, of_data: str | None) -> tuple[Network, Model]:
+    """Settle the task. A detector's size is for after the perturbation, so it is taken from the options here."""
+    # A classifier's head can also be read as a multi-label one.
+    possible = ("classification", "multilabel") if network.task == "classification" else (network.task,)
+    if network.task and options.task not in (None, *possible):
+        raise InputError(f"{network.name} is a {network.task} model, not one for {options.task}.")
+    if options.nms_iou is not None and not (network.detector and network.detector.fit == "letterbox"):
+        raise InputError("nms_iou applies only to YOLO exports.")
+    shown = None if of_data == "detection" and network.preprocessing.size else of_data
+    own = None if (network.task, of_data) == ("classification", "multilabel") else network.task
+    task = options.task or own or shown or "classification"
+    if options.patch is not None and task != "segmentation":
+        raise InputError("patch applies only to segmenters.")
+    if task == "segmentation":
+        if options.resize is not None:
+            raise InputError("A segmenter is scored on the whole mask, so its input cannot be cropped. Drop resize.")
+        patch = None if options.patch is None else as_size(options.patch, "patch")[: np.size(options.patch)]
+        network = replace(network, patch=patch, preprocessing=replace(network.preprocessing, resize=None))
+    if task != "detection":
+        return replace(network, task=task), options
+    detector = network.detector or Detector()
+    if idle := [name for name in ("resize", "interpolation", "outputs") if getattr(options, name) is not None]:
+        raise InputError(f"The option {listing(idle)} does not apply to a detector.")
+    if options.size is not None and detector.fit != "letterbox":
+        if detector.by_itself:
+            raise InputError(f"{network.name} resizes its input itself; set min_size and max_size when you build it.")
+        detector = replace(detector, size=as_size(options.size, "size"), fit="stretch")
+    return replace(network, task=task, detector=detector), replace(options, size=None)
+
+
+def open_model(options: Model, device: torch.device, data: DataHints) -> Network:
+    given, name = options.module, None
+    given = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if names_function(given):
+        with user_function(given) as build:
+            given, name = build(), Path(given).name
+    while isinstance(given, Model):  # The outer options win.
+        stated = {key: value for key, value in vars(options).items() if value is not None and key != "module"}
+        options = replace(given, **stated)
+        given = options.module
+    state = None if options.weights is None else read_state(options.weights)
+    network = _from_spec(given, state, device, options) if isinstance(given, str) else _from_function(given, state)
+    name = (name or network.name) + (f" ({Path(options.weights).name})" if options.weights else "")
+    return _override(*_with_task(replace(network, name=name), options, data.task), data)

@@ -1,1 +1,0 @@
-"""The five face networks: detection, landmarks, recognition, head pose and segmentation."""

@@ -1,0 +1,1 @@
+"""A result as text, as HTML and as pictures."""

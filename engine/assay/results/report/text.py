@@ -1,0 +1,108 @@
+"""A result as plain text."""
+
+import textwrap
+from collections.abc import Callable
+from itertools import zip_longest
+
+import pandas as pd
+
+from assay.core import formatting
+from assay.results.contents import Contents
+from assay.results.report import generative_text, ranking, wording
+
+_WIDTH = 100
+_ROWS_SHOWN, _METRICS_IN_A_COLUMN = 30, 20
+
+
+def _sweep(result: Contents) -> list[str]:
+    clean, perturbed, metrics = result.table.iloc[0], result.table.iloc[1:], result.metrics
+    cells = perturbed.assign(
+        cell=perturbed["value"].map(formatting.percent) + perturbed["safe"].map({True: " ", False: "*"})
+    )
+    bounds = "" if pd.isna(clean["low"]) else f" ({wording.interval(clean['low'], clean['high'])})"
+    scores = result.tables["scores"].set_index("perturbation")
+    grid = cells.pivot(index="perturbation", columns="severity", values="cell").loc[scores.index].fillna("")
+    grid = grid.rename(columns="{} ".format).join(scores[["flatness", "extreme", "score"]].map(formatting.decimal))
+    return [
+        textwrap.fill(" ".join(wording.verdict(result)), _WIDTH),
+        wording.aligned(grid.reset_index()) + "\nColumns 1, 2... are rising strengths; * is below the safe threshold.",
+        f"clean {formatting.percent(metrics['clean'])}{bounds}   "
+        f"mPC {formatting.percent(metrics['mpc'])}   rPC {formatting.percent(metrics['rpc'])}   "
+        f"robustness {formatting.decimal(metrics['robustness'])} of 2",
+    ]
+
+
+def _detections(result: Contents) -> list[str]:
+    shown = [name for name in ("name", "truths", "misses", "false_alarms", "iou", "ap", "ap50") if name in result.table]
+    table = result.table.sort_values("truths", ascending=False, kind="stable")[shown]
+    return [textwrap.fill(wording.detection_verdict(result), _WIDTH), *_plain(result, table)]
+
+
+def _plain(result: Contents, table: pd.DataFrame) -> list[str]:
+    values = [
+        (name, f"{value:,}" if isinstance(value, int) else formatting.decimal(value))
+        for name, value in result.metrics.items()
+    ]
+    step = -(-len(values) // (3 if len(values) > _METRICS_IN_A_COLUMN else 1))
+    parts = (pd.DataFrame(values[at : at + step], columns=["metric", "value"]) for at in range(0, len(values), step))
+    lines = zip_longest(*(wording.aligned(part).splitlines() for part in parts), fillvalue="")
+    return [_shown(table), "\n".join("      ".join(line).rstrip() for line in lines)]
+
+
+def _shown(table: pd.DataFrame) -> str:
+    shown = table.head(_ROWS_SHOWN).apply(
+        lambda column: column.map(formatting.decimal) if column.dtype == float else column
+    )
+    return wording.aligned(shown) + f"\n... and {len(table) - len(shown):,} more rows" * (len(table) > len(shown))
+
+
+def _compare(result: Contents) -> list[str]:
+    tables = ranking.summary(result), ranking.differences(result)
+    return [textwrap.fill(ranking.verdict(result), _WIDTH), *(_shown(table) for table in tables if len(table))]
+
+
+def _report(result: Contents) -> list[str]:
+    columns = ["rank", "model", "clean", "mpc", "rpc", "robustness", "run"]
+    return [
+        "{data}: {metric} ".format_map(board.iloc[0])
+        + f"{wording.conditions(board['conditions'].iloc[0])}\n{_shown(board[columns].dropna(axis=1, how='all'))}"
+        for _, board in result.table.groupby("board")
+    ]
+
+
+def _evaluate(result: Contents) -> list[str]:
+    if result.settings["task"] == "detection":
+        return _detections(result)
+    return _plain(result, result.table.drop(columns="class"))
+
+
+def _strata(result: Contents) -> list[str]:
+    return [_shown(wording.strata(result))] if "strata" in result.tables else []
+
+
+_BODIES: dict[str, Callable[[Contents], list[str]]] = {
+    "sweep": _sweep,
+    "evaluate": _evaluate,
+    "detections": _detections,
+    "compare": _compare,
+    "profile": lambda result: _plain(result, result.table.drop(columns="kind")),
+    "report": _report,
+    **generative_text.BODIES,
+}
+
+
+def render(result: Contents) -> str:
+    notes = [
+        textwrap.fill(
+            note,
+            _WIDTH,
+            initial_indent="Note: ",
+            subsequent_indent="      ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for note in wording.notes(result)
+    ]
+    blocks = [result.settings["title"], *_BODIES[result.job](result), *_strata(result), "\n".join(notes)]
+    # File and class names are the user's text: they must not steer the terminal.
+    return "".join(char if char.isprintable() or char == "\n" else "?" for char in "\n\n".join(filter(None, blocks)))

@@ -1,0 +1,77 @@
+"""A sweep's conditions: from the user's selection to a series of strengths for each name."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from assay.core.errors import InputError, unknown
+from assay.perturb.base import Distortion
+from assay.runner.catalogue import SUITES
+
+Selection = str | Mapping[str, Any] | Sequence["str | Mapping[str, Any]"]
+"""A name or suite, ``{name: strengths}``, or a list of either."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """One perturbation or attack at its chosen strengths, mildest first."""
+
+    distortion: Distortion
+    strengths: tuple[float, ...]
+
+    @property
+    def name(self) -> str:
+        return self.distortion.name
+
+    @property
+    def severities(self) -> Sequence[int]:
+        """Chosen strengths count from 1, unless they are severities themselves."""
+        return (
+            range(1, len(self.strengths) + 1) if self.distortion.measured else [int(level) for level in self.strengths]
+        )
+
+
+def _series(distortion: Distortion, strengths: Any) -> Series:
+    if strengths is None:
+        return Series(distortion, tuple(map(float, distortion.severities)))
+    strengths = strengths.tolist() if hasattr(strengths, "tolist") else strengths
+    given = list(strengths) if isinstance(strengths, Iterable) and not isinstance(strengths, str) else [strengths]
+    if not given:
+        raise InputError(f"{distortion.name} was given no strengths.")
+    values = {float(distortion.checked(strength)) for strength in given}
+    return Series(distortion, tuple(sorted(values, reverse=distortion.severities[0] > distortion.severities[-1])))
+
+
+def select(selection: Selection, known: Mapping[str, Distortion], volumes: Callable[[], bool]) -> list[Series]:
+    """Resolve a selection among `known`. Stated strengths replace those of the first suite that brings a name.
+
+    A suite leaves out what only volumes can take, unless the data holds `volumes`.
+    """
+    stated: dict[str, Any] = {}
+    usual: dict[str, Any] = {}
+    for item in [selection] if isinstance(selection, str | Mapping) else selection:
+        if not isinstance(item, str | Mapping):
+            raise InputError(f"Choose perturbations by name, or as {{name: strengths}}; not {item!r}.")
+        for name, strengths in (item if isinstance(item, Mapping) else {item: None}).items():
+            if name in SUITES and strengths is not None:
+                raise InputError(f"{name} is a suite: give strengths to its members, each in its own unit.")
+            for member, own in SUITES.get(name, {name: None}).items():
+                if member not in known:
+                    raise unknown("perturbation", member, [*known, *SUITES])
+                if name in SUITES and not getattr(known[member], "images", True) and not volumes():
+                    continue
+                usual.setdefault(member, own)
+                if strengths is not None and stated.get(member) is not None:
+                    raise InputError(f"{member} was given strengths twice. Put them in one list.")
+                stated[member] = stated.get(member) if strengths is None else strengths
+    if not stated:
+        raise InputError("Name at least one perturbation.")
+    return [_series(known[name], usual[name] if strengths is None else strengths) for name, strengths in stated.items()]
+
+
+def conditions(plan: Sequence[Series]) -> pd.DataFrame:
+    """A row per condition, clean first."""
+    rows = [(series.name, *level) for series in plan for level in zip(series.severities, series.strengths, strict=True)]
+    return pd.DataFrame([("clean", 0, 0.0), *rows], columns=["perturbation", "severity", "strength"])

@@ -1,0 +1,1 @@
+"""Classifiers, with one label or several for each image."""

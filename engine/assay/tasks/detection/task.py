@@ -1,0 +1,264 @@
+"""Object detection."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+
+from assay.attacks.arena import Objective
+from assay.core.boxes import Boxes
+from assay.core.errors import InputError, check_choice
+from assay.core.names import plain_name
+from assay.core.overlay import Mark
+from assay.core.pixels import send
+from assay.data.annotations.arrays import gather
+from assay.data.annotations.base import Hints
+from assay.data.annotations.classes import Classes, ClassSide, unite
+from assay.data.batch import Batch
+from assay.data.sources.base import Source
+from assay.metrics.detection import GROUPS, Comparison, chosen_metrics
+from assay.metrics.intervals import Statistic
+from assay.metrics.measures import Measures
+from assay.models.detectors import Detections
+from assay.models.network import Network
+from assay.perturb.draws import Draws
+from assay.tasks.analysis import Analysis
+from assay.tasks.base import Task, TaskOptions
+from assay.tasks.detection.analysis import Breakdown
+from assay.tasks.detection.objective import BoxObjective
+from assay.tasks.records import Record
+
+HEADLINES = (
+    *GROUPS["coco"],
+    "detection_precision",
+    "detection_recall",
+    "accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "jaccard",
+    "auc",
+    "iou",
+)
+"""The metrics that lie in [0, 1] and for which higher is better."""
+
+
+@dataclass(frozen=True)
+class Targets:
+    """(n, t, 7) `truth` as x1, y1, x2, y2, label, crowd and area, padded with NaN; and (n, 2) widths and heights."""
+
+    truth: torch.Tensor
+    sizes: torch.Tensor
+
+
+def _rows(records: pa.Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """A ragged column's offsets, and its rows of values."""
+    column = records[name].combine_chunks()
+    return column.offsets.to_numpy(), column.flatten().flatten().to_numpy().reshape(
+        -1, column.type.value_type.list_size
+    )
+
+
+class Detection(Task):
+    """Records hold ``detections`` (x1, y1, x2, y2, label, confidence) in the original image's pixels, and ``failed``.
+
+    Clean ones add the ``truth`` and the image's ``size``. Without labels, the confident clean boxes are the truth.
+    """
+
+    def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
+        super().__init__(network, source, options)
+        options.refuse("a detector", "positive", "threshold", "keep_scores", "targets")
+        if source.attack_targets is not None:
+            raise InputError("A targeted attack on a detector makes objects vanish; it takes no target classes.")
+        self.metric = options.metric or "ap"
+        check_choice("headline metric", self.metric, HEADLINES)
+        self._chosen = chosen_metrics(
+            options.metrics and [*options.metrics, self.metric, *("matched", "miss_rate") * (not options.all_metrics)]
+        )
+        self._names = dict(enumerate(names[0] for names in network.classes)) if network.classes else None
+        if source.annotations:  # Fail now if the two class lists cannot be matched.
+            self._classes(
+                source.annotations.boxes.labels, np.array(list(self._names or [max(source.annotations.classes or [0])]))
+            )
+
+    def _classes(self, truth: np.ndarray, predicted: np.ndarray, clean: bool = True) -> Classes:
+        read, name = self._source.annotations, self._network.name
+        return unite(
+            ClassSide(
+                name=self._source.name,
+                labels=truth,
+                classes=read.classes if read else None,
+                numbered=not read or read.numbered,
+                from_zero=read is not None and read.kind == "txt",
+                option="a classes.txt beside the labels",
+            ),
+            ClassSide(
+                name=name, labels=predicted, classes=self._names, option="--classes (assay.Model(classes=[...]))"
+            ),
+            wary=clean,
+        )
+
+    def targets(self, batch: Batch, outputs: Detections) -> Targets:
+        device = batch.pixels.device
+        sizes = send(torch.tensor([batch.pixels.shape[:1:-1]] * len(batch), dtype=torch.float64, device="cpu"), device)
+        self._labelled = batch.labels is not None
+        if batch.labels is None:
+            found = self._detections(outputs, sizes)["detections"].double()
+            area = (found[..., 2:4] - found[..., :2]).prod(dim=2, keepdim=True)
+            truth = torch.cat([found[..., :5], 0 * area, area], dim=2)
+            return Targets(torch.where(found[..., 5:] >= self._options.rules.min_confidence, truth, torch.nan), sizes)
+        boxes, names = gather(
+            batch.labels, Hints(role="truth"), f"The batch from sample {self._source.ids[batch.indices[0]]}"
+        )
+        if names:
+            raise InputError("A Dataset's box labels must be the model's own class numbers, not names.")
+        table = np.full((len(batch), boxes.counts.max(), 7), np.nan)
+        table[np.arange(table.shape[1]) < boxes.counts[:, None]] = np.column_stack(
+            [boxes.xyxy, boxes.labels, boxes.is_crowd, boxes.stated_sizes()]
+        )
+        return Targets(send(torch.from_numpy(table), device), sizes)
+
+    def _detections(self, outputs: Detections, sizes: torch.Tensor) -> Record:
+        boxes = outputs.boxes * sizes.repeat(1, 2).unsqueeze(1)
+        table = torch.cat([boxes, outputs.labels.unsqueeze(2), outputs.scores.unsqueeze(2)], dim=2).detach().float()
+        failed = (outputs.real & ~table.isfinite().all(dim=2)).any(dim=1)
+        return {
+            "detections": torch.where((outputs.real & ~failed[:, None]).unsqueeze(2), table, torch.nan),
+            "failed": failed,
+        }
+
+    def record(self, outputs: Detections, targets: Targets, *, clean: bool) -> Record:
+        record = self._detections(outputs, targets.sizes)
+        labelled = torch.full_like(record["failed"], self._labelled)
+        return record | {"truth": targets.truth, "size": targets.sizes.int(), "labelled": labelled} if clean else record
+
+    def objective(self, batch: Batch, outputs: Detections, targets: Targets, aim: Draws | None) -> Objective:
+        def record(found: Detections, rows: torch.Tensor) -> Record:
+            return self._detections(found, targets.sizes[rows])
+
+        if aim:
+            return BoxObjective(record)
+        truth, read = targets.truth.nan_to_num(), self._source.annotations
+        labels = truth[..., 4].long()
+        if read and read.classes and self._names:
+            own = {plain_name(name): label for label, name in self._names.items()}
+            renamed = [[own.get(plain_name(read.classes.get(label)), -1) for label in row] for row in labels.tolist()]
+            labels = torch.tensor(renamed, dtype=torch.int64, device=labels.device)
+        return BoxObjective(record, truth[..., :4] / targets.sizes.repeat(1, 2).unsqueeze(1), labels)
+
+    def check(self, clean: pa.Table) -> None:
+        ids = self._source.ids[clean["sample"].to_numpy()]
+        self._refuse_failures(clean, clean["failed"].to_numpy())
+        found = self._boxes(clean)
+        if invalid := found.first_invalid():
+            raise InputError(
+                f"The model's boxes must be pixel xyxy, but on {ids[found.images[invalid[0]]]} {invalid[1]}."
+            )
+        if (
+            len(found.labels)
+            and found.xyxy.max() <= 1.5 < 8 <= clean["size"].combine_chunks().flatten().to_numpy().min()
+        ):
+            raise InputError(
+                "The model's boxes all lie within one pixel of the corner. They must be in pixels, not shares."
+            )
+        self._classes(_rows(clean, "truth")[1][:, 4].astype(np.int64), found.labels)
+
+    def _boxes(self, records: pa.Table) -> Boxes:
+        offsets, rows = _rows(records, "detections")
+        return Boxes(
+            offsets=offsets.copy(),
+            xyxy=rows[:, :4].astype(np.float64, order="C"),
+            labels=rows[:, 4].astype(np.int64),
+            scores=rows[:, 5].astype(np.float64),
+        )
+
+    def begin_scoring(self, clean: pa.Table) -> None:
+        offsets, rows = _rows(clean, "truth")
+        self._truth = Boxes(
+            offsets=offsets.copy(),
+            xyxy=rows[:, :4].copy(),
+            labels=rows[:, 4].astype(np.int64),
+            crowd=rows[:, 5] != 0,
+            areas=rows[:, 6].copy(),
+        )
+        self._clean, self._labelled = clean, clean["labelled"][0].as_py()
+        self._sizes = clean["size"].combine_chunks().flatten().to_numpy().reshape(-1, 2)
+        self._latest: tuple[pa.Table, Breakdown] | None = None
+
+    def _breakdown(self, records: pa.Table) -> Breakdown:
+        """Only the latest is kept: each holds a float64 copy of its condition's boxes."""
+        if self._latest is None or self._latest[0] is not records:
+            found = self._boxes(records)
+            classes = self._classes(self._truth.labels, found.labels, records is self._clean)
+            truth, found = replace(self._truth, labels=classes.truth), replace(found, labels=classes.predictions)
+            comparison = Comparison(truth, found, len(classes.names), self._options.rules)
+            ids = self._source.shown_ids[records["sample"].to_numpy()].tolist()
+            self._latest = records, Breakdown(comparison, classes.names, ids, self._chosen + GROUPS["matching"])
+            if records is self._clean:
+                self._class_notes = classes.notes
+        return self._latest[1]
+
+    def measure(self, records: pa.Table) -> Measures:
+        measures = self._breakdown(records).comparison.measure(self._chosen)
+        if self._options.all_metrics and not self._labelled:
+            measures = Measures()
+            for name in self._chosen:
+                measures.add(name, np.nan, "the data has no labels")
+        self._tally(measures, records, records["failed"].to_numpy())
+        return measures
+
+    def statistic(self, metric: str, records: pa.Table, units: np.ndarray) -> Statistic:
+        order = np.argsort(units, kind="stable")
+
+        def statistic(weights: np.ndarray) -> np.ndarray:
+            whole, values = self._breakdown(records).comparison, []
+            for row in weights:
+                images = np.repeat(order, row[units[order]].astype(int))
+                drawn = Comparison(
+                    whole.truth.of_images(images), whole.predictions.of_images(images), whole.classes, whole.rules
+                )
+                values.append(drawn.measure([metric]).values[metric])
+            return np.array(values)
+
+        return statistic
+
+    @property
+    def no_intervals(self) -> str | None:
+        unwanted = self.metric in GROUPS["coco"] and not self._options.ap_intervals
+        return "none for AP, unless asked for with --ap-intervals" if unwanted else None
+
+    def analysis(self, perturbed: Sequence[pa.Table]) -> Analysis:
+        def class_ap(records: pa.Table) -> pd.Series:
+            return pd.Series(self._breakdown(records).comparison.class_twelve["ap"])
+
+        under_perturbation = pd.concat(map(class_ap, perturbed), axis=1).mean(axis=1) if perturbed else None
+        analysis = self._breakdown(self._clean).analysis()
+        tables, notes = analysis.tables, [*analysis.notes, *self._class_notes]
+        if under_perturbation is not None:
+            classes = tables["classes"]
+            clean, after = classes["class"].map(class_ap(self._clean)), classes["class"].map(under_perturbation)
+            tables = tables | {
+                "classes": classes.assign(samples=classes["truths"], clean=clean, perturbed=after, change=after - clean)
+            }
+        if not self._labelled:
+            notes.append(
+                "The data has no labels, so the model's own confident clean detections stand in for the truth."
+            )
+        return replace(analysis, tables=tables, notes=notes)
+
+    def describe(self) -> dict[str, Any]:
+        detector = self._network.detector
+        assert detector is not None
+        scales = [detector.resized_size(height, width)[1] / width for width, height in self._sizes.tolist()]
+        scale = f"{np.median(scales):.3g} (from {min(scales):.3g} to {max(scales):.3g})"
+        return {"metric": self.metric, **asdict(self._options.rules), "scale_factor": scale}
+
+    def caption(self, records: pa.Table, row: int) -> tuple[str, bool]:
+        return self._breakdown(records).summary(row)
+
+    def marks(self, records: pa.Table, row: int) -> list[Mark]:
+        return self._breakdown(records).marks(row, self._sizes[row])
