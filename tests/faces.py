@@ -17,6 +17,7 @@ from scipy.interpolate import RBFInterpolator
 import assay
 from assay.faces.geometry import Images
 from assay.faces.networks import open_face_networks
+from tests import contexts
 
 CPU = torch.device("cpu")
 
@@ -42,7 +43,7 @@ def read(file, side=None):
 def see(weights, images, *roles):
     """The images' faces, and what each further role makes of them."""
     networks, batch = open_face_networks(["detection", *roles], {}, weights, CPU), Images.of(images)
-    with torch.no_grad(), networks.running(CPU) as running:
+    with torch.no_grad(), contexts.running(networks) as running:
         faces = running.detect(batch)
         methods = {"landmarks": running.landmarks, "pose": running.angles}
         return faces, *(methods[role](batch, faces) for role in roles)
@@ -69,7 +70,7 @@ def recognition(weights, images):
     networks = open_face_networks(
         ["detection", "recognition"], {"recognition": assay.Model(descriptors, size=150)}, weights, CPU
     )
-    with torch.no_grad(), networks.running(CPU) as roles:
+    with torch.no_grad(), contexts.running(networks) as roles:
         batch = Images.of(images)
         centre = roles.identities(batch, roles.detect(batch)).mean(dim=0)
     return assay.Model(lambda crops: torch.nn.functional.normalize(descriptors(crops)) - centre, size=150)

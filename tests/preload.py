@@ -2,6 +2,6 @@
 
 import lightning  # noqa: F401
 
-from assay import facade  # noqa: F401
+from assay import engine  # noqa: F401
 from assay.jobs import sweep  # noqa: F401
 from assay_kernels.cpu import noise, occlusion  # noqa: F401

@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from assay import Data, Engine, Model, cli
 from assay.integrations.lightning import RobustnessCallback
-from assay.runner import loop
-from assay.store import parts as records
+from assay.runner import buffer
+from assay.store import parts
 from tests import toys
 
 
@@ -52,6 +52,8 @@ def every_task(count, shared=True, out=None):
 
 def one_rank_fails(how):
     def model(x):
+        if toys.is_probe():
+            return x.mean((2, 3))
         if os.environ["RANK"] == "1":
             if how == "dies":
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -94,7 +96,7 @@ class Slow(toys.Brightest):
 
 def eager_command(*arguments):
     """The command, committing after every batch. Returns its exit code."""
-    loop.FLUSH_SECONDS = records.COMMIT_SECONDS = 0
+    buffer.FLUSH_SECONDS = parts.COMMIT_SECONDS = 0
     sys.argv = ["assay", *map(str, arguments)]
     try:
         cli.main()

@@ -1,5 +1,7 @@
 """A small problem that a hand-set network solves: which colour channel is the brightest?"""
 
+import traceback
+
 import numpy as np
 import torch
 from PIL import Image
@@ -45,15 +47,22 @@ def write_folder(root, names=NAMES, count=12, suffix=".png", **options):
     return paths, labels.tolist()
 
 
+def is_probe():
+    """Whether the caller runs for one of Assay's checks of the set-up, and not for the job itself."""
+    checks = ("_examined", "_fastest", "_probed", "check_normalisation", "observe")
+    return any(frame.f_code.co_name in checks for frame, _ in traceback.walk_stack(None))
+
+
 class Spy(nn.Module):
-    """Keeps what it is given, and answers with each channel's mean."""
+    """Keeps what the job gives it, and answers with each channel's mean."""
 
     def __init__(self):
         super().__init__()
         self._seen = []
 
     def forward(self, x):
-        self._seen.append(x.detach().cpu().clone())
+        if not is_probe():
+            self._seen.append(x.detach().cpu().clone())
         return 10 * x.flatten(2).mean(2).expand(-1, 3)
 
     def inputs(self):

@@ -11,14 +11,14 @@ from assay.version import __version__
 if TYPE_CHECKING:
     from assay.core.errors import InputError
     from assay.data.options import Data
-    from assay.facade import Engine
+    from assay.engine import Engine
     from assay.models.options import Model
     from assay.results.result import Result, load
     from assay.runner.catalogue import register
 
 _HOMES = {
     "Data": "data.options",
-    "Engine": "facade",
+    "Engine": "engine",
     "InputError": "core.errors",
     "Model": "models.options",
     "Result": "results.result",

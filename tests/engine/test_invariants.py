@@ -115,7 +115,8 @@ def test_4_every_sample_is_read_once_and_counts_once():
     dataset = Counted(*toys.images(10))
     loader = DataLoader(dataset, 4, sampler=DistributedSampler(dataset, 4, 1), drop_last=True)
     result = Engine(batch_size=3).sweep(spy := toys.Spy(), loader)
-    assert sorted(reads) == list(range(10)) and len(spy.inputs()) == 160
+    assert reads[:2] == [0, 9]  # The model is probed with these.
+    assert sorted(reads[2:]) == list(range(10)) and len(spy.inputs()) == 160
     assert (result.samples["id"].value_counts() == 16).all() and result.settings["samples"] == 10
 
 
@@ -213,11 +214,16 @@ def test_5_ddp_is_unwrapped_and_a_sharded_model_refused(tmp_path):
 
 
 def test_6_float32_means_float32(tf32_on, device):
-    seen = set()
+    seen, backends = set(), torch.backends
 
     class Watching(toys.Brightest):
         def forward(self, x):
-            flags = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+            switches = (
+                (backends.cudnn.conv, backends.cuda.matmul)
+                if x.is_cuda
+                else (backends.mkldnn.conv, backends.mkldnn.matmul)
+            )
+            flags = [switch.fp32_precision not in ("none", "ieee") for switch in switches]
             seen.add((*flags, self.mix(x).dtype))
             return super().forward(x)
 
@@ -236,18 +242,18 @@ def test_7_class_order_is_never_guessed(tmp_path):
 
 
 def test_8_batches_are_let_go_and_samples_load_lazily(monkeypatch):
-    from assay.data import loader as loading
+    from assay.data import loader
 
     alive, most = [], []
-    monkeypatch.setattr(loading, "send", lambda pixels, device: alive.append(weakref.ref(pixels)) or pixels)
+    monkeypatch.setattr(loader, "send", lambda x, device: alive.extend([weakref.ref(x)] * (x.ndim == 4)) or x)
 
     def counting(x):
         most.append(sum(reference() is not None for reference in alive))
         return 9 * x.mean((2, 3))
 
     gc.collect()
-    result = Engine("cpu", batch_size=2).sweep(counting, toys.images(80), {"occlusion": [0.1]})
-    assert len(alive) == 40 and max(most) <= 5
+    result = Engine("cpu", batch_size=2).sweep(Model(counting, mean=0, std=1), toys.images(80), {"occlusion": [0.1]})
+    assert len(alive) == 2 + 40 and max(most) <= 5
     assert "samples" not in vars(result) and len(result.samples) == 160
 
 

@@ -2,33 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch.nn import functional
 
+from assay.attacks.objective import Objective, Record, Verdict
 from assay.core.errors import InputError
-from assay.models.network import Forward, out_of_memory
+from assay.models.network import Forward
 from assay.perturb.draws import Draws
-
-Record = dict[str, torch.Tensor]
-
-
-class Verdict(NamedTuple):
-    """A task's judgement of outputs. Of a sample's attempts, the highest `rank` is kept, then the highest `loss`."""
-
-    loss: torch.Tensor
-    rank: torch.Tensor
-    done: torch.Tensor
-    record: Record
-
-
-class Objective(Protocol):
-    def __call__(self, outputs: Any, rows: torch.Tensor) -> Verdict:
-        """Judge the outputs for the batch's `rows`. The loss is differentiable, and higher is better for the attack."""
-
-    def alternatives(self) -> Sequence["Objective"]:
-        """The same objective with other losses, each of which leads to another way of winning."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +28,10 @@ class AttackOptions:
 def where(condition: torch.Tensor, chosen: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     """Choose between two batches, sample by sample."""
     return torch.where(condition.view(-1, *[1] * (chosen.ndim - 1)), chosen, other)
+
+
+def _gradient(loss: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
+    return torch.autograd.grad(loss, inputs, materialize_grads=True)[0] if loss.requires_grad else 0 * inputs.detach()
 
 
 class Arena:
@@ -70,7 +55,7 @@ class Arena:
     ) -> None:
         self.clean, self.draws = clean, draws
         self.records: list[Record] = []
-        self._forward, self._goal, self._budgets = forward, objective, budgets
+        self._forward, self._objective, self._budgets = forward, objective, budgets
         self._low = self._high = clean
         self._loss, self._rank, done, record = start
         self._record = dict(record)
@@ -88,18 +73,22 @@ class Arena:
             if budget and not self.over:
                 self._low, self._high = (self.clean - budget).clamp_(min=0), (self.clean + budget).clamp_(max=1)
                 yield budget
-                self._try_alternatives(budget)
+                self._finish(budget)
             stalled = torch.zeros_like(self._no_gradient).index_copy_(0, self._rows, self._no_gradient[self._rows])
             self.records.append(self._record | {"no_gradient": stalled})
 
-    def _try_alternatives(self, budget: float) -> None:
+    def _finish(self, budget: float) -> None:
         """Where a step left a gradient's signs as they were, the model is linear and that climb has ended.
 
         One step for each other loss then finds every other peak: for a linear model, the exact worst case.
         """
-        for objective in self._goal.alternatives() if self._linear[self._rows].any() else ():
+        for objective in self._objective.alternatives() if self._linear[self._rows].any() else ():
             if not self.over and (signs := self._run(objective, self.clean, True)[1]) is not None:
                 self._run(objective, self.clean + budget * signs, False)
+
+    def random_direction(self) -> torch.Tensor:
+        """A point of the unit ball. Later budgets start from the best direction that the one before them found."""
+        return self.draws.uniform(*self.clean.shape[1:]).mul_(2).sub_(1)
 
     def project(self, images: torch.Tensor) -> torch.Tensor:
         """The nearest images that are inside the current budget and [0, 1]."""
@@ -118,12 +107,13 @@ class Arena:
         losses = torch.full_like(self._loss, -torch.inf).index_copy_(0, rows, verdict.loss.detach())
         if not differentiate or self.over:
             return losses, None
-        (gradient,) = (
-            torch.autograd.grad(loss, inputs, materialize_grads=True) if loss.requires_grad else (0 * inputs.detach(),)
-        )
+        return losses, torch.zeros_like(images).index_copy_(0, rows, self._direction(rows, _gradient(loss, inputs)))
+
+    def _direction(self, rows: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        """The gradient's signs. Samples for which it is zero or not finite are noted."""
         size = gradient.flatten(1).abs().amax(dim=1)
         self._no_gradient[rows] = ~(size.isfinite() & (size > 0))
-        return losses, torch.zeros_like(images).index_copy_(0, rows, gradient.nan_to_num_(0).sign_())
+        return gradient.nan_to_num_(0).sign_()
 
     def _keep(self, rows: torch.Tensor, verdict: Verdict) -> None:
         loss, rank = verdict.loss.detach(), verdict.rank
@@ -141,29 +131,59 @@ class Arena:
 
     def query(self, images: torch.Tensor) -> torch.Tensor:
         """Try `images`, and return their losses."""
-        return self._run(self._goal, images, False)[0]
+        return self._run(self._objective, images, False)[0]
 
     def climb(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Try `images`, and return their losses and the signs of their gradients."""
-        losses, signs = self._run(self._goal, images, True)
+        losses, signs = self._run(self._objective, images, True)
         if signs is not None:
             self._linear |= (signs == self._signs).flatten(1).all(dim=1) & ~self._no_gradient
             self._signs = signs
         return losses, self._signs
 
 
-def check_gradients(
-    forward: Forward, objective: Objective, images: torch.Tensor, rows: torch.Tensor, attack: str
-) -> None:
-    """Refuse a model that cannot be differentiated with respect to its input."""
-    try:
-        with torch.enable_grad():
-            inputs = images[rows].requires_grad_()
-            torch.autograd.grad(objective(forward(inputs), rows).loss.sum(), inputs)
-    except RuntimeError as error:
-        if out_of_memory(error):
-            raise
-        raise InputError(
-            f"{attack} needs gradients, and this model gives none for its input, as with ONNX files, NumPy code or "
-            "torch.no_grad(). Use the gradient-free attack, square."
-        ) from error
+class RandomArena(Arena):
+    """For a model that answers differently to the same input, where one unlucky answer is no success.
+
+    Losses and gradients are means over several draws, and no sample leaves the search. At each budget, the input with
+    the highest mean loss is judged once, on a fresh draw, as the clean one was.
+    """
+
+    DRAWS = 10
+
+    def __init__(
+        self,
+        forward: Forward,
+        objective: Objective,
+        clean: torch.Tensor,
+        start: Verdict,
+        budgets: Sequence[float],
+        draws: Draws,
+    ) -> None:
+        super().__init__(forward, objective, clean, start, budgets, draws)
+        self._rows = torch.arange(len(clean), device=clean.device)
+        self._best, self._loss = clean, torch.full_like(start.loss, -torch.inf)
+
+    def budgets(self) -> Iterator[float]:
+        for budget in super().budgets():
+            self._loss = torch.full_like(self._loss, -torch.inf)  # A lucky mean must not outlast its budget.
+            yield budget
+
+    def _run(
+        self, objective: Objective, images: torch.Tensor, differentiate: bool
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        inputs = self.project(images).requires_grad_(differentiate)
+        losses, gradient = torch.zeros_like(self._loss), torch.zeros_like(images)
+        for _ in range(self.DRAWS):
+            with torch.set_grad_enabled(differentiate):
+                loss = objective(self._forward(inputs), self._rows).loss
+                if differentiate:
+                    gradient += _gradient(loss.sum(), inputs)
+            losses += loss.detach() / self.DRAWS
+        self._best, self._loss = where(losses > self._loss, inputs.detach(), self._best), torch.fmax(losses, self._loss)
+        return losses, self._direction(self._rows, gradient) if differentiate else None
+
+    def _finish(self, budget: float) -> None:
+        verdict = self._objective(self._forward(self._best), self._rows)
+        self._record = {name: column.clone() for name, column in verdict.record.items()}
+        self._no_gradient &= ~verdict.done

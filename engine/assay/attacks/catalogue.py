@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from assay.attacks.apgd import apgd
 from assay.attacks.arena import Arena, AttackOptions
-from assay.attacks.gradient import apgd, fgsm, pgd
+from assay.attacks.fgsm import fgsm
+from assay.attacks.pgd import pgd
 from assay.attacks.square import square
 from assay.perturb.base import Distortion
 

@@ -1,8 +1,12 @@
-"""Signs of gradient masking: a model that defeats gradient attacks without being robust."""
+"""Models that give no gradients, and signs of gradient masking: defeating gradient attacks without being robust."""
 
 import pandas as pd
+import torch
 
+from assay.attacks.objective import Objective
 from assay.core import formatting
+from assay.core.errors import InputError
+from assay.models.network import Forward, out_of_memory
 
 _TOLERATED = 0.01
 """The share of samples that may survive for want of a gradient before a score is void."""
@@ -30,3 +34,20 @@ def review(table: pd.DataFrame, samples: int) -> tuple[list[str], dict[str, str]
                 f"at a budget of {formatting.strength(lead.idxmax())}. Trust square's figures."
             )
     return notes, void
+
+
+def check_gradients(
+    forward: Forward, objective: Objective, images: torch.Tensor, rows: torch.Tensor, attack: str
+) -> None:
+    """Refuse a model that cannot be differentiated with respect to its input."""
+    try:
+        with torch.enable_grad():
+            inputs = images[rows].requires_grad_()
+            torch.autograd.grad(objective(forward(inputs), rows).loss.sum(), inputs)
+    except RuntimeError as error:
+        if out_of_memory(error):
+            raise
+        raise InputError(
+            f"{attack} needs gradients, and this model gives none for its input, as with ONNX files, NumPy code or "
+            "torch.no_grad(). Use the gradient-free attack, square."
+        ) from error

@@ -23,7 +23,8 @@ from assay.cli import (
     run,
     sweep,
 )
-from assay.cli.options import FAILED
+from assay.cli.allocator import keep_freed_memory
+from assay.cli.options import AT_THE_END, FAILED
 from assay.core.errors import InputError
 from assay.version import __version__
 
@@ -74,8 +75,10 @@ def main() -> None:
     # The libraries' many objects never die, and collecting among them would be a good part of a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    keep_freed_memory()
     try:
-        app(prog_name="assay")
+        with AT_THE_END:
+            app(prog_name="assay")
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)

@@ -35,7 +35,7 @@ def _models(specs: list[str], weights: list[Path], shared: "assay.Model") -> Any
     data=inputs.data_options,
     output=options.Output,
     scoring=options.scoring_options,
-    effort=options.effort_options,
+    attacks=options.attack_options,
     engine=options.engine_options,
 )
 def compare(
@@ -45,8 +45,8 @@ def compare(
     data: "assay.Data",
     output: options.Output,
     engine: "assay.Engine",
-    scoring: dict[str, Any],
-    effort: dict[str, Any],
+    scoring: options.Scoring,
+    attacks: options.Attacks,
     weights: Annotated[
         list[Path] | None, Option(help="A checkpoint for each model in turn (- for none), or several for one model.")
     ] = None,
@@ -64,6 +64,6 @@ def compare(
             metric_weights=parsing.numbers(metric_weights, "--metric-weights"),
             k=k,
             **scoring,
-            **effort,
+            **attacks,
         )
     )

@@ -1,7 +1,7 @@
 """``assay detections``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -18,7 +18,7 @@ def detections(
     truth: Annotated[Path, Argument(help="A folder of YOLO txt, txt or Pascal VOC XML files, or COCO JSON.")],
     predictions: Annotated[Path, Argument(help="The same, with confidences; the format may differ.")],
     output: options.Output,
-    matching: dict[str, Any],
+    matching: options.Matching,
     images: Annotated[Path | None, Option(help="The images, for their sizes and for the report.")] = None,
     image_size: Annotated[str | None, Option(help="The size of every image: 640 or HEIGHTxWIDTH.")] = None,
     truth_format: Annotated[str | None, Option(help=_FORMATS)] = None,

@@ -1,7 +1,5 @@
 """``assay evaluate``."""
 
-from typing import Any
-
 import assay
 from assay.cli import inputs, options
 from assay.cli.groups import with_groups
@@ -20,8 +18,8 @@ def evaluate(
     data: "assay.Data",
     output: options.Output,
     engine: "assay.Engine",
-    scoring: dict[str, Any],
-    matching: dict[str, Any],
+    scoring: options.Scoring,
+    matching: options.Matching,
     ap_intervals: options.ApIntervals = False,
     pictures: options.Pictures = True,
 ) -> None:

@@ -10,7 +10,7 @@ import assay
 from assay.cli import parsing
 from assay.cli.groups import with_groups
 
-SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx or FILE.py:FUNCTION."
+SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx, FILE.pt2, a TorchScript file or FILE.py:FUNCTION."
 DATA = "Class folders, a table of paths with labels or masks, or a YOLO, VOC or COCO set."
 
 

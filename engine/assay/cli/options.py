@@ -4,10 +4,10 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 from typer import Exit, Option
 
@@ -29,6 +29,8 @@ Plugins = Annotated[list[Path] | None, Option(help="A Python file that calls ass
 
 
 GATE_FAILED, FAILED = 1, 3
+AT_THE_END = ExitStack()
+"""Is closed when the command ends, however it does."""
 
 
 def _under_torchrun() -> bool:
@@ -64,7 +66,7 @@ def engine_options(
 ) -> "assay.Engine":
     run_plugins(plugin)
     shared = _under_torchrun() if distributed is None else distributed
-    return assay.Engine(
+    engine = assay.Engine(
         device,
         seed,
         batch_size,
@@ -75,6 +77,30 @@ def engine_options(
         progress=progress,
         frost_textures=frost_textures,
     )
+    AT_THE_END.callback(engine.close)
+    return engine
+
+
+class Scoring(TypedDict):
+    metric: str | None
+    positive: str | None
+    threshold: float
+    per_group: str | None
+    samples: int | None
+    run_id: str | None
+
+
+class Attacks(TypedDict):
+    attack_steps: int | None
+    attack_queries: int | None
+
+
+class Matching(TypedDict):
+    metrics: list[str] | None
+    low: float
+    high: float
+    min_confidence: float
+    max_detections: int
 
 
 def scoring_options(
@@ -84,15 +110,17 @@ def scoring_options(
     per_group: Annotated[str | None, Option(help="Score patients, by their slices' mean or max probability.")] = None,
     samples: Annotated[int | None, Option(help="Use only this many, chosen by the seed.")] = None,
     run_id: RunId = None,
-) -> dict[str, Any]:
-    return dict(locals())
+) -> Scoring:
+    return Scoring(
+        metric=metric, positive=positive, threshold=threshold, per_group=per_group, samples=samples, run_id=run_id
+    )
 
 
-def effort_options(
+def attack_options(
     attack_steps: Annotated[int | None, Option(help="Steps per budget. Default: 10 for pgd, 100 for apgd.")] = None,
     attack_queries: Annotated[int | None, Option(help="Queries per budget for square. Default: 1000.")] = None,
-) -> dict[str, Any]:
-    return dict(locals())
+) -> Attacks:
+    return Attacks(attack_steps=attack_steps, attack_queries=attack_queries)
 
 
 def matching_options(
@@ -103,7 +131,7 @@ def matching_options(
     high: Annotated[float, Option(help="The IoU above which boxes are matched first.")] = 0.5,
     min_confidence: Annotated[float, Option(help="The matcher passes over boxes below it; AP uses all.")] = 0.25,
     max_detections: Annotated[int, Option(help="The most that AP keeps for each image and class.")] = 100,
-) -> dict[str, Any]:
+) -> Matching:
     names = [name.strip() for text in metrics or () for name in text.split(",")] or None
     return {
         "metrics": names,

@@ -1,7 +1,7 @@
 """``assay profile``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -14,7 +14,7 @@ from assay.cli.groups import with_groups
     model=inputs.model_argument,
     data=inputs.data_argument,
     output=options.Output,
-    effort=options.effort_options,
+    attacks=options.attack_options,
     engine=options.engine_options,
 )
 def profile(
@@ -22,11 +22,11 @@ def profile(
     data: "assay.Data",
     output: options.Output,
     engine: "assay.Engine",
-    effort: dict[str, Any],
+    attacks: options.Attacks,
     perturbations: options.Perturbations = None,
     samples: Annotated[int | None, Option(help="How many images to time. Default: four batches.")] = None,
     trace: Annotated[Path | None, Option(help="A new file for a Chrome trace.")] = None,
 ) -> None:
     """Show where a sweep's time goes."""
     selection = parsing.selection(perturbations)
-    output.show(lambda: engine.profile(model, data, selection, output.out, samples=samples, trace=trace, **effort))
+    output.show(lambda: engine.profile(model, data, selection, output.out, samples=samples, trace=trace, **attacks))

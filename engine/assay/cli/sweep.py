@@ -1,6 +1,6 @@
 """``assay sweep``."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -14,7 +14,7 @@ from assay.cli.groups import with_groups
     data=inputs.data_argument,
     output=options.Output,
     scoring=options.scoring_options,
-    effort=options.effort_options,
+    attacks=options.attack_options,
     matching=options.matching_options,
     engine=options.engine_options,
 )
@@ -23,9 +23,9 @@ def sweep(
     data: "assay.Data",
     output: options.Output,
     engine: "assay.Engine",
-    scoring: dict[str, Any],
-    effort: dict[str, Any],
-    matching: dict[str, Any],
+    scoring: options.Scoring,
+    attacks: options.Attacks,
+    matching: options.Matching,
     perturbations: options.Perturbations = None,
     safe_fraction: Annotated[float, Option(help="The share of the clean value that counts as safe.")] = 0.8,
     score_weight: Annotated[list[str] | None, Option(help="A perturbation's weight, as NAME=2; repeatable.")] = None,
@@ -53,7 +53,7 @@ def sweep(
             ap_intervals=ap_intervals,
             perturb_at=perturb_at,
             **scoring,
-            **effort,
+            **attacks,
             **matching,
         )
     )

@@ -1,8 +1,11 @@
-"""A hash of what a module or a function computes, so that a run folder never answers for different code."""
+"""Hashes of the data that Python objects hold: numbers, texts, arrays, and the weights and attributes of modules.
 
-from collections.abc import Iterator
+Code is not hashed. What code computes is told by running it, in `assay.models.probes`.
+"""
+
+from collections.abc import Callable, Iterator
 from functools import partial
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -10,91 +13,78 @@ import torch
 
 from assay.core.hashing import digest
 
-_LIBRARIES = ("torch", "timm", "torchvision", "transformers", "kornia", "numpy")
 _BOOKKEEPING = frozenset(vars(torch.nn.Module()))
+_LANES = 1024
 
 
-class _Opaque(Exception):
-    """Something holds an object whose contents cannot be seen."""
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    dense = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
+    return dense.contiguous().flatten().view(torch.uint8)
 
 
-def _in_library(thing: Any) -> bool:
-    return str(getattr(thing, "__module__", "")).partition(".")[0] in _LIBRARIES
+def _lane_sums(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor's words, added up in whole numbers: the same on every device, and as fast as reading them."""
+    content = _bytes_of(tensor)
+    if not (whole := len(content) // (8 * _LANES) * 8 * _LANES):
+        return content
+    aligned = content.clone() if content.storage_offset() % 8 else content
+    rows = aligned[:whole].view(torch.int64).view(-1, _LANES)
+    # Sums down the columns alone would not change if rows were swapped.
+    sums = rows.sum(dim=0), rows.sum(dim=1)
+    return torch.cat([*(each.view(torch.uint8) for each in sums), content[whole:]])
 
 
-class _Walk:
-    """Yields texts and buffers that stand for a value. A library's functions and classes count by name."""
-
-    def __init__(self) -> None:
-        self._seen: set[int] = set()
-
-    def value(self, value: Any, *, strict: bool) -> Iterator[Any]:
-        """An object of an unknown kind counts by its class, or is an error if `strict`."""
-        if isinstance(value, int | float | str | bytes | np.generic | None):
-            yield repr(value)
-        elif isinstance(value, torch.Tensor):
-            yield f"{value.dtype}{tuple(value.shape)}"
-            plain = value.dequantize() if value.is_quantized else value.detach().to_dense()
-            yield plain.cpu().contiguous().flatten().view(torch.uint8).numpy()
-        elif isinstance(value, np.ndarray):
-            yield value.tobytes()
-        elif isinstance(value, tuple | list | dict | set | frozenset):
-            items = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
-            for item in value.items() if isinstance(value, dict) else items:
-                yield from self.value(item, strict=strict)
-        elif isinstance(value, partial):
-            yield from self.value((value.func, value.args, value.keywords), strict=strict)
-        elif isinstance(value, torch.nn.Module | FunctionType) and id(value) not in self._seen:
-            self._seen.add(id(value))
-            yield from self._function(value) if isinstance(value, FunctionType) else self._module(value)
-        elif strict and not isinstance(value, type | ModuleType | BuiltinFunctionType | FunctionType | torch.nn.Module):
-            raise _Opaque
-        else:
-            yield type(value).__qualname__
-
-    def _code(self, code: CodeType, scope: dict[str, Any]) -> Iterator[Any]:
-        yield from (code.co_code, repr(code.co_names))
-        for constant in code.co_consts:
-            yield from (
-                self._code(constant, scope) if isinstance(constant, CodeType) else self.value(constant, strict=False)
-            )
-        for used in (scope[name] for name in code.co_names if name in scope):
-            if not isinstance(used, FunctionType) or used.__globals__ is scope:
-                yield from self.value(used, strict=False)
-
-    def _function(self, function: FunctionType) -> Iterator[Any]:
-        if _in_library(function):
-            yield function.__qualname__
-            return
-        yield from self._code(function.__code__, function.__globals__)
-        yield from self.value((function.__defaults__, function.__kwdefaults__), strict=False)
-        yield from self.value([cell.cell_contents for cell in function.__closure__ or ()], strict=True)
-
-    def _module(self, module: torch.nn.Module) -> Iterator[Any]:
-        yield from self.value(dict(module.named_buffers()) | module.state_dict(), strict=False)
-        for name, part in module.named_modules():
-            self._seen.add(id(part))
-            yield f"{name}: {type(part).__qualname__}"
-            own = {
-                key: value
-                for key, value in vars(part).items()
-                if key not in _BOOKKEEPING and not (key[0] == "_" and _in_library(part))
-            }
-            yield from self.value(own, strict=False)
-            yield from self.value([*part._forward_pre_hooks.values(), *part._forward_hooks.values()], strict=False)
-            if isinstance(part, torch.jit.ScriptModule):
-                yield getattr(part, "code", "")
-            for kind in type(part).__mro__:
-                if not _in_library(kind) and id(kind) not in self._seen:
-                    self._seen.add(id(kind))
-                    methods = [method for method in vars(kind).values() if isinstance(method, FunctionType)]
-                    for method in methods:
-                        yield from self._code(method.__code__, method.__globals__)
+def _held_by(module: torch.nn.Module) -> Iterator[Any]:
+    """A module's tensors, and each layer's kind and public attributes."""
+    yield dict(module.named_buffers()) | module.state_dict()
+    for name, layer in module.named_modules():
+        attributes = {key: value for key, value in vars(layer).items() if key not in _BOOKKEEPING and key[0] != "_"}
+        yield name, type(layer).__qualname__, attributes
+    if isinstance(module, torch.jit.ScriptModule) and hasattr(module, "forward"):  # Freezing makes weights constants.
+        yield list(module.code_with_constants[1].const_mapping.values())
 
 
-def fingerprint(thing: Any) -> str | None:
-    """Covers weights, structure, plain attributes and the user's own code; None where that is not everything."""
+def _pieces(value: Any, of_tensor: Callable[[torch.Tensor], torch.Tensor], seen: dict[int, Any]) -> Iterator[Any]:
+    """Texts and buffers that stand for a value. An object of any other kind counts by its class."""
+    if isinstance(value, int | float | str | bytes | np.generic | None):
+        yield repr(value)
+    elif isinstance(value, torch.Tensor):
+        yield f"{value.dtype}{tuple(value.shape)}"
+        yield of_tensor(value).cpu().numpy()
+    elif isinstance(value, np.ndarray):
+        yield repr(value.tolist()) if value.dtype.hasobject else value.tobytes()
+    elif (items := _items(value, seen)) is not None:
+        for item in items:
+            yield from _pieces(item, of_tensor, seen)
+    else:
+        yield type(value).__qualname__
+
+
+def _items(value: Any, seen: dict[int, Any]) -> Any:
+    """What a container holds; None for anything else, and for a module or function that was met before."""
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if isinstance(value, tuple | list | dict):
+        return value.items() if isinstance(value, dict) else value
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if not isinstance(value, torch.nn.Module | FunctionType) or id(value) in seen:
+        return None
+    seen[id(value)] = value
+    if isinstance(value, FunctionType):
+        return [cell.cell_contents for cell in value.__closure__ or ()], value.__defaults__, value.__kwdefaults__
+    seen |= {id(layer): layer for layer in value.modules()}
+    return _held_by(value)
+
+
+def fingerprint(value: Any) -> str:
+    """SHA-256 of every byte. Saved FID statistics hold such a hash, so it must stay as it is."""
+    return digest(_pieces(value, _bytes_of, {}))
+
+
+def checksum(value: Any) -> str | None:
+    """Changes when any number in `value` does, at a fraction of a fingerprint's cost. None if it cannot be read."""
     try:
-        return digest(_Walk().value(thing, strict=True))
-    except (_Opaque, RecursionError):
+        return digest(_pieces(value, _lane_sums, {}))
+    except (RecursionError, ValueError):  # A container that holds itself, an empty cell, or lazy parameters.
         return None

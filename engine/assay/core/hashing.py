@@ -3,7 +3,8 @@
 import hashlib
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,3 +30,9 @@ def file_digest(path: str | Path, most: float = math.inf) -> str:
         if (size := os.fstat(file.fileno()).st_size) > most:
             return str(size)
         return (hashlib.sha256(file.read()) if size < 2**22 else hashlib.file_digest(file, "sha256")).hexdigest()
+
+
+def deferred(slow_hash: Callable[[], str | None], quick_check: Callable[[], object]) -> Callable[[], str | None]:
+    """Leaves a hash until it is wanted. It is then None if `quick_check` shows that the contents changed meanwhile."""
+    before = quick_check()
+    return cache(lambda: hashed if (hashed := slow_hash()) and quick_check() == before else None)

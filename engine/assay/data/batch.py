@@ -28,6 +28,10 @@ class Batch:
             self.indices[rows], self.pixels[rows], self.labels and self.labels[rows], self.scans and self.scans[rows]
         )
 
+    def take(self, rows: np.ndarray) -> "Batch":
+        labels, scans = (own and [own[row] for row in rows] for own in (self.labels, self.scans))
+        return Batch(self.indices[rows], self.pixels[rows], labels, scans)
+
 
 def as_slice(rows: np.ndarray) -> slice | np.ndarray:
     """Rows that follow one another as a slice, which copies nothing."""

@@ -1,14 +1,18 @@
 """From a source to batches on the device, prepared ahead of the model by one background thread."""
 
 import importlib.util
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
+from assay.core.calibration import Calibration
+from assay.core.errors import InputError, listing
 from assay.core.pixels import send
 from assay.core.threads import side_pool
 from assay.data.batch import Batch, regroup
@@ -69,3 +73,67 @@ def load(source: Source, indices: np.ndarray, reading: ReadOptions, size: int) -
         while (batch := ahead.pop(0).result()) is not None:
             ahead.append(thread.submit(fetch, batches))
             yield batch
+
+
+def left_out(ids: Collection[object]) -> list[str]:
+    """The note about skipped files, if there are any."""
+    return [f"{len(ids):,} unreadable file(s) were left out: {listing(ids)}."] * bool(len(ids))
+
+
+@dataclass(frozen=True)
+class Loader:
+    """A source, and how it is read."""
+
+    source: Source
+    reading: ReadOptions
+    batch_size: int
+    pixels: int
+    """Of a typical sample."""
+
+    def batches(self, indices: np.ndarray, clock: Clock | None = None) -> closing[Generator[Batch, None, None]]:
+        """With a `clock`, nothing is read ahead, so that each stage has its own time."""
+        arguments = self.source, indices, self.reading, self.batch_size
+        turn = self.source.turn_pixels(self.reading) if is_crowded(self.reading) else None
+        if turn is None and not clock:
+            return closing(load(*arguments))
+        burst = min(max(1, (turn or 0) // (self.pixels * self.batch_size)), 16)
+        return closing(read_in_turn(*arguments, clock or nullcontext, burst))
+
+    def calibration(self, batch: Batch) -> Calibration:
+        preprocessing = self.reading.preprocessing
+        return Calibration(batch.pixels, batch.scans, partial(self.source.resize, preprocessing=preprocessing))
+
+    def keys(self, batch: Batch) -> torch.Tensor:
+        return send(torch.from_numpy(self.source.keys[batch.indices]), batch.pixels.device)
+
+    def again(self, indices: np.ndarray) -> dict[int, Batch]:
+        """Read a few samples once more, leaving out any that have since become unreadable."""
+        reading = replace(self.reading, loader="pillow", skip_unreadable=True, skipped={})
+        return {int(batch.indices[0]): batch for batch in load(self.source, np.unique(indices), reading, 1)}
+
+    def skipped(self) -> pd.DataFrame:
+        indices = sorted(self.reading.skipped)
+        reasons = ["unreadable" if self.source.pseudonymise else self.reading.skipped[at] for at in indices]
+        return pd.DataFrame({"id": self.source.shown_ids[indices], "reason": reasons})
+
+    def first_readable(self, indices: np.ndarray) -> Batch | None:
+        """The first of these samples that can be read, as a batch of one."""
+        options = replace(self.reading, loader="pillow", skip_unreadable=True, skipped={})
+        for tried in (indices[:1], indices[1:64], indices[64:]):
+            with closing(read_in_turn(self.source, tried, options, 1)) as batches:
+                if len(tried) and (batch := next(batches, None)):
+                    return batch
+        return None
+
+    def probe_samples(self) -> list[torch.Tensor]:
+        """The pixels of the first and the last sample that can be read, whatever the batch size and the ranks."""
+        everything = np.arange(len(self.source))
+        if (first := self.first_readable(everything)) is None:
+            with self.batches(everything) as batches:
+                next(batches, None)  # Unless files may be skipped, this raises the error that names them.
+            raise self.nothing_readable()
+        last = self.first_readable(everything[: first.indices[0] : -1])
+        return [batch.pixels for batch in (first, last) if batch]
+
+    def nothing_readable(self) -> InputError:
+        return InputError(f"None of the files can be read: {listing(self.skipped().agg(': '.join, axis=1), 3)}.")

@@ -52,3 +52,7 @@ class Data:
     by: str | Sequence[str] | Mapping[str, Sequence[Any]] | None = None
     pseudonymise: bool = False
     skip_unreadable: bool = False
+
+
+def as_data(data: Any) -> Data:
+    return data if isinstance(data, Data) else Data(data)

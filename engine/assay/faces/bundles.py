@@ -50,6 +50,9 @@ class Bundles(Source):
     def content_digest(self) -> str:
         return digest(part for name, files in self.columns.items() for part in (name, files.content_digest()))
 
+    def checksum(self) -> int:
+        return hash(tuple(files.checksum() for files in self.columns.values()))
+
     def read(self, chunks: Chunks, reading: ReadOptions) -> Iterator[Batch]:
         with ExitStack() as stack:
             streams = {

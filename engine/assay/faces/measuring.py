@@ -1,6 +1,6 @@
 """One batch of one set's pairs, through every model. Sources and templates are looked at once, for all of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -11,11 +11,14 @@ from assay.faces import formulas
 from assay.faces.geometry import Images, constant
 from assay.faces.pairs import MASKED_SETS
 from assay.faces.roles import Faces, Landmarks, Roles
-from assay.faces.swappers import COPY_SOURCE, COPY_TEMPLATE, Bundle, Swapper, on_template, stretched
-from assay.generative.backbones import Backbone
+from assay.faces.swappers import Bundle, Swapper, on_template, stretched
+from assay.generative.backbones import Extractor
 
 Values = dict[str, torch.Tensor]
-_THUMBNAIL = 160, 160
+REGIONS = ("whole", "eyes")
+STRIP = "strip"
+"""The column of thumbnails of source, template and result, side by side."""
+THUMBNAIL = 160, 160
 
 
 @dataclass
@@ -27,19 +30,6 @@ class Seen:
     landmarks: Landmarks | None = None
     identities: torch.Tensor | None = None
     features: Values = field(default_factory=dict)
-
-
-@dataclass
-class Measured:
-    """A batch's values about the pairs and about each model. Under None, `features` has the templates'.
-
-    A value is NaN where its pair cannot be scored for any model, and infinite where a network failed.
-    """
-
-    pairs: Values
-    models: dict[str, Values] = field(default_factory=dict)
-    features: dict[str | None, Values] = field(default_factory=dict)
-    strips: dict[str, torch.Tensor] = field(default_factory=dict)
 
 
 def _where(usable: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
@@ -56,28 +46,32 @@ class Measurer:
 
     set_name: str
     roles: Roles
-    backbone: Backbone | None
-    extract: Callable[[torch.Tensor], torch.Tensor] | None
+    extract: Extractor | None
     swappers: Sequence[Swapper]
     has_masks: bool
     norm: str
     pictures: bool
 
-    def __call__(self, ids: Sequence[str], bundles: Sequence[Bundle]) -> Measured:
+    def __call__(self, ids: Sequence[str], bundles: Sequence[Bundle]) -> Iterator[Values]:
+        """A record about the pairs, then one about each model's results, and then the baselines'.
+
+        A value is NaN where its pair cannot be scored for any model, and infinite where a network failed. FID's
+        features are under the names in `REGIONS`; the pairs' record has the templates'.
+        """
         own = [bundle["template"] for bundle in bundles]
         template, source = self._see(Images.of(own), None), self._see_sources(bundles)
-        measured = Measured({"side": torch.tensor([min(image.shape[1:]) for image in own])})
-        measured.features[None] = template.features
+        pairs = {"side": torch.tensor([min(image.shape[1:]) for image in own]), **template.features}
         for role, seen in (("template", template), ("source", source)):
             if seen.faces:
-                measured.pairs[f"{role}_faces"] = seen.faces.count
+                pairs[f"{role}_faces"] = seen.faces.count
         masks = self._masks(ids, bundles, template) if self.has_masks else None
-        measured.pairs |= self._criteria(template, masks)
+        pairs |= self._criteria(template, masks)
         before = [self._thumbnails(seen) for seen in (source, template) if self.pictures]
 
-        def add(name: str, result: Seen) -> None:
-            measured.models[name] = self._compare(source, template, result, masks, measured.pairs)
-            measured.features[name] = result.features
+        def compared(result: Seen) -> Values:
+            return self._compare(source, template, result, masks, pairs) | result.features
+
+        yield pairs
 
         for swapper in self.swappers:
             given = swapper.results(bundles)
@@ -85,19 +79,19 @@ class Measurer:
                 on_template(image, frame, f"The result of {swapper.name!r} for {name}")
                 for name, image, frame in zip(ids, given, own, strict=True)
             ]
-            add(swapper.name, result := self._see(Images.of(fitted), template))
+            record = compared(result := self._see(Images.of(fitted), template))
             changed = [image.shape != other.shape for image, other in zip(given, fitted, strict=True)]
-            measured.models[swapper.name]["resized"] = torch.tensor(changed)
+            record["resized"] = torch.tensor(changed)
             if self.pictures:
-                measured.strips[swapper.name] = torch.cat([*before, self._thumbnails(result)], dim=3)
-        add(COPY_TEMPLATE, template)
+                record[STRIP] = torch.cat([*before, self._thumbnails(result)], dim=3).flatten(1)
+            yield record
+        yield compared(template)
         copies = [stretched(bundle["source"], bundle["template"].shape[1:]) for bundle in bundles]
-        add(COPY_SOURCE, self._see(Images.of(copies), template))
-        return measured
+        yield compared(self._see(Images.of(copies), template))
 
     @staticmethod
     def _thumbnails(seen: Seen) -> torch.Tensor:
-        return to_dtype(seen.images.letterboxed(_THUMBNAIL)[0], torch.uint8)
+        return to_dtype(seen.images.letterboxed(THUMBNAIL)[0], torch.uint8)
 
     def _see_sources(self, bundles: Sequence[Bundle]) -> Seen:
         seen = Seen(Images.of([bundle["source"] for bundle in bundles]))
@@ -115,7 +109,8 @@ class Measurer:
                 seen.landmarks = roles.landmarks(images, seen.faces)
             if roles.has("recognition") and self.set_name == "natural":
                 seen.identities = roles.identities(images, seen.faces)
-        if (backbone := self.backbone) and self.extract and self.set_name not in MASKED_SETS:
+        if self.extract and self.set_name not in MASKED_SETS:
+            backbone = self.extract.backbone
             whole = images.each(lambda _, pixels: backbone.resized(fit(pixels, backbone.reading)))
             seen.features["whole"] = self.extract(whole)
             if landmarks := (template or seen).landmarks:

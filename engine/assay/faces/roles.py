@@ -5,7 +5,6 @@ Every image goes through every step, whether a face was found in it or not, so t
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -120,22 +119,20 @@ class Roles:
         assert size is not None
         return size
 
-    def _refuse(self, role: str, outputs: Any, wanted: str) -> InputError:
-        given = f"shape {tuple(outputs.shape)}" if torch.is_tensor(outputs) else f"a {type(outputs).__name__}"
-        return InputError(f"The {role} network, {self._networks[role].name}, must give {wanted}, not {given}.")
+    def _refuse(self, role: str, outputs: torch.Tensor, wanted: str) -> InputError:
+        name = self._networks[role].name
+        return InputError(f"The {role} network, {name}, must give {wanted}, not shape {tuple(outputs.shape)}.")
 
     def _run(self, role: str, images: Images, frames: Frames) -> torch.Tensor:
         outputs = self._forwards[role](images.cut(frames, self._size(role)))
-        if not torch.is_tensor(outputs) or outputs.ndim < 2 or len(outputs) != len(frames.centre):
+        if outputs.ndim < 2 or len(outputs) != len(frames.centre):
             raise self._refuse(role, outputs, "a tensor with a row for each image")
         return outputs.to(frames.centre.device, torch.float32)
 
     def _candidates(self, images: Images) -> torch.Tensor:
         boxed, factors = images.letterboxed(self._size("detection"))
         rows = self._forwards["detection"](boxed)
-        if isinstance(rows, list) and all(torch.is_tensor(own) and own.ndim == 2 for own in rows):
-            rows = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
-        if not torch.is_tensor(rows) or rows.ndim != 3 or (len(rows), rows.shape[2]) != (len(boxed), 15):
+        if rows.ndim != 3 or (len(rows), rows.shape[2]) != (len(boxed), 15):
             raise self._refuse("detection", rows, "(n, k, 15) boxes, five points and scores")
         # One more row, which scores 0, stands for an image without any.
         rows = torch.nn.functional.pad(rows.to(boxed).nan_to_num(0, 0, 0), (0, 0, 0, 1))

@@ -3,22 +3,23 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from assay.core.errors import InputError
-from assay.core.fingerprint import fingerprint
+from assay.core.fingerprint import checksum
 from assay.core.pixels import as_pixels, send
 from assay.core.preprocessing import Preprocessing
-from assay.core.scripts import names_function, user_function
+from assay.core.scripts import Script, names_function, user_function
 from assay.data.decode.images import fit
 from assay.data.sources.files import FileSource
 from assay.faces.geometry import positions, stacked
 from assay.faces.pairs import Pairs
-from assay.models.eval_mode import unwrap
+from assay.models.eval_mode import EvalMode, place, unwrap
 
 COPY_TEMPLATE, COPY_SOURCE = BASELINES = ("copy template", "copy source")
 Bundle = Mapping[str, torch.Tensor]
@@ -32,16 +33,24 @@ class Swapper:
     name: str
     files: FileSource | None = None
     function: Callable[[torch.Tensor, torch.Tensor], Any] | None = None
+    script: Script | None = None
+    mode: EvalMode | None = None
 
     @property
     def column(self) -> str:
         return f"result/{self.name}"
 
-    def digest(self) -> str | None:
-        """Files count as data. Of functions, only a module can be hashed."""
+    def weights_digest(self) -> str | None:
+        """Files count as data. Of functions, only a module has weights that can be seen."""
         if self.function is None:
             return ""
-        return fingerprint(self.function) if isinstance(self.function, torch.nn.Module) else None
+        return checksum(self.function) if isinstance(self.function, torch.nn.Module) else None
+
+    def prepared(self, device: torch.device, undo: ExitStack) -> "Swapper":
+        """With its modules in evaluation mode and on the device, until `undo` closes."""
+        mode = EvalMode(self.function, undo)
+        place(self.function, device, undo, float32=True)
+        return replace(self, mode=mode)
 
     def results(self, bundles: Sequence[Bundle]) -> list[torch.Tensor]:
         if self.function is None:
@@ -49,7 +58,11 @@ class Swapper:
         results: dict[int, torch.Tensor] = {}
         for rows in positions((bundle["source"].shape[1:], bundle["template"].shape[1:]) for bundle in bundles):
             sources, templates = (stacked([bundles[row][role] for row in rows]) for role in ("source", "template"))
-            made = self._checked(self.function(sources, templates), len(rows))
+            with (
+                self.script.active() if self.script else nullcontext(),
+                self.mode.watching() if self.mode else nullcontext(),
+            ):
+                made = self._checked(self.function(sources, templates), len(rows))
             results.update(zip(rows, send(made, templates.device).clone(), strict=True))  # It may reuse its buffer.
         return [results[row] for row in range(len(bundles))]
 
@@ -79,14 +92,15 @@ def on_template(image: torch.Tensor, template: torch.Tensor, what: str) -> torch
 
 
 def _open(name: str, given: Any, pairs: Pairs) -> Swapper:
+    script = None
     if names_function(given):
-        with user_function(given) as function:
+        with user_function(given) as (function, script):
             given = function
     elif isinstance(given, str | os.PathLike):
         return Swapper(name, files=pairs.results(name, Path(given).expanduser()))
     if not callable(given):
         raise InputError(f"The model {name!r} must be a folder of results or a function, not {type(given).__name__}.")
-    return Swapper(name, function=unwrap(given))
+    return Swapper(name, function=unwrap(given), script=script)
 
 
 def open_swappers(models: Any, pairs: Pairs) -> list[Swapper]:

@@ -1,20 +1,18 @@
-"""What a share of the pairs comes to. Shares pickle, and merge in any order."""
+"""What some of the pairs come to. Totals pickle, and merge in any order."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
 
-from assay.core.errors import InputError, listing
 from assay.core.pixels import send
 from assay.faces.formulas import SETS
-from assay.faces.measuring import Measured
+from assay.faces.measuring import REGIONS, STRIP, THUMBNAIL
+from assay.tasks.records import matrix
 from assay_kernels.frechet import Moments
 
 SHOWN = 3
@@ -42,38 +40,19 @@ def _worst(examples: Iterable[Example]) -> list[Example]:
     return sorted(examples, key=lambda example: (-example.value, example.id))[:SHOWN]
 
 
-def as_arrays(
-    set_name: str, ids: np.ndarray, batches: Sequence[Measured], tables: Sequence[pa.Table]
-) -> dict[str, np.ndarray]:
-    """Some batches, and the loop's tables of their values (the pairs', then each model's), as a part holds them."""
-    frames = dict(zip([None, *batches[0].models], (table.to_pandas() for table in tables), strict=True))
-    names, arrays = ids[frames[None]["sample"]], dict[tuple[Any, ...], np.ndarray]()
-    for model, frame in frames.items():
-        numbers = frame.select_dtypes("floating")
-        broken = np.isinf(numbers) | (numbers.isna() & (numbers.columns == "feature_distance"))
-        if broken.any(axis=None):
-            raise InputError(
-                f"A network gave NaN or infinite outputs for the {broken.any().idxmax()} of "
-                f"{listing(names[broken.any(axis=1)])}."
-            )
-        arrays |= {("values", model, column): frame[column].to_numpy() for column in frame}
-    for model, regions in batches[0].features.items():
-        for region in regions:
-            rows = torch.cat([batch.features[model][region] for batch in batches]).cpu().numpy()
-            usable = rows[frames[None]["template_faces"] > 0] if region == "eyes" else rows
-            if not np.isfinite(usable).all():
-                raise InputError(f"FID's network gave NaN or infinite features among {listing(names)}.")
-            arrays["features", set_name, model, region] = usable
-    for model in batches[0].strips:
-        strips, frame = torch.cat([batch.strips[model] for batch in batches]), frames[model].assign(id=names)
-        for score, column in RANKED_BY.items():
-            if SETS[score] == set_name and column in frame:
-                worst = frame.dropna(subset=column).sort_values([column, "id"], ascending=[False, True])[:SHOWN]
-                for value, pair, strip in zip(
-                    worst[column], worst["id"], strips[worst.index.tolist()].cpu(), strict=True
-                ):
-                    arrays["worst", score, model, float(value), pair] = strip.numpy()
-    return {"samples": frames[None]["sample"].to_numpy(), **{json.dumps(key): array for key, array in arrays.items()}}
+def values_of(table: pa.Table) -> pd.DataFrame:
+    """A table's single numbers."""
+    return table.select([name for name in table.column_names if name not in (*REGIONS, STRIP)]).to_pandas()
+
+
+def worst_rows(set_name: str, frame: pd.DataFrame, ids: np.ndarray) -> dict[str, list[int]]:
+    """For each score of this set, the rows of one model's values that the report could come to show."""
+    named = frame.assign(id=ids[frame["sample"]])
+    return {
+        score: named.dropna(subset=column).sort_values([column, "id"], ascending=[False, True]).index[:SHOWN].tolist()
+        for score, column in RANKED_BY.items()
+        if SETS[score] == set_name and column in frame
+    }
 
 
 @dataclass
@@ -86,39 +65,35 @@ class Totals:
         worst: By score and model.
     """
 
+    device: torch.device
     values: dict[str | None, list[pd.DataFrame]] = field(default_factory=lambda: defaultdict(list))
     moments: dict[tuple[str, str | None, str], Moments] = field(default_factory=lambda: defaultdict(Moments))
     worst: dict[tuple[str, str], list[Example]] = field(default_factory=lambda: defaultdict(list))
 
-    def add(self, arrays: Mapping[str, np.ndarray], device: torch.device) -> None:
-        """Take what `as_arrays` made."""
-        columns: dict[str | None, dict[str, np.ndarray]] = defaultdict(dict)
-        for name, array in arrays.items():
-            match json.loads(name) if name != "samples" else None:
-                case ["values", model, column]:
-                    columns[model][column] = array
-                case ["features", set_name, model, region]:
-                    self.moments[set_name, model, region].add(send(torch.from_numpy(array), device))
-                case ["worst", score, model, value, pair]:
-                    self.worst[score, model] = _worst([*self.worst[score, model], Example(value, pair, array)])
-        for model, own in columns.items():
-            self.values[model].append(pd.DataFrame(own))
+    def add(self, set_name: str, model: str | None, table: pa.Table, with_face: np.ndarray, ids: np.ndarray) -> None:
+        """Take one table of a piece. `with_face` says whose templates show a face, and so have an eye region."""
+        self.values[model].append(frame := values_of(table))
+        for region in (name for name in REGIONS if name in table.column_names):
+            features = matrix(table, region)[with_face if region == "eyes" else slice(None)].copy()
+            self.moments[set_name, model, region].add(send(torch.from_numpy(features), self.device))
+        if model is None or STRIP not in table.column_names:
+            return
+        for score, rows in worst_rows(set_name, frame, ids).items():
+            strips = (np.frombuffer(table[STRIP][row].as_py(), np.uint8).reshape(3, THUMBNAIL[0], -1) for row in rows)
+            new = map(Example, frame[RANKED_BY[score]][rows], ids[frame["sample"][rows]], strips)
+            self.worst[score, model] = _worst([*self.worst[score, model], *new])
+
+    def merge(self, other: "Totals") -> None:
+        for model, frames in other.values.items():
+            self.values[model] += frames
+        for key, moments in other.moments.items():
+            self.moments[key].merge(moments.to(self.device))
+        for place, examples in other.worst.items():
+            self.worst[place] = _worst([*self.worst[place], *examples])
 
     def to(self, device: torch.device) -> "Totals":
         moved = defaultdict(Moments, {key: moments.to(device) for key, moments in self.moments.items()})
-        return Totals(self.values, moved, self.worst)
-
-    @classmethod
-    def merged(cls, shares: Sequence["Totals"], device: torch.device) -> "Totals":
-        whole = cls()
-        for share in shares:
-            for model, frames in share.values.items():
-                whole.values[model] += frames
-            for key, moments in share.moments.items():
-                whole.moments[key].merge(moments.to(device))
-            for place, examples in share.worst.items():
-                whole.worst[place] = _worst([*whole.worst[place], *examples])
-        return whole
+        return Totals(device, self.values, moved, self.worst)
 
     def table(self, model: str | None, columns: Sequence[str]) -> pd.DataFrame:
         """A row for each pair, in the pairs' order, with NaN for what was not measured."""

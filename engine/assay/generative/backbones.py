@@ -1,14 +1,14 @@
 """Networks that turn images into features for FID, each with its way of resizing."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from assay.core.behaviour import Behaviour
 from assay.core.errors import InputError, check_choice
 from assay.core.fingerprint import fingerprint
 from assay.core.hashing import file_digest
@@ -16,33 +16,46 @@ from assay.core.pixels import to_float
 from assay.core.preprocessing import Preprocessing
 from assay.generative import inception
 from assay.models.adapters.huggingface import open_hub
-from assay.models.adapters.registry import DataHints, open_model
+from assay.models.adapters.registry import open_network
 from assay.models.checkpoints import read_state
-from assay.models.network import Network
+from assay.models.network import Digest, Network
 from assay.models.options import Model
+from assay.models.outputs import main_output
+from assay.models.prepare import PreparedModel
+from assay.models.probes import stand_in_samples
+from assay.runner.context import Context
 
 INCEPTION = "inception"
 _FILTERS = {"pytorch-fid": ("bilinear", False), "clean-fid": ("bicubic", True)}
 """Each tool's filter, and whether it widens when shrinking. Both squash the whole image and round nothing."""
 
 
+def _features(outputs: Any) -> torch.Tensor:
+    if hasattr(outputs, "last_hidden_state"):  # A transformer without a pooler gives its class token.
+        pooled = getattr(outputs, "pooler_output", None)
+        return outputs.last_hidden_state[:, 0] if pooled is None else pooled
+    return main_output(outputs)
+
+
 @dataclass(frozen=True)
 class Backbone:
-    """A network, a hash of its weights, and the name of its resize: a tool's, or ``"model"`` for its own."""
+    """A network, and the name of its resize: a tool's, or ``"model"`` for its own."""
 
     network: Network
-    weights: str | None
     resize: str
+
+    def lasting_digest(self) -> str:
+        """For saved statistics, which outlive the libraries' versions: a hash of weights and kinds of layers only."""
+        module = self.network.function
+        if self.network.file_digest or not isinstance(module, torch.nn.Module):
+            return self.network.weights_digest()() or ""
+        return fingerprint((module.state_dict(), [type(layer).__name__ for layer in module.modules()]))
 
     @property
     def reading(self) -> Preprocessing:
         """What is left to the loader."""
         own = self.network.preprocessing
         return own if self.resize == "model" else Preprocessing(channels=own.channels)
-
-    def content_digest(self) -> str | None:
-        """For a run's identity, which also covers the user's code."""
-        return self.network.digest or self.network.content_digest()
 
     def resized(self, pixels: torch.Tensor) -> torch.Tensor:
         """The rest of the way from the loader's pixels to the network's size."""
@@ -59,20 +72,32 @@ class Backbone:
         mean, std = (", ".join(f"{value:.6g}" for value in values) for values in (own.mean, own.std))
         return f"{self.resize}: {geometry}; mean {mean}; std {std}"
 
-    @contextmanager
-    def running(self, device: torch.device, dtype: torch.dtype) -> Iterator[Callable[[torch.Tensor], torch.Tensor]]:
-        """Yield a function from resized pixels to (n, d) float32 features."""
-        with self.network.running(device, dtype) as forward:
-            yield lambda pixels: self._features(forward(pixels), len(pixels), device)
 
-    def _features(self, outputs: Any, count: int, device: torch.device) -> torch.Tensor:
-        if hasattr(outputs, "last_hidden_state"):  # A transformer without a pooler gives its class token.
-            pooled = getattr(outputs, "pooler_output", None)
-            outputs = outputs.last_hidden_state[:, 0] if pooled is None else pooled
-        if not torch.is_tensor(outputs) or outputs.ndim < 2 or outputs.numel() != count * outputs.shape[1]:
-            given = f"shape {tuple(outputs.shape)}" if torch.is_tensor(outputs) else f"a {type(outputs).__name__}"
-            raise InputError(f"{self.network.name} must give one vector of features for each image, not {given}.")
-        return outputs.reshape(count, -1).to(device, torch.float32, copy=True)
+@dataclass(frozen=True)
+class Extractor:
+    """A prepared backbone: a function from resized pixels to (n, d) float32 features."""
+
+    backbone: Backbone
+    model: PreparedModel
+    weights: Digest
+    behaviour: Behaviour
+
+    @classmethod
+    def of(cls, backbone: Backbone, context: Context, samples: Sequence[torch.Tensor] = ()) -> "Extractor":
+        """Real `samples` are needed only for a network that has no size of its own."""
+        network, settings = backbone.network, context.settings
+        if network.preprocessing.size:
+            samples = stand_in_samples(network.preprocessing, settings.device)
+        weights, prepared = network.weights_digest(), context.prepare(network, samples)
+        behaviour = prepared.behaviour(on_samples=bool(network.preprocessing.size))
+        context.ranks.agree({"preprocessing": backbone.describe(), "behaviour": behaviour.as_json()})
+        return cls(backbone, prepared.model.at_precision(getattr(torch, settings.dtype)), weights, behaviour)
+
+    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+        outputs, name = self.model(pixels), self.backbone.network.name
+        if outputs.ndim < 2 or outputs.numel() != len(pixels) * outputs.shape[1]:
+            raise InputError(f"{name} must give one vector of features for each image, not {tuple(outputs.shape)}.")
+        return outputs.reshape(len(pixels), -1).to(torch.float32, copy=True)
 
 
 def _open_inception(weights: str | Path | None) -> Network:
@@ -85,7 +110,7 @@ def _open_inception(weights: str | Path | None) -> Network:
         name=INCEPTION + f" ({path.name})" * other,
         function=inception.fid_inception(read_state(path)),
         preprocessing=inception.PREPROCESSING,
-        digest=digest,
+        file_digest=lambda: digest,
         notes=[f"{path.name} is not FID's published Inception, so the scores compare with no published ones."] * other,
     )
 
@@ -98,7 +123,7 @@ def _open_other(options: Model, device: torch.device) -> Network:
         if options != Model(given):
             raise InputError("A hub backbone brings its own weights and preprocessing. Give its name alone.")
         return open_hub(given.removeprefix("hf:"), None, headless=True)
-    network = open_model(options, device, DataHints(from_files=True))
+    network = open_network(options, device)
     if network.detector:
         raise InputError(f"{network.name} does not give one vector of features for each image.")
     module: Any = network.function
@@ -106,13 +131,6 @@ def _open_other(options: Model, device: torch.device) -> Network:
         module = copy.deepcopy(module)
         module.reset_classifier(0)
     return replace(network, function=module)
-
-
-def _lasting_hash(function: Any) -> str | None:
-    """Of weights and kinds of layers only: saved statistics outlive the libraries' versions, and their attributes."""
-    if not isinstance(function, torch.nn.Module):
-        return fingerprint(function)
-    return fingerprint((function.state_dict(), [type(part).__name__ for part in function.modules()]))
 
 
 def open_backbone(given: Any, weights: str | Path | None, resize: str | None, device: torch.device) -> Backbone:
@@ -129,4 +147,4 @@ def open_backbone(given: Any, weights: str | Path | None, resize: str | None, de
     check_choice("resize", resize, (*_FILTERS, "model"))
     if resize != "model" and network.preprocessing.size is None:
         raise InputError(f"The resize {resize!r} needs the network's size: assay.Model(network, size=...).")
-    return Backbone(network, network.digest or _lasting_hash(network.function), resize)
+    return Backbone(replace(network, select=_features), resize)

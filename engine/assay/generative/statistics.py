@@ -1,5 +1,6 @@
 """Feature arrays, and saved FID statistics. docs/fid.md describes the format."""
 
+import json
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 import torch
 
+from assay.core.behaviour import Behaviour
 from assay.core.errors import InputError, listing
 from assay.core.pixels import as_tensor
 
@@ -16,23 +18,30 @@ FORMAT = 1
 ENOUGH = 10_000
 """Below this many samples, FID's upward bias is flagged."""
 
+_TEXTS = ("network", "weights", "resize")
 _UNREADABLE = (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """What made a set's features: a network, the hash of its weights if there is one, and what was done to images."""
+    """What made a set's features: a network, the hash of its weights if there is one, and what was done to images.
+
+    `behaviour` is what the network gave on fixed images, if that is known.
+    """
 
     network: str
     weights: str
     resize: str
+    behaviour: Behaviour | None = None
 
     def differs(self, other: "Origin") -> str | None:
         """The option by which two sets' features are unlike, if they are."""
         hashed = self.weights and other.weights
         if self.weights != other.weights if hashed else self.network != other.network:
             return "network"
-        return "resize" if self.resize != other.resize else None
+        if self.resize != other.resize:
+            return "resize"
+        return "network" if self.behaviour and other.behaviour and not self.behaviour.matches(other.behaviour) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +54,9 @@ class Statistics:
     origin: Origin | None
 
     def write(self, file: IO[bytes]) -> None:
-        about: dict[str, Any] = vars(self.origin or Origin(network="", weights="", resize="")) | {"count": self.count}
+        origin = self.origin or Origin(network="", weights="", resize="")
+        about: dict[str, Any] = {name: getattr(origin, name) for name in _TEXTS} | {"count": self.count}
+        about |= {"behaviour": json.dumps(origin.behaviour.as_json())} if origin.behaviour else {}
         np.savez(file, mu=self.mean, sigma=self.covariance, format=FORMAT, **about)
 
 
@@ -71,14 +82,15 @@ def read_statistics(path: Path) -> Statistics:
             if (version := file["format"].item() if "format" in file else None) not in (None, FORMAT):
                 raise InputError(f"{path} has format {version!r}; this Assay reads format {FORMAT}. Upgrade it.")
             mean, covariance = file["mu"].astype(np.float64), file["sigma"].astype(np.float64)
-            about = {name: str(file[name]) for name in ("network", "weights", "resize")} if version else {}
+            about = {name: str(file[name]) for name in _TEXTS} if version else {}
+            probed = Behaviour.from_json(json.loads(str(file["behaviour"]))) if about and "behaviour" in file else None
             count = int(file["count"]) if version else None
     except InputError:
         raise
     except (*_UNREADABLE, KeyError) as error:
         raise InputError(f"Cannot read the statistics in {path}: {error}") from error
     _check_moments(path, mean, covariance)
-    origin = Origin(**about) if about.get("network") else None
+    origin = Origin(behaviour=probed, **about) if about.get("network") else None
     return Statistics(mean=mean, covariance=covariance, count=count, origin=origin)
 
 

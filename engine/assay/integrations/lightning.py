@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 import assay
+from assay.core import rng
 from assay.core.errors import InputError, import_extra
+from assay.integrations.batch_hooks import ThroughHooks, has_batch_hooks
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback
@@ -22,7 +25,8 @@ _LOGGED = ("clean", "mpc", "rpc", "robustness")
 class RobustnessCallback(Callback):
     """After validation, logs ``assay/clean``, ``assay/mpc``, ``assay/rpc`` and ``assay/robustness``.
 
-    The ranks share the sweep, and all log the same values. Training goes on exactly as it would without it.
+    Images go through the module's batch hooks and its ``forward``. The ranks share the sweep, and all log the same
+    values. Training goes on exactly as it would without it.
 
     Args:
         perturbations: As in `Engine.sweep`; attacks too.
@@ -61,16 +65,21 @@ class RobustnessCallback(Callback):
         self.result: assay.Result | None = None
 
     def _sweep(self, trainer: Any, module: Any, samples: int | None) -> "assay.Result":
-        data = self._data
-        if data is None:
-            loaders = trainer.val_dataloaders
-            loaders = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
-            data = loaders[0] if isinstance(loaders, list | tuple) else loaders
+        loaders = trainer.val_dataloaders
+        loaders = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
+        loader = loaders[0] if isinstance(loaders, list | tuple) else loaders
+        data = loader if self._data is None else self._data
         if not isinstance(data, assay.Data):
             data = assay.Data(data, mean=self._mean, std=self._std)
         shared = trainer.world_size > 1 and torch.distributed.is_initialized()
         engine = assay.Engine(module.device, self._seed, distributed=shared, progress=False)
-        model = assay.Model(module, **self._model_options)
+        function = module
+        if has_batch_hooks(trainer, module):
+            with rng.preserved(module.device), torch.no_grad():
+                function = ThroughHooks(trainer, module, loader, uses_labels=self._data is None)
+        model = assay.Model(function, **self._model_options)
+        if self._data is None and model.mean is None and data.mean is None:
+            model = replace(model, mean=0, std=1)  # It gets what its loader gives it, so there is nothing to guess.
         options: dict[str, Any] = self._sweep_options | {"samples": samples}
         return engine.sweep(model, data, self._perturbations, **options)
 

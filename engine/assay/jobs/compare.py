@@ -1,7 +1,7 @@
-"""Several classifiers on one data set: quality against size, with paired intervals."""
+"""`Engine.compare`: several classifiers on one data set: quality against size, with paired intervals."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,6 +12,7 @@ import pandas as pd
 
 from assay.core.errors import InputError, listing
 from assay.data.paths import short_name
+from assay.jobs.sweep import plan_sweep
 from assay.metrics.comparison import PARTS, Blend, pareto
 from assay.metrics.intervals import bounds, resample
 from assay.metrics.measures import Measures
@@ -19,17 +20,21 @@ from assay.models.options import Model
 from assay.models.parameters import layers
 from assay.results.contents import Identifier
 from assay.results.result import Result
-from assay.runner.collecting import Collector
-from assay.runner.driver import session
+from assay.runner.collector import Collector
+from assay.runner.conditions import Selection
+from assay.runner.context import Context
+from assay.runner.driver import run_jobs
 from assay.runner.evaluation import Evaluation, Request
-from assay.runner.sampling import collect_enough
-from assay.runner.scoring import Predictions, Scored, Scorer, agreement_notes
+from assay.runner.job import Job
+from assay.runner.options import RunOptions
+from assay.runner.predictions import Predictions
+from assay.runner.scoring import Scored, Scorer, float32_agreement, model_notes
 from assay.runner.settings import Settings
 from assay.runner.timing import latency
-from assay.store.lock import PARTS as PARTS_FOLDER
 from assay.store.samples import JoinedSamples
 
 _SHOWN = (*PARTS, "f1", "sensitivity", "specificity", "ece", "brier")
+_OF_EACH_MODEL = ("model", "preprocessing", "outputs", "speedups", "model_input", "random_model")
 _SWEPT = ("mpc", "rpc", "robustness")
 
 
@@ -64,6 +69,7 @@ class _Entry:
     predictions: Predictions
     swept: Scored | None
     blend: Blend
+    context: Context
 
     @cached_property
     def layers(self) -> pd.DataFrame | None:
@@ -83,7 +89,7 @@ class _Entry:
         for name, draws in self.draws.items():
             measures.add_interval(name, bounds(draws))
         measures.add("latency_ms", 1000 * latency(self.predictions.evaluation, self.predictions.samples[:1]))
-        if (agreement := self.predictions.float32_agreement()) is not None:
+        if (agreement := float32_agreement(self.predictions, self.context)) is not None:
             measures.add("float32_agreement", agreement)
         return measures
 
@@ -100,9 +106,8 @@ class _Entry:
         own = [
             *self.predictions.analysis.notes,
             *(self.swept.notes if self.swept else ()),
-            *self.predictions.evaluation.network.notes,
         ]
-        return own + agreement_notes(self.measures.values.get("float32_agreement"))
+        return own + model_notes(self.predictions.evaluation, self.measures.values.get("float32_agreement"))
 
 
 def _notes(entries: Sequence[_Entry]) -> list[str]:
@@ -160,12 +165,7 @@ def _check_alike(predicted: Mapping[str, Predictions]) -> None:
         raise InputError(f"The models' positive classes differ: {positives}. Choose one with --positive.")
 
 
-def _result(predicted: Mapping[str, Predictions], score: Scorer | None, blend: Blend, identify: Identifier) -> Result:
-    _check_alike(predicted)
-    entries = [
-        _Entry(name, predictions, score(predictions) if score else None, blend)
-        for name, predictions in predicted.items()
-    ]
+def _result(entries: Sequence[_Entry], blend: Blend, identify: Identifier) -> Result:
     differences, totals, first = _differences(entries), Measures(), entries[0].predictions
     for entry in entries:
         for name, value in entry.measures.values.items():
@@ -174,15 +174,14 @@ def _result(predicted: Mapping[str, Predictions], score: Scorer | None, blend: B
     if blend.k > blend.greatest_safe_k:
         notes.append(f"With k above {blend.greatest_safe_k:.3f}, a better metric can lower L.")
     described = {entry.name: entry.predictions.describe() for entry in entries}
-    settings = described[entries[0].name] | {
+    settings: dict[str, Any] = described[entries[0].name] | {
         "title": f"{len(entries)} classifiers on {first.evaluation.source.shown_name}",
-        "model": {name: own["model"] for name, own in described.items()},
-        "preprocessing": {name: own["preprocessing"] for name, own in described.items()},
-        "outputs": {name: own["outputs"] for name, own in described.items()},
+        **{key: {name: own[key] for name, own in described.items()} for key in _OF_EACH_MODEL},
         "intervals": f"paired bootstrap over {'samples' if first.evaluation.source.groups is None else 'groups'}",
         "metric_weights": dict(zip(PARTS, blend.weights, strict=True)),
         "k": blend.k,
     }
+    settings |= {key: None for key in _OF_EACH_MODEL if not any(settings[key].values())}
     return Result(
         job="compare",
         metrics=totals.public(),
@@ -205,32 +204,54 @@ def _identity(models: Mapping[str, Identifier], blend: Blend) -> dict[str, Any]:
     return by_model | shared | {"data": first["data"], "run_id": run_id}
 
 
-def compare(planned: Callable[[], tuple[Request, Scorer | None]], blend: Blend, settings: Settings) -> Result:
-    """The `planned` request holds all the models. With perturbations comes the scorer of their sweeps."""
-    with session(settings) as shared:
-        request, score = planned()
-        shared.check(folder := request.folder)
-        models, request = _named(request.model), request.opened()
-        evaluations = {name: Evaluation(replace(request, model=model), settings) for name, model in models.items()}
-        tasks = {evaluation.network.task for evaluation in evaluations.values()}
-        if tasks not in ({"classification"}, {"multilabel"}):
+class _Comparison(Job):
+    """`request` stands for every model. With perturbations comes the scorer of their sweeps."""
+
+    name = "compare"
+
+    def __init__(
+        self, models: Mapping[str, Any], request: Request, score: Scorer | None, blend: Blend, context: Context
+    ) -> None:
+        self.folder, self._score, self._blend, self._context = request.folder, score, blend, context
+        self._collectors = {
+            name: Collector(Evaluation(replace(request, model=model), context)) for name, model in models.items()
+        }
+        self.workloads = list(self._collectors.values())
+        evaluations = [collector.evaluation for collector in self._collectors.values()]
+        if len(kinds := {each.network.task for each in evaluations}) > 1 or not evaluations[0].task.comparable:
             raise InputError(
-                f"compare takes classifiers of one kind, not {listing(tasks)}. Use sweeps and assay report."
+                f"compare takes classifiers of one kind, not {listing(kinds)}. Use sweeps and assay report."
             )
-        identify = partial(
-            _identity, {name: evaluation.identifier(shared.ranks) for name, evaluation in evaluations.items()}, blend
-        )
-        if finished := shared.take(folder, identify):
-            return finished
-        parts = [folder and folder / PARTS_FOLDER / str(number) for number in range(len(evaluations))]
-        collector = Collector(list(evaluations.values()), parts, shared.ranks)
-        collect_enough(collector, list(evaluations.values()), shared.ranks)
 
-        def scored() -> Result:
-            predicted = {
-                name: Predictions(evaluation, collector.records(evaluation)) for name, evaluation in evaluations.items()
-            }
-            return _result(predicted, score, blend, identify)
+    def identifier(self) -> Identifier:
+        own = {name: collector.evaluation.identifier() for name, collector in self._collectors.items()}
+        return partial(_identity, own, self._blend)
 
-        with collector.committing():
-            return shared.publish(folder, scored)
+    def result(self, identify: Identifier) -> Result:
+        predicted = {name: Predictions(own.evaluation, own.records()) for name, own in self._collectors.items()}
+        _check_alike(predicted)
+        entries = [
+            _Entry(name, own, self._score(own) if self._score else None, self._blend, self._context)
+            for name, own in predicted.items()
+        ]
+        return _result(entries, self._blend, identify)
+
+
+def compare(
+    models: Mapping[str, Any] | Sequence[Any],
+    data: Any,
+    selection: Selection | None,
+    options: RunOptions,
+    blend: Blend,
+    folder: Path | None,
+    settings: Settings,
+) -> Result:
+    def open_job(context: Context) -> list[_Comparison]:
+        context.check_folders(folder)
+        if selection is None:
+            request, score = Request.of("compare", None, data, options, None), None
+        else:
+            request, score = plan_sweep(None, data, selection, options, settings)
+        return [_Comparison(_named(models), replace(request, job="compare", folder=folder), score, blend, context)]
+
+    return run_jobs(open_job, settings)[0]

@@ -1,8 +1,8 @@
-"""The four face-swap test sets, written from a folder of faces by identity."""
+"""`Engine.face_sets`: the four face-swap test sets, written from a folder of faces by identity."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from assay.core.errors import InputError, check_choice
 from assay.core.pixels import to_dtype
 from assay.core.preprocessing import Preprocessing
 from assay.data.batch import Batch
+from assay.data.loader import Loader
+from assay.data.options import as_data
 from assay.data.sources.files import FileSource
 from assay.data.sources.registry import open_source
 from assay.faces.bundles import Bundles
@@ -29,9 +31,9 @@ from assay.faces.roles import SIDES, Roles
 from assay.faces.scoring import CRITERIA
 from assay.faces.swappers import stretched
 from assay.perturb.draws import Draws
-from assay.runner.inputs import Loader, as_data
-from assay.runner.isolation import isolated
-from assay.runner.loop import Loop
+from assay.runner.driver import job_context, run_streams
+from assay.runner.job import Stream
+from assay.runner.loading import open_loader
 from assay.runner.progress import progress_bar
 from assay.runner.settings import Settings
 from assay.store.files import new_folder, write_csv
@@ -88,7 +90,10 @@ class _Builder:
             self.loader.batches(np.arange(count)) as batches,
             progress_bar("face sets", count, 0, self.settings.progress) as advance,
         ):
-            Loop(self._step, 1, self.loader.batch_size, tables.extend, advance).run(batches)
+            size = self.loader.batch_size
+            run_streams(
+                [Stream(batches=batches, step=self._step, records=1, sink=tables.extend, batch_size=size)], advance
+            )
         measured = pa.concat_tables(tables).to_pandas().set_index("sample").sort_index()
         return measured.reindex(columns=["faces", "side", "yaw", "pitch", "covered"]).reset_index(drop=True)
 
@@ -177,25 +182,26 @@ def build_sets(order: Order, settings: Settings) -> pd.DataFrame:
     source = Bundles(
         name=files.name, ids=files.ids, keys=files.keys, columns={"image": files}, pixels=files.typical_pixels()
     )
-    loader = Loader.of(source, as_data(source), Preprocessing(channels=3), settings)
-    with isolated(settings.device, settings.seed), new_folder(order.out) as root, ThreadPoolExecutor() as pool:
+    loader = open_loader(source, Preprocessing(channels=3), settings)
+    alone = replace(settings, wanted_device=str(settings.device), distributed=False)
+    with job_context(alone) as context, new_folder(order.out) as root, ThreadPoolExecutor() as pool:
         needed = set(SIDES) - {"recognition"}
         networks = open_face_networks(needed, order.face_networks or {}, order.weights, settings.device)
         if reason := networks.lacking("detection", *["landmarks"] * (order.occluders or order.outlines)):
             raise InputError(f"The sets cannot be built, since {reason}.")
-        with networks.running(settings.device) as roles:
-            builder = _Builder(loader, roles, settings, root, pool)
-            faces = pd.DataFrame({"path": files.ids, "person": files.labels}).join(builder.measure())
-            draws = Draws.of(settings.seed, "face sets", torch.from_numpy(files.keys)).uniform().numpy()
-            if (chosen := choose(faces, draws, sizes, order.occluders)).empty:
-                raise InputError(
-                    f"No pair can be made: of {len(faces):,} images, {(faces['faces'] == 1).sum():,} show exactly one "
-                    f"face. A natural pair needs {CRITERIA['natural'].partition(' to ')[0]} pixels or more."
-                )
-            kinds = _files(chosen, faces, "outlines" if order.outlines else "face_masks" * roles.has("segmentation"))
-            indices = chosen[["source", "template", "template"]].to_numpy()
-            for kind in sorted(set(kinds.to_numpy().ravel()) - {"", "occluded"}):
-                builder.write(kind, indices[kinds.to_numpy() == kind])
+        roles, _ = networks.prepare(context)
+        builder = _Builder(loader, roles, settings, root, pool)
+        faces = pd.DataFrame({"path": files.ids, "person": files.labels}).join(builder.measure())
+        draws = Draws.of(settings.seed, "face sets", torch.from_numpy(files.keys)).uniform().numpy()
+        if (chosen := choose(faces, draws, sizes, order.occluders)).empty:
+            raise InputError(
+                f"No pair can be made: of {len(faces):,} images, {(faces['faces'] == 1).sum():,} show exactly one "
+                f"face. A natural pair needs {CRITERIA['natural'].partition(' to ')[0]} pixels or more."
+            )
+        kinds = _files(chosen, faces, "outlines" if order.outlines else "face_masks" * roles.has("segmentation"))
+        indices = chosen[["source", "template", "template"]].to_numpy()
+        for kind in sorted(set(kinds.to_numpy().ravel()) - {"", "occluded"}):
+            builder.write(kind, indices[kinds.to_numpy() == kind])
         numbers = chosen.groupby("set").cumcount()
         pairs = pd.DataFrame({"id": chosen["set"] + numbers.map("-{:04}".format), "set": chosen["set"]})
         for role, own in zip(kinds, indices.T, strict=True):

@@ -1,50 +1,49 @@
-"""Face-swap scoring. `FaceSwap.collect` takes any share of the pairs, and `result` merges shares."""
+"""`Engine.face_swap`: six scores for each model and for two baselines."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import torch
 from PIL import Image
 
+from assay.core import rng
 from assay.core.errors import InputError, check_choice
 from assay.core.hashing import digest
+from assay.core.pixels import to_float
 from assay.core.preprocessing import Preprocessing
 from assay.data.batch import Batch
-from assay.data.options import Data
 from assay.data.sources.files import file_keys
 from assay.faces.bundles import Bundles
 from assay.faces.formulas import POWERS, SETS, checked_weights
-from assay.faces.measuring import Measured, Measurer
+from assay.faces.measuring import Measurer
 from assay.faces.networks import open_face_networks
 from assay.faces.pairs import MASKED_SETS, open_pairs
 from assay.faces.scoring import Scores
-from assay.faces.swappers import BASELINES, open_swappers
-from assay.faces.totals import Example, Totals, as_arrays
-from assay.generative.backbones import INCEPTION, Backbone
-from assay.generative.features import HOST, Extraction
-from assay.models.eval_mode import eval_mode
+from assay.faces.swappers import Swapper, open_swappers
+from assay.faces.totals import Example, Totals
+from assay.faces.workload import PairSet
+from assay.generative.backbones import INCEPTION, Backbone, Extractor
+from assay.generative.features import Extraction
+from assay.models.probes import Summary, observe, summarise
 from assay.models.published import Unavailable
+from assay.results.contents import Identifier
 from assay.results.report.drawing import picture
 from assay.results.result import Result
-from assay.runner.driver import run_summing
-from assay.runner.inputs import Loader
-from assay.runner.loop import Loop
-from assay.runner.progress import progress_bar
+from assay.runner.context import Context
+from assay.runner.driver import run_jobs
+from assay.runner.job import Job
+from assay.runner.loading import check_same_data, open_loader
 from assay.runner.settings import Settings
-from assay.store.array_parts import ArrayParts
 from assay.store.lock import run_name
 from assay.store.samples import RecordedSamples
-from assay.tasks.records import Record
 
-METHOD = 1
+METHOD = 2
 """Goes up whenever the same inputs would give other numbers."""
 
 _ROLES = {
@@ -68,7 +67,7 @@ class Request:
     expression: str = "mse"
     pictures: bool = True
     run_id: str | None = None
-    out: str | Path | None = None
+    folder: Path | None = None
 
 
 def _draw(worst: Mapping[tuple[str, str], Sequence[Example]], models: Sequence[str]) -> pd.DataFrame:
@@ -86,11 +85,18 @@ def _draw(worst: Mapping[tuple[str, str], Sequence[Example]], models: Sequence[s
     )
 
 
-class FaceSwap:
-    """The pairs, the models and the networks, opened. Use it under `isolated`."""
+def _swapped(swapper: Swapper, pair: Batch) -> Summary:
+    return summarise(to_float(swapper.results(pair.labels or ())[0]), 1)
 
-    def __init__(self, request: Request, settings: Settings) -> None:
-        self._request, self._settings, self._started = request, settings, time.perf_counter()
+
+class _FaceSwap(Job):
+    """The pairs, the models and the networks, opened and prepared."""
+
+    name = "face swap"
+
+    def __init__(self, request: Request, context: Context) -> None:
+        settings = context.settings
+        self._request, self._settings, self._started, self.folder = request, settings, context.started, request.folder
         check_choice("expression error", request.expression, POWERS)
         self._weights = checked_weights(request.score_weights)
         self._pairs = pairs = open_pairs(request.pairs, request.root)
@@ -106,16 +112,75 @@ class FaceSwap:
         )
         self._backbone, no_backbone = self._open_backbone()
         self._lacking = self._find_lacking(no_backbone)
+        self._loader = open_loader(self._source, Preprocessing(channels=3), settings)
+        context.ranks.agree(self._method())
+        check_same_data(self._source, context.ranks)
+        self._prepare(context)
 
-    def __len__(self) -> int:
-        return len(self._pairs)
+    def _prepare(self, context: Context) -> None:
+        settings, own = context.settings, {each.column: each.weights_digest() for each in self._swappers}
+        self._hashes = self._faces.hashes | {name: partial(own.get, name) for name in own}
+        roles, behaviour = self._faces.prepare(context)
+        extract = Extractor.of(self._backbone, context) if self._backbone else None
+        if extract:
+            self._hashes["fid"], behaviour["fid"] = extract.weights, extract.behaviour
+        swappers = [swapper.prepared(settings.device, context.undo) for swapper in self._swappers]
+        if functions := [swapper for swapper in swappers if swapper.function is not None]:
+            (first,) = self._loader.again(np.arange(1)).values()
+            for swapper in functions:
+                behaviour[swapper.column], generators = observe(partial(_swapped, swapper, first), settings.device)
+                rng.seed(generators or (), settings.seed + context.ranks.rank)
+        self._behaviour = {name: each.as_json() for name, each in behaviour.items()}
+        context.ranks.agree({"behaviour": self._behaviour})
+        self._sets = []
+        for name, rows in self._pairs.rows.groupby("set"):
+            measurer = Measurer(
+                set_name=name,
+                roles=roles,
+                extract=extract,
+                swappers=swappers,
+                has_masks=name in MASKED_SETS and name not in self._lacking,
+                norm=self._request.expression,
+                pictures=self._request.pictures,
+            )
+            self._sets.append(PairSet(self._source, rows.index.to_numpy(), measurer, settings))
+        self.workloads = self._sets
+
+    def _method(self) -> dict[str, Any]:
+        """The identity, but for the files' and the weights' hashes and the probes."""
+        preprocessing: dict[str, Any] = {role: own.describe() for role, own in self._faces.networks.items()}
+        return {
+            "job": "face_swap",
+            "method": METHOD,
+            "pairs": digest([repr(self._pairs.rows.to_numpy().tolist())]),
+            "models": [swapper.name for swapper in self._swappers],
+            "preprocessing": preprocessing | ({"fid": self._backbone.describe()} if self._backbone else {}),
+            "decoder": self._loader.reading.loader,
+            "score_weights": self._weights,
+            "expression": self._request.expression,
+            "pictures": self._request.pictures,
+            "seed": self._settings.seed,
+            "dtype": self._settings.dtype,
+        }
+
+    def identifier(self) -> Identifier:
+        known, source, run_id = self._method() | {"behaviour": self._behaviour}, self._source, self._request.run_id
+        weights = self._hashes
+        source.pin()
+
+        def identity() -> dict[str, Any]:
+            hashes = {name: hashed() for name, hashed in weights.items()}
+            name = run_name(run_id, [source.digest, *hashes.values()])
+            return known | {"weights": digest([repr(hashes)]), "data": source.digest, "run_id": name}
+
+        return cache(identity)
 
     def _open_backbone(self) -> tuple[Backbone | None, str | None]:
         extraction = self._request.extraction
         if extraction.network is None or self._pairs.rows["set"].isin(MASKED_SETS).all():
             return None, "FID's network was turned off"
         try:
-            backbone = extraction.opener(self._settings.device)()
+            backbone = extraction.open(self._settings.device)
         except Unavailable as error:
             return None, f"there is no network for FID: {error}"
         if backbone.network.preprocessing.size is None:
@@ -132,86 +197,11 @@ class FaceSwap:
                 reasons[name] = f"some pairs have no mask file, and {reason}"
         return {name: reason for name, reason in reasons.items() if reason}
 
-    def _loader(self, pixels: int) -> Loader:
-        source = replace(self._source, pixels=pixels)
-        return Loader.of(source, Data(source), Preprocessing(channels=3), self._settings)
-
-    @cached_property
-    def identity(self) -> dict[str, Any]:
-        request, backbone = self._request, self._backbone
-        hashes = {**self._faces.hashes, **{swapper.column: swapper.digest() for swapper in self._swappers}}
-        preprocessing: dict[str, Any] = {role: own.describe() for role, own in self._faces.networks.items()}
-        if backbone:
-            hashes["fid"], preprocessing["fid"] = backbone.content_digest(), backbone.describe()
-        return {
-            "job": "face_swap",
-            "method": METHOD,
-            "weights": digest([repr(hashes)]),
-            "data": digest([repr(self._pairs.rows.to_numpy().tolist()), self._source.content_digest()]),
-            "run_id": run_name(request.run_id, hashes.values()),
-            "models": [swapper.name for swapper in self._swappers],
-            "preprocessing": preprocessing,
-            "decoder": self._loader(1).reading.loader,
-            "score_weights": self._weights,
-            "expression": request.expression,
-            "pictures": request.pictures,
-            "seed": self._settings.seed,
-            "dtype": self._settings.dtype,
-        }
-
-    def restore(self, parts: Iterable[dict[str, np.ndarray]]) -> Totals:
-        totals = Totals()
-        for part in parts:
-            totals.add(part, self._settings.device)
-        return totals
-
-    def collect(self, indices: np.ndarray, parts: ArrayParts) -> Totals:
-        """What any share of the pairs comes to, on the host."""
-        settings, backbone, totals = self._settings, self._backbone, Totals()
-        with ExitStack() as held:
-            roles = held.enter_context(self._faces.running(settings.device))
-            dtype = getattr(torch, settings.dtype)
-            extract = held.enter_context(backbone.running(settings.device, dtype)) if backbone else None
-            for swapper in self._swappers:
-                if swapper.function is not None:
-                    held.enter_context(eval_mode(swapper.function, settings.device))(False)
-            advance = held.enter_context(progress_bar("face swap", len(indices), 0, settings.progress))
-            for name, rows in self._pairs.rows.iloc[np.sort(np.asarray(indices, np.int64))].groupby("set"):
-                measurer = Measurer(
-                    set_name=name,
-                    roles=roles,
-                    backbone=backbone,
-                    extract=extract,
-                    swappers=self._swappers,
-                    has_masks=name in MASKED_SETS and name not in self._lacking,
-                    norm=self._request.expression,
-                    pictures=self._request.pictures,
-                )
-                self._run(measurer, rows.index.to_numpy(), totals, parts, advance)
-        return totals.to(HOST)
-
-    def _run(self, measurer: Measurer, indices: np.ndarray, totals: Totals, parts: ArrayParts, advance: Any) -> None:
-        ids, waiting = self._source.ids, list[Measured]()
-        templates = self._source.columns["template"]
-        loader = self._loader(replace(templates, ids=templates.ids[indices]).typical_pixels())
-
-        def step(batch: Batch) -> Iterator[Record]:
-            # Only the sink adds to the totals, so a batch that runs out of memory and is split counts once.
-            waiting.append(measured := measurer(ids[batch.indices].tolist(), batch.labels or ()))
-            yield from (measured.pairs, *measured.models.values())
-
-        def sink(tables: Sequence[pa.Table]) -> None:
-            parts.write(arrays := as_arrays(measurer.set_name, ids, waiting, tables))
-            totals.add(arrays, self._settings.device)
-            waiting.clear()
-
-        with loader.batches(indices) as batches:
-            Loop(step, 1 + len(self._swappers) + len(BASELINES), loader.batch_size, sink, advance).run(batches)
-
-    def result(self, shares: Sequence[Totals]) -> Result:
-        """Merge shares, in any order, that hold each pair once between them."""
+    def result(self, identify: Identifier) -> Result:
         settings, backbone, device = self._settings, self._backbone, self._settings.device
-        totals, names = Totals.merged(shares, device), [swapper.name for swapper in self._swappers]
+        totals, names = Totals(device), [swapper.name for swapper in self._swappers]
+        for pair_set in self._sets:
+            totals.merge(pair_set.totals)
         scores = Scores(self._pairs, names, totals, self._lacking, self._weights, self._request.expression)
         notes = [*scores.notes(), *self._faces.notes, *(backbone.network.notes if backbone else ())]
         if backbone and backbone.network.name != INCEPTION:
@@ -226,19 +216,19 @@ class FaceSwap:
             notes=notes,
             settings={
                 "title": f"Face swap on {self._pairs.name}",
-                "samples": len(self),
+                "samples": len(self._pairs),
                 "face_networks": {role: own.name for role, own in self._faces.networks.items()},
                 "network": backbone and backbone.network.name,
                 "resize": backbone and backbone.describe(),
                 "score_weights": self._weights,
                 "expression": self._request.expression,
-                "loader": self.identity["decoder"],
+                "loader": self._loader.reading.loader,
                 "seed": settings.seed,
                 "dtype": settings.dtype,
                 "device": str(device),
                 "seconds": round(time.perf_counter() - self._started, 2),
             },
-            identify=self.identity.copy,
+            identify=identify,
             environment=settings.environment(),
             sample_store=RecordedSamples(triples.select(["model"]), [{}], [triples.drop_columns("model")]),
             draw_pictures=partial(_draw, dict(totals.worst), names),
@@ -246,6 +236,10 @@ class FaceSwap:
 
 
 def face_swap(request: Request, settings: Settings) -> Result:
-    if (weights := request.extraction.weights) is not None and not Path(weights).expanduser().is_dir():
-        raise InputError(f"weights must be a folder of the published files, which {weights} is not.")
-    return run_summing(lambda: FaceSwap(request, settings), request.out, settings)
+    def open_job(context: Context) -> list[_FaceSwap]:
+        if (weights := request.extraction.weights) is not None and not Path(weights).expanduser().is_dir():
+            raise InputError(f"weights must be a folder of the published files, which {weights} is not.")
+        context.check_folders(request.folder)
+        return [_FaceSwap(request, context)]
+
+    return run_jobs(open_job, settings)[0]

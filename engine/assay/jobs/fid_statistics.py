@@ -1,14 +1,12 @@
-"""Saving a set's FID statistics."""
+"""`Engine.fid_statistics`: saving a set's FID statistics."""
 
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from assay.core.errors import InputError
-from assay.generative.features import Extraction, Part, SavedSet, open_set
+from assay.generative.features import Extraction, SavedSet, open_sets
 from assay.generative.statistics import Statistics
-from assay.runner.driver import session
+from assay.runner.driver import collect, job_context
 from assay.runner.settings import Settings
 from assay.store.files import atomic
 
@@ -21,18 +19,17 @@ def save_statistics(data: Any, path: Path, extraction: Extraction, settings: Set
         raise InputError(f"{path} exists already. Choose another name.")
     if not path.parent.is_dir():
         raise InputError(f"The folder {path.parent} does not exist.")
-    with session(settings) as shared:
-        side = open_set(data, extraction.opener(settings.device), settings)
+    with job_context(settings) as context:
+        (side,) = open_sets([data], extraction, context, to_save=True)
         if isinstance(side, SavedSet):
             raise InputError(f"{side.name} holds statistics already. Give images or features.")
-        own = side.collect(shared.ranks.share(np.arange(len(side))), np.zeros(len(side), bool), lambda *_: None)
-        parts = shared.ranks.gather([own])
+        collect([side], context, "fid")
 
         def write() -> list[str]:
-            moments, count = side.moments(whole := Part.merged(parts, settings.device), settings.device)
+            moments, count = side.moments()
             mean, covariance = (values.cpu().numpy() for values in moments.statistics())
             with atomic(path) as partial_path, partial_path.open("wb") as file:
                 Statistics(mean=mean, covariance=covariance, count=count, origin=side.origin).write(file)
-            return [str(side.ids[index]) for index in sorted(whole.skipped)]
+            return [str(side.ids[index]) for index in sorted(side.sums.skipped)]
 
-        return shared.ranks.first(write)
+        return context.ranks.first(write)

@@ -1,4 +1,4 @@
-"""Perturbing a tensor of images, without a model."""
+"""`Engine.perturb`: perturbing a tensor of images, without a model."""
 
 from typing import Any
 

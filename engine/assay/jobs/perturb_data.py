@@ -1,4 +1,4 @@
-"""A perturbed copy of a data set, written losslessly with its labels."""
+"""`Engine.perturb_data`: a perturbed copy of a data set, written losslessly with its labels."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -17,15 +17,17 @@ from assay.data.annotations.base import Hints
 from assay.data.annotations.coco import encode_coco
 from assay.data.batch import Batch
 from assay.data.decode.masks import is_mask
+from assay.data.options import as_data
 from assay.data.sources.base import Source
 from assay.data.sources.registry import open_source
 from assay.jobs.perturb import without_model
 from assay.perturb.draws import Draws
 from assay.runner.catalogue import known
 from assay.runner.conditions import Selection, conditions, select
-from assay.runner.inputs import Loader, as_data
+from assay.runner.driver import run_streams
 from assay.runner.isolation import isolated
-from assay.runner.loop import Loop
+from assay.runner.job import Stream
+from assay.runner.loading import open_loader, probe_samples
 from assay.runner.progress import progress_bar
 from assay.runner.settings import Settings
 from assay.store.files import new_folder, write_csv
@@ -78,7 +80,12 @@ def write_perturbed(
     plan = select(perturbations, known(settings.frost_textures), source.holds_volumes)
     if source.pseudonymise:
         raise InputError("A perturbed copy keeps its files' names, so it cannot be pseudonymised.")
-    loader = Loader.of(source, options, Preprocessing(size=None if size is None else as_size(size, "size")), settings)
+    loader = open_loader(
+        source,
+        Preprocessing(size=None if size is None else as_size(size, "size")),
+        settings,
+        skip_unreadable=options.skip_unreadable,
+    )
     scales, table = {series.name: without_model(series.distortion) for series in plan}, conditions(plan).iloc[1:].copy()
     table["unit"] = [scales[name].unit for name in table["perturbation"]]
     table["folder"] = table["perturbation"] + "/" + table["severity"].astype(str)
@@ -106,13 +113,21 @@ def write_perturbed(
             yield {}
 
     with (
-        isolated(settings.device, settings.seed),
+        isolated(settings.device),
         new_folder(out) as root,
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
         loader.batches(np.arange(len(source))) as batches,
         progress_bar("perturb", len(source), 0, settings.progress) as advance,
     ):
-        Loop(partial(step, pool, root), len(table), loader.batch_size, lambda tables: None, advance).run(batches)
+        probe_samples(loader, settings.seed)  # This seeds a Dataset that draws random numbers.
+        stream = Stream(
+            batches=batches,
+            step=partial(step, pool, root),
+            records=len(table),
+            sink=lambda _: None,
+            batch_size=loader.batch_size,
+        )
+        run_streams([stream], advance)
         if not seen:
             raise InputError("None of the files can be read.")
         _write_labels([root / folder for folder in table["folder"]], source, names, seen)

@@ -1,13 +1,14 @@
-"""Where a sweep's time goes."""
+"""`Engine.profile`: where a sweep's time goes."""
 
 import resource
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,14 +18,17 @@ import torch
 from assay.attacks.catalogue import Attack
 from assay.core.errors import InputError
 from assay.data.loader import Clock
+from assay.jobs.sweep import plan_sweep
 from assay.models.network import out_of_memory
 from assay.results.result import Result
-from assay.runner.collecting import Collector
-from assay.runner.driver import session
-from assay.runner.evaluation import Evaluation, Request
-from assay.runner.ranks import Ranks
+from assay.runner.collector import Collector
+from assay.runner.conditions import Selection
+from assay.runner.context import Context
+from assay.runner.driver import collect, job_context, publish, take_folder
+from assay.runner.evaluation import Evaluation
+from assay.runner.options import RunOptions
+from assay.runner.predictions import Predictions
 from assay.runner.sampling import subset
-from assay.runner.scoring import Predictions
 from assay.runner.settings import Settings
 from assay.runner.timing import finish, seconds_per_call
 from assay.store.files import atomic
@@ -61,30 +65,29 @@ class _Stopwatch:
         self.seconds[stage] += time.perf_counter() - start
 
 
-def _sweep(evaluation: Evaluation, samples: np.ndarray, ranks: Ranks, clock: Clock = nullcontext) -> float:
+def _sweep(evaluation: Evaluation, samples: np.ndarray, context: Context, clock: Clock = nullcontext) -> float:
     """The seconds that sweeping and scoring `samples` takes."""
     start = time.perf_counter()
-    (collector := Collector([evaluation], [None], ranks, clock)).collect(samples)
+    collect([collector := Collector(evaluation, samples, clock)], context, "profile", clock)
     with clock("metrics"):
-        ranks.first(lambda: Predictions(evaluation, collector.records(evaluation)).metrics())
+        context.ranks.first(lambda: Predictions(evaluation, collector.records()).metrics())
     return time.perf_counter() - start
 
 
 def _batch_sizes(evaluation: Evaluation, sample: np.ndarray) -> pd.DataFrame:
     """The bare model's speed from a quarter of the batch size in use to four times it, or until memory runs out."""
     settings, rows = evaluation.settings, []
-    pixels = evaluation.prepare(next(iter(evaluation.loader.again(sample).values())).pixels)
-    with evaluation.running() as forward:
-        for size in sorted({max(1, int(evaluation.loader.batch_size * 2.0**step)) for step in range(-2, 3)}):
-            try:
-                call = partial(forward, pixels.repeat(size, *[1] * (pixels.ndim - 1)))
-                rows.append((size, size / seconds_per_call(call, settings.device, 0.2)))
-            except (RuntimeError, MemoryError) as error:
-                if not out_of_memory(error):
-                    raise
-                break
-            if size > evaluation.loader.batch_size and rows[-1][1] < max(speed for _, speed in rows):
-                break
+    pixels = evaluation.resize(next(iter(evaluation.loader.again(sample).values())).pixels)
+    for size in sorted({max(1, int(evaluation.loader.batch_size * 2.0**step)) for step in range(-2, 3)}):
+        try:
+            call = partial(evaluation.model, pixels.repeat(size, *[1] * (pixels.ndim - 1)))
+            rows.append((size, size / seconds_per_call(call, settings.device, 0.2)))
+        except (RuntimeError, MemoryError) as error:
+            if not out_of_memory(error):
+                raise
+            break
+        if size > evaluation.loader.batch_size and rows[-1][1] < max(speed for _, speed in rows):
+            break
     return pd.DataFrame(rows, columns=["batch_size", "images_per_second"])
 
 
@@ -99,22 +102,32 @@ def _stages(evaluation: Evaluation, seconds: dict[str, float], images: int) -> p
     return table.assign(share=table["seconds"] / table["seconds"].sum(), images_per_second=images / table["seconds"])
 
 
-def profile(planned: Callable[[], Request], settings: Settings, trace: Path | None) -> Result:
+def profile(
+    model: Any,
+    data: Any,
+    selection: Selection | None,
+    options: RunOptions,
+    trace: Path | None,
+    folder: Path | None,
+    settings: Settings,
+) -> Result:
     """Sweep a few samples: once to warm up, once stage by stage, once as usual, and once more for a `trace`."""
     if trace and trace.exists():
         raise InputError(f"{trace} exists already. Choose a new file for the trace.")
     on_gpu = settings.device.type == "cuda"
-    with session(settings) as shared:
-        shared.check((request := planned()).folder)
-        evaluation, ranks = Evaluation(request, settings), shared.ranks
-        samples = subset(evaluation, request.samples or 4 * evaluation.loader.batch_size * ranks.size)
+    with job_context(settings) as context:
+        context.check_folders(folder)
+        evaluation, ranks = Evaluation(plan_sweep(model, data, selection, options, settings)[0], context), context.ranks
+        samples = subset(
+            evaluation.source, settings.seed, options.samples or 4 * evaluation.loader.batch_size * ranks.size
+        )
         identity = ranks.first(lambda: {"job": "profile", "run_id": run_name(None, [None])})
-        shared.take(request.folder, identity.copy)
-        _sweep(evaluation, samples[: evaluation.loader.batch_size * ranks.size], ranks)
+        take_folder(context, folder, identity.copy)
+        _sweep(evaluation, samples[: evaluation.loader.batch_size * ranks.size], context)
         if on_gpu:
             torch.cuda.reset_peak_memory_stats(settings.device)
-        staged = _sweep(evaluation, samples, ranks, stopwatch := _Stopwatch(settings.device))
-        usual = _sweep(evaluation, samples, ranks)
+        staged = _sweep(evaluation, samples, context, stopwatch := _Stopwatch(settings.device))
+        usual = _sweep(evaluation, samples, context)
         host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         peak = torch.cuda.max_memory_allocated(settings.device) if on_gpu else host
         if trace:
@@ -122,7 +135,7 @@ def profile(planned: Callable[[], Request], settings: Settings, trace: Path | No
                 _sweep(
                     evaluation,
                     samples[: 2 * evaluation.loader.batch_size * ranks.size],
-                    ranks,
+                    context,
                     torch.profiler.record_function,
                 )
             if ranks.rank == 0:
@@ -167,4 +180,4 @@ def profile(planned: Callable[[], Request], settings: Settings, trace: Path | No
                 ),
             )
 
-        return shared.publish(request.folder, result)
+        return publish(context, folder, result)

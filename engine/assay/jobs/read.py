@@ -1,4 +1,4 @@
-"""A whole data set in memory."""
+"""`Engine.read`: a whole data set in memory."""
 
 from typing import Any
 
@@ -8,14 +8,20 @@ import torch
 from assay.core.errors import InputError
 from assay.core.pixels import to_float
 from assay.core.preprocessing import Preprocessing, as_size
+from assay.data.options import as_data
 from assay.data.sources.registry import open_source
-from assay.runner.inputs import Loader, as_data
+from assay.runner.loading import open_loader
 from assay.runner.settings import Settings
 
 
 def read_all(data: Any, size: Any, channels: int | None, settings: Settings) -> tuple[torch.Tensor, list[Any]]:
     source = open_source(options := as_data(data))
-    loader = Loader.of(source, options, Preprocessing(size=as_size(size, "size"), channels=channels), settings)
+    loader = open_loader(
+        source,
+        Preprocessing(size=as_size(size, "size"), channels=channels),
+        settings,
+        skip_unreadable=options.skip_unreadable,
+    )
     with loader.batches(np.arange(len(source))) as batches:
         samples = {
             index: (to_float(pixels), label)

@@ -1,62 +1,76 @@
-"""A model under perturbations and attacks of rising strength."""
+"""`Engine.sweep`: a model under perturbations and attacks of rising strength."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from assay.attacks import diagnostics
-from assay.attacks.catalogue import Attack
 from assay.core.errors import InputError, check_choice
-from assay.data.options import Data
+from assay.data.options import as_data
 from assay.data.sources.imagenet_c import CorruptedTree
 from assay.data.sources.registry import allow
 from assay.metrics import robustness
 from assay.metrics.classification import ratio
 from assay.metrics.intervals import bounds
 from assay.metrics.measures import Measures
+from assay.results.result import Result
 from assay.runner.catalogue import known
-from assay.runner.conditions import Selection, Series, select
+from assay.runner.conditions import Selection, select
+from assay.runner.context import Context
+from assay.runner.driver import run_jobs
 from assay.runner.evaluation import Request
 from assay.runner.imagenet_c import NO_CLEAN, add_corruption_errors, open_tree, stored_plan
-from assay.runner.inputs import as_data
-from assay.runner.scoring import Predictions, Scored, Scorer
+from assay.runner.options import RunOptions
+from assay.runner.predictions import Predictions
+from assay.runner.scoring import EvaluationJob, Scored, Scorer
 from assay.runner.settings import Settings
+from assay.runner.step import Series
 
 
-def as_sweep(
-    request: Request,
-    settings: Settings,
-    perturbations: Selection | None,
-    safe_fraction: float,
-    score_weights: Mapping[str, float] | None,
+def sweep(
+    model: Any, data: Any, selection: Selection | None, options: RunOptions, folder: Path | None, settings: Settings
+) -> Result:
+    def open_job(context: Context) -> list[EvaluationJob]:
+        request, score = plan_sweep(model, data, selection, options, settings)
+        return [EvaluationJob(replace(request, folder=folder), score, context)]
+
+    return run_jobs(open_job, settings)[0]
+
+
+def plan_sweep(
+    model: Any, data: Any, selection: Selection | None, options: RunOptions, settings: Settings
 ) -> tuple[Request, Scorer]:
-    """The request with its plan and its data opened, and what will score it."""
-    data = as_data(request.data)
-    if tree := open_tree(data):
-        allow(data, "an ImageNet-C tree", "clean")
-        plan = stored_plan(tree, perturbations)
-        source = tree.first if data.clean is None else tree.originals(Path(data.clean).expanduser())
-        request = replace(request, data=Data(source), has_clean=data.clean is not None)
+    """A sweep's request, with its data opened and its conditions chosen, and what will score it."""
+    stated = as_data(data)
+    if tree := open_tree(stated):
+        allow(stated, "an ImageNet-C tree", "clean")
+        plan = stored_plan(tree, selection)
+        source = tree.first if stated.clean is None else tree.originals(Path(stated.clean).expanduser())
+        request = replace(Request.of("sweep", model, source, options, None), has_clean=stated.clean is not None)
     else:
-        request = request.opened()
-        selection = "quick" if perturbations is None else perturbations
-        plan = select(selection, known(settings.frost_textures), request.data.source.holds_volumes)
-    if not 0 < safe_fraction <= 1:
-        raise InputError(f"safe_fraction must be above 0 and at most 1, not {safe_fraction}.")
+        request = Request.of("sweep", model, stated, options, None)
+        plan = select(
+            "quick" if selection is None else selection, known(settings.frost_textures), request.source.holds_volumes
+        )
+    if not 0 < options.safe_fraction <= 1:
+        raise InputError(f"safe_fraction must be above 0 and at most 1, not {options.safe_fraction}.")
     weights = {series.name: 1.0 for series in plan}
-    for name, weight in (score_weights or {}).items():
+    for name, weight in (options.score_weights or {}).items():
         check_choice("perturbation in score_weights:", name, weights)
         weights[name] = float(weight)
     if min(weights.values()) < 0 or not 0 < sum(weights.values()) < math.inf:
         raise InputError(f"score_weights must be finite, not negative and not all 0: {weights}.")
-    scoring = {"safe_fraction": float(safe_fraction), "score_weights": weights if score_weights else None}
-    options = replace(request.options, attacked=any(isinstance(series.distortion, Attack) for series in plan))
-    scorer = _Scorer(plan, safe_fraction, weights, tree, request.has_clean)
-    return replace(request, plan=plan, options=options, scoring=scoring), scorer
+    scoring = {
+        "safe_fraction": float(options.safe_fraction),
+        "score_weights": weights if options.score_weights else None,
+    }
+    scorer = _Scorer(plan, options.safe_fraction, weights, tree, request.has_clean)
+    return replace(request, plan=plan, scoring=scoring), scorer
 
 
 @dataclass(frozen=True)
@@ -122,7 +136,7 @@ class _Scorer:
         for score in ("flatness", "extreme"):
             for name, value in zip(curves["perturbation"], curves[score], strict=True):
                 totals.add(f"{score}/{name}", value, void.get(name, why))
-        if tolerance := predictions.evaluation.request.tolerance:
+        if tolerance := predictions.evaluation.request.options.tolerance:
             totals.add("images_used", used := len(predictions.samples))
             widest = (table["high"] - table["low"]).max() / 2
             notes.append(

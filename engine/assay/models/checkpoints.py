@@ -1,8 +1,11 @@
 """State dicts from files, in the forms that cannot run code."""
 
 import pickle
+import zipfile
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -13,6 +16,41 @@ from assay.core.errors import InputError, listing
 State = Mapping[str, torch.Tensor]
 
 
+_USUAL_EXTRAS = (
+    "argparse.Namespace",
+    "numpy.dtype",
+    "numpy.ndarray",
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
+)
+"""What a checkpoint from before torch 1.6, whose contents cannot be listed, may hold beside its weights."""
+
+
+class _Skipped:
+    """Takes the place of any object in a checkpoint that is not a tensor, a number, a text or a container."""
+
+    def __init__(self, *_arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, _state: Any) -> None:
+        pass
+
+
+class _AnyDict:
+    """Takes the place of a subclass of dict, which torch fills only if it is one of the standard ones."""
+
+    def __new__(cls, *_arguments: Any) -> Any:
+        return OrderedDict()
+
+
+def _stand_ins(path: Path) -> list[Any]:
+    """Has torch use a stand-in wherever the file names a class or a function, so that none of those ever runs.
+
+    Training scripts save their arguments and NumPy scores beside the weights. Only the weights are wanted.
+    """
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else _USUAL_EXTRAS
+    return [(_AnyDict if name.lower().endswith("dict") else _Skipped, name) for name in names]
+
+
 def read_state(file: str | Path) -> State:
     """The state dict in a file, also where a trainer nested it under a usual key."""
     path = Path(file).expanduser()
@@ -21,14 +59,28 @@ def read_state(file: str | Path) -> State:
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, safetensors.SafetensorError, RuntimeError, EOFError, KeyError, OSError) as error:
+        with torch.serialization.safe_globals(_stand_ins(path)):
+            state = torch.load(path, map_location="cpu", weights_only=True)
+    except (
+        pickle.UnpicklingError,
+        safetensors.SafetensorError,
+        RuntimeError,
+        EOFError,
+        KeyError,
+        OSError,
+        ValueError,
+        TypeError,
+    ) as error:
         raise InputError(
             f"{path} is not a state dict that loads without running code. Save model.state_dict() alone."
         ) from error
-    for key in ("state_dict", "model_state_dict", "model"):
+    for key in ("state_dict", "model_state_dict", "model_state", "model", "net"):
         if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
             state = state[key]
+    if isinstance(state.get("model") if isinstance(state, Mapping) else state, _Skipped):
+        raise InputError(
+            f"{path} holds a whole model, which does not load without running code. Save its state_dict()."
+        )
     if not isinstance(state, Mapping):
         raise InputError(f"{path} holds a {type(state).__name__}, not a state dict.")
     return state
@@ -45,11 +97,16 @@ def without_wrapper(state: State, module: torch.nn.Module) -> State:
     return state
 
 
+def misfit(error: RuntimeError) -> InputError:
+    """From the error of ``load_state_dict``, whose first line is only a heading."""
+    return InputError(f"The weights do not fit the model: {str(error).splitlines()[:2][-1].strip()[:300]}")
+
+
 def load_state(module: torch.nn.Module, state: State) -> None:
     try:
         missing, unexpected = module.load_state_dict(without_wrapper(state, module), strict=False)
     except RuntimeError as error:
-        raise InputError(f"The weights do not fit the model: {str(error).splitlines()[1].strip()}") from error
+        raise misfit(error) from error
     if missing or unexpected:
         raise InputError(
             f"The weights do not fit the model. Missing: {listing(missing, 4) or 'none'}. "

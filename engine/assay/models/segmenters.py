@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn import functional
 
 from assay.core.errors import InputError
 from assay.core.preprocessing import Size, region, sides_text
+from assay.models.outputs import MASKED
 
 OVERLAP = 0.25
 
@@ -19,19 +20,12 @@ def on_grid(scores: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     """(n, c, ...) scores, interpolated to cover `shape`."""
     if scores.shape[2:] == shape:
         return scores
-    return functional.interpolate(scores, shape, mode="bilinear" if len(shape) == 2 else "trilinear")
+    return functional.interpolate(scores.clamp_min(MASKED), shape, mode="bilinear" if len(shape) == 2 else "trilinear")
 
 
-def _dense(outputs: Any, pixels: torch.Tensor) -> torch.Tensor:
-    """From a tensor, an array, torchvision's or transformers' mapping, or the first of several heads."""
-    if isinstance(outputs, Mapping):
-        outputs = outputs.get("logits", outputs.get("out", outputs))
-    elif isinstance(outputs, tuple | list) and outputs:
-        outputs = outputs[0]
-    scores = torch.tensor(outputs, device=pixels.device) if isinstance(outputs, np.ndarray) else outputs
-    if not torch.is_tensor(scores) or not scores.is_floating_point():
-        got = scores.dtype if torch.is_tensor(scores) else type(scores).__name__
-        raise InputError(f"A segmenter must return float scores for each class and pixel, not {got}.")
+def _dense(scores: torch.Tensor, pixels: torch.Tensor) -> torch.Tensor:
+    if not scores.is_floating_point():
+        raise InputError(f"A segmenter must return float scores for each class and pixel, not {scores.dtype}.")
     scores = scores.unsqueeze(1) if scores.shape == (len(pixels), *pixels.shape[2:]) else scores
     if scores.ndim != pixels.ndim or len(scores) != len(pixels) or scores.shape[1] > 256:
         raise InputError(
@@ -68,3 +62,16 @@ def segment(forward: Callable[[torch.Tensor], Any], patch: Size | None, pixels: 
         covers[window] += 1
     assert total is not None
     return (total / covers)[region((gap // 2 for gap in short), shape)]
+
+
+@dataclass(frozen=True)
+class Segmenter:
+    """Runs a model over whole images, or over a sliding window `patch`: one side, or each."""
+
+    patch: Size | None = None
+
+    def __call__(self, model: Callable[[torch.Tensor], torch.Tensor], pixels: torch.Tensor) -> torch.Tensor:
+        return segment(model, self.patch, pixels)
+
+    def describe(self) -> dict[str, str]:
+        return {"sliding window": f"{sides_text(self.patch)}, overlap {OVERLAP}"} if self.patch else {}

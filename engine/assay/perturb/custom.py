@@ -1,23 +1,15 @@
 """Users' own perturbations."""
 
 import inspect
-import pickle
-import random
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
+from assay.core import rng
 from assay.core.errors import InputError
 from assay.core.pixels import as_tensor, to_dtype, to_float
-from assay.core.rng import own_generators, seed_generators
 from assay.perturb.draws import Draws
-
-
-def _random_state(device: torch.device) -> tuple[Any, ...]:
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
-    return random.getstate(), pickle.dumps(np.random.get_state()), [state.numpy().tobytes() for state in states]
 
 
 class UserFunction:
@@ -28,7 +20,7 @@ class UserFunction:
     """
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self._name, self._function, self._uses_globals = name, function, False
+        self._name, self._function, self._generators = name, function, set[str]()
         self._takes_draws = "draws" in inspect.signature(function).parameters
 
     def _call(self, pixels: torch.Tensor, draws: Draws, strength: float) -> torch.Tensor:
@@ -43,15 +35,14 @@ class UserFunction:
         return to_dtype(images.to(pixels.device, torch.float32, copy=True), pixels.dtype)
 
     def __call__(self, pixels: torch.Tensor, draws: Draws, strength: float) -> torch.Tensor:
-        with own_generators(pixels.device):
-            if not self._uses_globals:
-                before = _random_state(pixels.device)
-                result = self._call(pixels, draws, strength)
-                if _random_state(pixels.device) == before:
-                    return result
-                self._uses_globals = True
-            images = []
+        if not self._generators:
+            with rng.preserved(pixels.device):
+                result, self._generators = rng.watched(lambda: self._call(pixels, draws, strength), pixels.device)
+            if not self._generators:
+                return result
+        images = []
+        with rng.forked(self._generators, pixels.device) as generators:
             for row, chance in enumerate(draws.fork("global").uniform(2).tolist()):
-                seed_generators(int(chance[0] * 2**48 + chance[1] * 2**24), pixels.device)
+                rng.seed(generators, int(chance[0] * 2**48 + chance[1] * 2**24))
                 images.append(self._call(pixels[row : row + 1], draws[row : row + 1], strength))
-            return torch.cat(images)
+        return torch.cat(images)

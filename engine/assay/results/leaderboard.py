@@ -1,7 +1,6 @@
 """One ranking of many saved runs. Only runs with the same data and conditions are ranked against each other."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from assay.core import formatting
+from assay.core.behaviour import alike
 from assay.core.errors import InputError, listing
 from assay.core.hashing import digest
 from assay.data.paths import short_name
@@ -17,7 +17,6 @@ from assay.results.environment import environment
 from assay.results.result import Result
 from assay.store.files import write_csv, write_text
 from assay.store.folder import read_summary
-from assay.store.lock import PARTS, SUMMARY
 from assay.store.samples import JoinedSamples
 
 _SCORES = ("clean", "mpc", "mpc_low", "mpc_high", "rpc", "robustness")
@@ -27,20 +26,8 @@ _ALIKE = ("data", "task", "perturbations", "attack_effort", "seed", "per_group",
 _MARK = "Assay · leaderboard"
 
 
-def find_runs(places: Sequence[Path]) -> tuple[list[Path], list[Path]]:
-    """The finished and the unfinished run folders at or under `places`."""
-    finished, unfinished = list[Path](), list[Path]()
-    for place in places:
-        if not place.is_dir():
-            raise InputError(f"{place} is not a folder.")
-        for folder, subfolders, names in os.walk(place):
-            if SUMMARY in names or PARTS in subfolders:
-                (finished if SUMMARY in names else unfinished).append(Path(folder))
-                subfolders.clear()
-    return sorted({folder.resolve(): folder for folder in finished}.values()), sorted(unfinished)
-
-
-def _rows(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _rows(summary: dict[str, Any], perturbations: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """`perturbations` gathers what the registered ones of each run compute, to tell apart those of one name."""
     settings, identity, metrics = summary["settings"], summary["identity"], summary["metrics"]
     models = (
         {name: f"/{name}" for name in settings["model"]} if summary["job"] == "compare" else {settings["model"]: ""}
@@ -49,6 +36,12 @@ def _rows(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
         own = {
             key: value[model] if suffix and key != "data" else value for key, value in identity.items() if key in _ALIKE
         }
+        probed = identity.get("behaviour", {})
+        probed = {name: each for name, each in (probed.get(model, {}) if suffix else probed).items() if "/" in name}
+        if (kind := next((at for at, other in enumerate(perturbations) if alike(other, probed)), None)) is None:
+            kind = len(perturbations)
+            perturbations.append(probed)
+        own["registered"] = kind
         scores = {name: metrics.get(name + suffix) for name in _SCORES}
         yield scores | {
             "board": digest(
@@ -71,13 +64,13 @@ def _rows(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 def leaderboard(folders: Sequence[Path], title: str, root: Path | None = None) -> Result:
     """Ranked by mPC, or without perturbations by the clean value. Runs are named by their path from `root`."""
-    rows, others = [], []
+    rows, others, perturbations = [], [], list[dict[str, Any]]()
     for folder in folders:
         summary, name = read_summary(folder), folder.relative_to(root).as_posix() if root else short_name(folder)
         if summary["job"] in ("sweep", "evaluate", "compare"):
             rows += [
                 row | {"run": name, "ranked": "mpc" if summary["settings"]["perturbations"] else "clean"}
-                for row in _rows(summary)
+                for row in _rows(summary, perturbations)
             ]
         else:
             others.append(name)
@@ -129,16 +122,3 @@ def write_leaderboard(board: Result, folder: Path) -> None:
     write_csv(texts[0], board.table)
     write_text(texts[1], _markdown(board.table))
     board.folder = folder
-
-
-def report(places: Sequence[Path], out: Path | None) -> Result:
-    finished, unfinished = find_runs(places)
-    if not finished:
-        raise InputError(f"There is no finished run in {listing(places)}.")
-    root = Path(os.path.commonpath([folder.resolve().parent for folder in finished]))
-    board = leaderboard([folder.resolve() for folder in finished], f"{len(finished):,} run(s)", root)
-    if unfinished:
-        board.notes.append(f"Unfinished runs were left out: {listing([short_name(each) for each in unfinished])}.")
-    if out:
-        write_leaderboard(board, out)
-    return board

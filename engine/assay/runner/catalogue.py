@@ -1,5 +1,6 @@
 """Everything that a sweep can apply, by name: perturbations, attacks, users' own functions, and suites."""
 
+import inspect
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,11 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from assay.attacks.catalogue import ATTACKS
 from assay.core.errors import InputError
-from assay.core.fingerprint import fingerprint
+from assay.core.fingerprint import checksum
 from assay.core.pixels import to_float
 from assay.core.preprocessing import Preprocessing
 from assay.data.decode.images import read_image
@@ -69,6 +68,14 @@ SUITES: dict[str, Members] = {
 _REGISTERED: dict[str, Perturbation] = {}
 
 
+def _data_of(function: Callable[..., Any]) -> str | None:
+    """A hash of the data that a user's function holds or names. What it computes is probed when a run begins."""
+    named = (
+        inspect.getclosurevars(function).globals if inspect.isfunction(function) else getattr(function, "__dict__", {})
+    )
+    return checksum((function, dict(named)))
+
+
 def register(
     name: str,
     function: Callable[..., Any] | None = None,
@@ -104,7 +111,7 @@ def register(
     entry = Perturbation(
         name=name, unit=unit, limits=limits, identity=identity, function=UserFunction(name, function), volumes=True
     )
-    _REGISTERED[name] = replace(entry, severities=tuple(map(entry.checked, severities)), version=fingerprint(function))
+    _REGISTERED[name] = replace(entry, severities=tuple(map(entry.checked, severities)), version=_data_of(function))
     return function
 
 
@@ -124,17 +131,3 @@ def known(frost_textures: Path | None) -> dict[str, Distortion]:
     if frost_textures:
         entries["frost"] = _own_frost(frost_textures, open_folder(frost_textures, "all").content_digest())
     return entries
-
-
-def describe(entries: Mapping[str, Distortion]) -> pd.DataFrame:
-    rows = [
-        (
-            name,
-            distortion.unit,
-            list(distortion.severities),
-            *distortion.limits,
-            [suite for suite in SUITES if name in SUITES[suite]],
-        )
-        for name, distortion in entries.items()
-    ]
-    return pd.DataFrame(rows, columns=["name", "unit", "severities", "least", "most", "suites"])

@@ -1,47 +1,30 @@
 """A sweep's conditions: from the user's selection to a series of strengths for each name."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from assay.attacks.catalogue import Attack
 from assay.core.errors import InputError, unknown
 from assay.perturb.base import Distortion
 from assay.runner.catalogue import SUITES
+from assay.runner.step import AttackSeries, PerturbationSeries, Series
 
 Selection = str | Mapping[str, Any] | Sequence["str | Mapping[str, Any]"]
 """A name or suite, ``{name: strengths}``, or a list of either."""
 
 
-@dataclass(frozen=True)
-class Series:
-    """One perturbation or attack at its chosen strengths, mildest first."""
-
-    distortion: Distortion
-    strengths: tuple[float, ...]
-
-    @property
-    def name(self) -> str:
-        return self.distortion.name
-
-    @property
-    def severities(self) -> Sequence[int]:
-        """Chosen strengths count from 1, unless they are severities themselves."""
-        return (
-            range(1, len(self.strengths) + 1) if self.distortion.measured else [int(level) for level in self.strengths]
-        )
-
-
 def _series(distortion: Distortion, strengths: Any) -> Series:
+    kind: Any = AttackSeries if isinstance(distortion, Attack) else PerturbationSeries
     if strengths is None:
-        return Series(distortion, tuple(map(float, distortion.severities)))
+        return kind(distortion, tuple(map(float, distortion.severities)))
     strengths = strengths.tolist() if hasattr(strengths, "tolist") else strengths
     given = list(strengths) if isinstance(strengths, Iterable) and not isinstance(strengths, str) else [strengths]
     if not given:
         raise InputError(f"{distortion.name} was given no strengths.")
     values = {float(distortion.checked(strength)) for strength in given}
-    return Series(distortion, tuple(sorted(values, reverse=distortion.severities[0] > distortion.severities[-1])))
+    return kind(distortion, tuple(sorted(values, reverse=distortion.severities[0] > distortion.severities[-1])))
 
 
 def select(selection: Selection, known: Mapping[str, Distortion], volumes: Callable[[], bool]) -> list[Series]:

@@ -1,103 +1,192 @@
-"""A job from start to finish on every rank: its folder, its work, and its one Result."""
+"""The one driver. For every job it meets the ranks, locks the folder, resumes, runs the loop and publishes."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import partial, reduce
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from assay.core.errors import InputError
+from assay.data.batch import Batch
+from assay.data.loader import Clock
+from assay.models.network import out_of_memory
 from assay.results.contents import Identifier
 from assay.results.result import Result, load, write_result
+from assay.runner.buffer import RecordBuffer
+from assay.runner.context import Context
 from assay.runner.isolation import isolated
-from assay.runner.ranks import Ranks, together
+from assay.runner.job import Job, Stream, Workload
+from assay.runner.progress import progress_bar
+from assay.runner.ranks import together
 from assay.runner.settings import Settings
-from assay.store.array_parts import ArrayParts
-from assay.store.lock import PARTS, SUMMARY, check_usable, lock_folder
+from assay.store.lock import PARTS, SUMMARY, lock_folder
+from assay.store.parts import Parts
 from assay.store.samples import SavedSamples
+from assay.tasks.records import Pending
 
-Share = TypeVar("Share")
+Advance = Callable[[float], None]
+"""Is told of each so many images that are done."""
 
 
-@dataclass(frozen=True)
-class Session:
-    """The first rank alone holds and writes run folders."""
+def run_jobs(open_jobs: Callable[[Context], Sequence[Job]], settings: Settings) -> list[Result]:
+    """Run jobs together, or what is left of each in its folder.
 
-    ranks: Ranks
-    _held: ExitStack
-
-    def check(self, *folders: Path | None) -> None:
-        """Refuse folders that cannot be used, before any work is done."""
-        for folder in filter(None, folders if self.ranks.rank == 0 else ()):
-            check_usable(folder)
-
-    def take(self, folder: Path | None, identify: Identifier) -> Result | None:
-        """Hold `folder` until the session ends. Returns its result, if that run has finished already."""
-
-        def taken() -> Result | None:
-            assert folder is not None
-            self._held.enter_context(lock_folder(folder, identify()))
-            return load(folder) if (folder / SUMMARY).exists() else None
-
-        return self.ranks.first(taken) if folder else None
-
-    def publish(self, folder: Path | None, make: Callable[[], Result]) -> Result:
-        """Make the result on the first rank, save it, and give it to every rank."""
-
-        def made() -> Result:
-            result = make()
-            if self.ranks.size > 1:
-                result.settings["ranks"] = self.ranks.size
-                _ = result.pictures, result.identity  # Made now, while a failure can still reach the others.
-            if folder:
-                write_result(folder, result)
-            if folder and self.ranks.size > 1:  # The others read the samples from there, if they want them.
-                result.sample_store = SavedSamples(folder.resolve() / "samples.parquet")
-            return result
-
-        return self.ranks.first(made)
+    They are opened once the ranks have met, so that one rank's bad input reaches the others.
+    """
+    with job_context(settings) as context:
+        jobs = open_jobs(context)
+        identifiers = {job: job.identifier() if context.ranks.rank == 0 else dict for job in jobs}
+        results = {job: take_folder(context, job.folder, identifiers[job]) for job in jobs}
+        unfinished = [job for job in jobs if results[job] is None]
+        for job in unfinished:
+            _resume(job, context)
+        workloads = [workload for job in unfinished for workload in job.workloads]
+        with _committing(workloads):
+            collect(workloads, context, jobs[0].name)
+            for job in unfinished:
+                results[job] = publish(context, job.folder, partial(job.result, identifiers[job]))
+    return [result for result in results.values() if result is not None]
 
 
 @contextmanager
-def session(settings: Settings) -> Iterator[Session]:
-    """Run as a guest, with the other ranks."""
-    with ExitStack() as held, together(settings.distributed) as ranks, isolated(settings.device, settings.seed):
-        yield Session(ranks, held)
+def job_context(settings: Settings) -> Iterator[Context]:
+    """Work with the other ranks, and leave the process and the users' models as they were."""
+    with ExitStack() as locks, together(settings.distributed) as ranks, isolated(settings.device), ExitStack() as undo:
+        yield Context(settings=settings, ranks=ranks, undo=undo, locks=locks)
 
 
-class Summing(Protocol[Share]):
-    """A job whose samples add up to a small `Share`, however they are split."""
+def take_folder(context: Context, folder: Path | None, identify: Identifier) -> Result | None:
+    """Have the first rank lock `folder` until the job ends. Returns its result, if that run has finished already."""
 
-    @property
-    def identity(self) -> dict[str, Any]: ...
+    def taken(folder: Path) -> Result | None:
+        context.locks.enter_context(lock_folder(folder, identify()))
+        return load(folder) if (folder / SUMMARY).exists() else None
 
-    def __len__(self) -> int: ...
-
-    def restore(self, parts: Iterable[dict[str, np.ndarray]]) -> Share: ...
-
-    def collect(self, indices: np.ndarray, parts: ArrayParts) -> Share: ...
-
-    def result(self, shares: Sequence[Share]) -> Result: ...
+    return context.ranks.first(partial(taken, folder)) if folder else None
 
 
-def run_summing(open_job: Callable[[], Summing[Any]], out: str | Path | None, settings: Settings) -> Result:
-    """Run the job, or what is left of it in its folder."""
-    folder = None if out is None else Path(out).expanduser()
-    with session(settings) as shared:
-        shared.check(folder)
-        job, ranks, parts = open_job(), shared.ranks, ArrayParts(folder and folder / PARTS)
-        ranks.agree({"samples": len(job), "seed": settings.seed})
-        if finished := shared.take(folder, lambda: job.identity):
-            return finished
-        done = np.zeros(len(job), bool)
-        earlier = [job.restore(parts.read(done))] if ranks.rank == 0 else []
-        remaining = ranks.first(lambda: np.flatnonzero(~done))
-        shares = earlier * bool(done.any()) + ranks.gather([job.collect(ranks.share(remaining), parts)])
-        return shared.publish(folder, lambda: job.result(shares))
+def _resume(job: Job, context: Context) -> None:
+    for number, workload in enumerate(job.workloads if job.folder else ()):
+        assert job.folder is not None
+        workload.parts, done = Parts(job.folder / PARTS / str(number)), [workload.done]
+        for piece in workload.parts.read(len(workload)) if context.ranks.rank == 0 else ():
+            workload.add(piece)
+            done.append(piece[0]["sample"].to_numpy())
+        workload.done = np.concatenate(done)
 
 
-def on_first_rank(settings: Settings, work: Callable[[], Share]) -> Share:
-    """For what only writes files."""
-    with together(settings.distributed) as ranks:
-        return ranks.first(work)
+@contextmanager
+def _committing(workloads: Sequence[Workload]) -> Iterator[None]:
+    """Keep the finished work if the block is stopped or fails."""
+    try:
+        yield
+    except InputError:
+        raise  # The input will change, and with it the run: a few seconds' records would only be in the way.
+    except BaseException:
+        for workload in workloads:
+            workload.parts.commit()
+        raise
+
+
+def collect(workloads: Sequence[Workload], context: Context, title: str, clock: Clock = nullcontext) -> None:
+    """Run each workload's rounds, with their samples shared between the ranks."""
+    ranks, rounds = context.ranks, [workload.rounds() for workload in workloads]
+
+    def next_round() -> list[tuple[list[int], int, np.ndarray]]:
+        """For each group that wants more: its workloads' numbers, how many samples they want, and which they lack."""
+        groups: dict[Hashable, dict[int, np.ndarray]] = defaultdict(dict)
+        for number, workload in enumerate(workloads):
+            if (wanted := next(rounds[number], None)) is not None:
+                groups[workload.group][number] = wanted
+        plans = []
+        for group in groups.values():
+            lacking = reduce(np.union1d, (np.setdiff1d(wanted, workloads[at].done) for at, wanted in group.items()))
+            for number in group:
+                workloads[number].done = np.union1d(workloads[number].done, lacking)
+            plans.append((list(group), max(len(lacking), *map(len, group.values())), lacking))
+        return plans
+
+    while plans := ranks.first(next_round):
+        for numbers, total, lacking in plans:
+            group = [workloads[number] for number in numbers]
+            with (
+                progress_bar(title, total, total - len(lacking), context.settings.progress) as advance,
+                group[0].streams(group, ranks.share(lacking)) as streams,
+            ):
+                run_streams(streams, advance)
+            for workload in group:
+                # The wait for the slowest rank may be long, and so may the scoring of a long run.
+                if ranks.size > 1 or workload.parts.has_written:
+                    workload.parts.commit()
+            for workload in group if ranks.size > 1 else ():
+                with clock("ranks"):
+                    for item in ranks.gather(workload.hand_over()):
+                        workload.merge(item)
+
+
+def run_streams(streams: Sequence[Stream], advance: Advance = lambda images: None) -> None:
+    """Streams over the same samples keep in step, so that files which they decode between them wait only briefly."""
+    with ExitStack() as stack:
+        loops = (_loop(stream, lambda images: advance(images / len(streams))) for stream in streams)
+        reached = {stack.enter_context(closing(loop)): 0 for loop in loops}
+        while reached:
+            behind = min(reached, key=reached.__getitem__)
+            if count := next(behind, 0):
+                reached[behind] += count
+            else:
+                del reached[behind]
+
+
+def _loop(stream: Stream, advance: Advance) -> Generator[int, None, None]:
+    """Put each batch through the step, and yield its length."""
+    buffer = RecordBuffer(stream.sink)
+    try:
+        for batch in stream.batches:
+            rest = batch
+            while len(rest):
+                part = rest[: stream.batch_size]
+                if (records := _step(stream, part, advance)) is not None:
+                    buffer.add(part.indices, records)
+                    rest = rest[len(part) :]
+            yield len(batch)
+    except InputError:
+        buffer.discard()
+        raise
+    finally:
+        buffer.flush()
+
+
+def _step(stream: Stream, batch: Batch, advance: Advance) -> list[Pending] | None:
+    """A batch's records; or None if memory ran out, with the stream's batch size halved."""
+    records = []
+    try:
+        for record in stream.step(batch):
+            records.append(record)
+            advance(len(batch) / stream.records)
+    except (RuntimeError, MemoryError) as error:
+        if not out_of_memory(error) or stream.batch_size == 1:
+            raise
+        advance(-len(records) * len(batch) / stream.records)
+        stream.batch_size = max(1, len(batch) // 2)
+        return None
+    return records
+
+
+def publish(context: Context, folder: Path | None, make: Callable[[], Result]) -> Result:
+    """Make the result on the first rank, save it, and give it to every rank."""
+    ranks = context.ranks
+
+    def made() -> Result:
+        result = make()
+        if ranks.size > 1:
+            result.settings["ranks"] = ranks.size
+            _ = result.pictures, result.identity  # Made now, while a failure can still reach the others.
+        if folder:
+            write_result(folder, result)
+        if folder and ranks.size > 1:  # The others read the samples from there, if they want them.
+            result.sample_store = SavedSamples(folder.resolve() / "samples.parquet")
+        return result
+
+    return ranks.first(made)

@@ -1,117 +1,156 @@
-"""One model on one data set, clean and under any further conditions: opened, checked, and ready to run."""
+"""One model on one data set, clean and under any further conditions: opened, probed, and ready to run."""
 
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from assay.attacks.arena import AttackOptions
+from assay.core.behaviour import Behaviour
 from assay.core.errors import InputError
 from assay.core.hashing import digest
+from assay.data.options import as_data
+from assay.data.sources.base import Source
 from assay.data.sources.files import FileSource
 from assay.data.sources.memory import per_sample
 from assay.data.sources.registry import open_source
-from assay.models.adapters.registry import DataHints, open_model
-from assay.models.network import Forward
+from assay.models import probes
+from assay.models.network import Network
 from assay.models.options import Model
+from assay.perturb.base import Perturbation
 from assay.perturb.ct import Acquisition
+from assay.perturb.custom import UserFunction
+from assay.perturb.draws import Draws
 from assay.results.contents import Identifier
-from assay.runner.conditions import Series, conditions
-from assay.runner.inputs import Loader, as_data
-from assay.runner.ranks import Ranks
+from assay.runner.conditions import conditions
+from assay.runner.context import Context
+from assay.runner.loading import check_same_data, open_loader, probe_samples
+from assay.runner.options import RunOptions
 from assay.runner.settings import Settings
+from assay.runner.step import AttackSeries, Member, Series
 from assay.store.lock import run_name
-from assay.tasks.base import TaskOptions
+from assay.tasks.base import Task, TaskOptions
 from assay.tasks.registry import open_task
 
-METHOD = 1
+METHOD = 2
 """Goes up whenever the same inputs would give other records, so that old parts are never mixed with new."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """What the user asked for. `scoring` holds the job's own options, which are part of the run's identity.
+    """What the user asked for, with the data opened. Requests that share a `source` share its decoding.
 
-    Without `has_clean`, the data only stands in for clean images, and nothing is reported of it. `names` are
-    what a plan calls the model and the data.
+    Attributes:
+        has_clean: False if the data only stands in for clean images, so that nothing is reported of it.
+        names: What a plan calls the model and the data.
+        scoring: The job's own options, as they go into the run's identity and settings.
     """
 
     job: str
     model: Any
-    data: Any
+    source: Source
+    skip_unreadable: bool = False
+    options: RunOptions
     plan: Sequence[Series] = ()
-    options: TaskOptions
-    effort: AttackOptions = field(default_factory=AttackOptions)
-    attack_targets: Sequence[Any] | None = None
     has_clean: bool = True
-    samples: int | None = None
-    tolerance: float | None = None
     names: tuple[str, str] | None = None
     scoring: dict[str, Any] = field(default_factory=dict)
-    pictures: bool = False
-    run_id: str | None = None
-    out: str | Path | None = None
+    folder: Path | None = None
 
-    def __post_init__(self) -> None:
-        if self.samples is not None and not (isinstance(self.samples, Integral) and self.samples > 0):
-            raise InputError(f"samples must be a positive whole number, not {self.samples!r}.")
-        if self.tolerance is not None and not 0 < self.tolerance < 0.5:
-            raise InputError(f"tolerance is half an interval's width, above 0 and below 0.5; not {self.tolerance}.")
+    @classmethod
+    def of(cls, job: str, model: Any, data: Any, options: RunOptions, folder: Path | None) -> "Request":
+        stated = as_data(data)
+        source, skip = open_source(stated), stated.skip_unreadable
+        return cls(job=job, model=model, source=source, skip_unreadable=skip, options=options, folder=folder)
 
     @property
-    def folder(self) -> Path | None:
-        return None if self.out is None else Path(self.out).expanduser()
+    def task_options(self) -> TaskOptions:
+        attacked = any(isinstance(series, AttackSeries) for series in self.plan)
+        return self.options.for_task(all_metrics=self.job != "sweep", attacked=attacked)
 
-    def opened(self) -> "Request":
-        """With its data opened, so that whatever is made of this request shares one source."""
-        data = as_data(self.data)
-        return replace(self, data=replace(data, source=open_source(data)))
+    def open_model(self, settings: Settings) -> tuple[Network, Task]:
+        """Open the model and check the options against it, without running it."""
+        if (targets := self.options.attack_targets) is not None:
+            self.source.attack_targets = per_sample(targets, len(self.source), "targets")
+        self.options.for_attacks()
+        model = self.model if isinstance(self.model, Model) else Model(self.model)
+        network, task = open_task(model, self.source, self.task_options, settings.device)
+        if self.options.tolerance and task.no_intervals:
+            raise InputError(f"tolerance needs intervals, and there are {task.no_intervals}.")
+        return network, task
 
 
 def _unchanged(pixels: torch.Tensor) -> torch.Tensor:
     return pixels
 
 
+def _behaviour_of(perturbation: Perturbation, strengths: Sequence[float], sample: torch.Tensor) -> Behaviour:
+    """What a user's perturbation makes of a fixed image of the sample's shape."""
+    image = probes.fixed_image(sample.shape[1:], 0).to(sample.device)
+    draws = Draws.of(0, perturbation.name, torch.arange(1, device=sample.device))
+
+    def call() -> probes.Summary:
+        return [probes.summarise(perturbation(image, strength, draws), 1)[0] for strength in strengths]
+
+    return probes.observe(call, sample.device)[0]
+
+
 class Evaluation:
-    """Making one reads no more of the data than its first sample, and runs no model."""
+    """Making one probes the model on two samples, and refuses ranks that were given anything else.
 
-    def __init__(self, request: Request, settings: Settings) -> None:
-        self.request, self.settings, self.started = request, settings, time.perf_counter()
-        data = as_data(request.data)
-        self.source = source = open_source(data)
-        if request.attack_targets is not None:
-            source.attack_targets = per_sample(request.attack_targets, len(source), "targets")
-        model = request.model if isinstance(request.model, Model) else Model(request.model)
-        hints = DataHints(
-            normalised=source.normalised,
-            from_files=isinstance(source, FileSource),
-            has_scans=source.has_scans,
-            task=source.task,
+    Attributes:
+        prepared: The model in float32, and what its probes showed.
+        model: The model at the Engine's precision.
+        resize: What is done to the pixels before they are perturbed.
+    """
+
+    def __init__(self, request: Request, context: Context) -> None:
+        settings, source = context.settings, request.source
+        self.request, self.settings, self.source, self.started = request, settings, source, time.perf_counter()
+        self.network, self.task = request.open_model(settings)
+        self.conditions, detector = conditions(request.plan), self.network.detector
+        self.resize = detector.resize if detector and request.options.perturb_at == "model" else _unchanged
+        self.loader = open_loader(
+            source,
+            self.network.preprocessing,
+            settings,
+            skip_unreadable=request.skip_unreadable,
+            model_size=detector.resized_size(480, 640) if detector and detector.size else None,
+            hounsfield=any(isinstance(series.distortion, Acquisition) for series in request.plan),
         )
-        self.network = open_model(model, settings.device, hints)
-        self.task = open_task(self.network, source, request.options)
-        if request.tolerance and self.task.no_intervals:
-            raise InputError(f"tolerance needs intervals, and there are {self.task.no_intervals}.")
-        detector = self.network.detector
-        self.prepare = detector.resize if detector and request.options.perturb_at == "model" else _unchanged
-        model_size = detector.resized_size(480, 640) if detector and detector.size else None
-        physical = any(isinstance(series.distortion, Acquisition) for series in request.plan)
-        self.loader = Loader.of(source, data, self.network.preprocessing, settings, model_size, physical)
-        self.conditions = conditions(request.plan)
+        context.ranks.agree(self._method())
+        samples = [self.resize(pixels) for pixels in probe_samples(self.loader, settings.seed)]
+        check_same_data(source, context.ranks, self.loader)
+        self._weights = self.network.weights_digest()
+        self.prepared = context.prepare(self.network, samples)
+        self.model = self.prepared.model.at_precision(getattr(torch, settings.dtype), settings.compile)
+        if not self.prepared.seen.takes_batches:
+            self.loader = replace(self.loader, batch_size=1)
+        self._behaviour = self._probed(samples[0])
+        context.ranks.agree({"behaviour": self._behaviour})
 
-    def running(self) -> AbstractContextManager[Forward]:
-        """The model, on the device and at the precision that the settings ask for."""
-        settings = self.settings
-        return self.network.running(settings.device, getattr(torch, settings.dtype), settings.compile)
+    def member(self) -> Member:
+        return Member(model=self.model, task=self.task, is_random=self.prepared.is_random)
+
+    def _probed(self, sample: torch.Tensor) -> dict[str, Any]:
+        """What the user's code computes: the model, its gradient if that is used, and registered perturbations."""
+        plan, seen = self.request.plan, self.prepared.seen
+        found = {"model": self.prepared.behaviour(on_samples=self.source.is_stored)}
+        attacks = [series.distortion for series in plan if isinstance(series, AttackSeries)]
+        if any(attack.needs_gradients for attack in attacks) and not self.prepared.is_random:
+            image = probes.fixed_image(seen.batch[0].shape[1:], 0).to(sample.device)
+            if gradient := probes.gradient(self.prepared.model, image):
+                found["gradient"] = gradient
+        for series in plan:
+            if isinstance(own := series.distortion, Perturbation) and isinstance(own.function, UserFunction):
+                found[f"perturbation/{series.name}"] = _behaviour_of(own, series.strengths, sample)
+        return {name: behaviour.as_json() for name, behaviour in found.items()}
 
     def _method(self) -> dict[str, Any]:
-        """The identity, but for the hashes."""
+        """The identity, but for the hashes and the probes."""
         request, network, source, settings = self.request, self.network, self.source, self.settings
         return {
             "job": request.job,
@@ -121,40 +160,32 @@ class Evaluation:
             "classes": network.classes and digest(names[0] for names in network.classes),
             "preprocessing": network.describe() | source.scaling.describe(),
             "decoder": source.decoder(self.loader.reading),
-            "perturbations": [
-                [series.name, list(series.strengths), series.distortion.version] for series in request.plan
-            ],
-            "attack_effort": asdict(request.effort),
+            "perturbations": [[own.name, list(own.strengths), own.distortion.version] for own in request.plan],
+            "attack_effort": asdict(request.options.for_attacks()),
             "attack_targets": source.attack_targets and digest([repr(source.attack_targets)]),
             "seed": settings.seed,
             "dtype": settings.dtype,
             "compile": settings.compile,
-            "samples": request.samples,
-            "tolerance": request.tolerance,
-            "pictures": request.pictures,
+            "samples": request.options.samples,
+            "tolerance": request.options.tolerance,
+            "pictures": request.options.pictures,
             "pseudonymise": source.pseudonymise,
-            **asdict(request.options),
+            **asdict(request.task_options),
             **request.scoring,
         }
 
-    def identifier(self, ranks: Ranks) -> Identifier:
-        """Gives, on the first rank, what tells this run from any other. It holds no model.
-
-        Only a folder or a report needs the data's hash, so that is left until it is wanted.
-        """
-        method, source, request = self._method(), self.source, self.request
-        if ranks.size > 1:
-            ranks.agree(method | {"data": digest([source.keys]), "weights": self.network.parameter_digest()})
-        if ranks.rank == 0 and not request.folder:
+    def identifier(self) -> Identifier:
+        """Gives what tells this run from any other. It holds no model, and hashes the data only when it is called."""
+        known, source, weights = self._method() | {"behaviour": self._behaviour}, self.source, self._weights
+        versions, run_id = [series.distortion.version for series in self.request.plan], self.request.options.run_id
+        if not self.request.folder:
             source.pin()
-        weights, run_id = self.network.content_digest() if ranks.rank == 0 else None, request.run_id
-        hashes = [weights, *(series.distortion.version for series in request.plan)]
-        return cache(
-            lambda: (
-                {"weights": weights, "data": source.digest, "run_id": run_name(run_id, [source.digest, *hashes])}
-                | method
-            )
-        )
+
+        def identity() -> dict[str, Any]:
+            hashes = {"weights": weights(), "data": source.digest}
+            return hashes | {"run_id": run_name(run_id, [*hashes.values(), *versions])} | known
+
+        return cache(identity)
 
     def describe(self) -> dict[str, Any]:
         """The settings for a report, once the task has begun scoring."""
@@ -174,13 +205,15 @@ class Evaluation:
             **self.task.describe(),
             "per_group": request.options.per_group,
             **request.scoring,
-            **{f"attack_{name}": value for name, value in asdict(request.effort).items() if value},
+            **{f"attack_{name}": value for name, value in asdict(request.options.for_attacks()).items() if value},
             "perturbations": strengths or None,
-            "tolerance": request.tolerance,
+            "tolerance": request.options.tolerance,
             "preprocessing": preprocessing,
             "perturb_at": request.options.perturb_at if network.detector and request.plan else None,
             "loader": source.decoder(self.loader.reading),
             **settings.describe(),
+            **self.model.describe(),
+            "random_model": self.prepared.is_random or None,
             "batch_size": self.loader.batch_size,
             "seconds": round(time.perf_counter() - self.started, 2),
         }

@@ -11,15 +11,15 @@ import pyarrow as pa
 import torch
 from PIL import Image
 
-from assay.core import formatting
+from assay.core import formatting, rng
 from assay.core.overlay import Outlines
 from assay.core.pixels import to_dtype, to_float
+from assay.data.loader import Loader
 from assay.perturb.base import Perturbation
 from assay.perturb.draws import Draws
 from assay.results.report import drawing
-from assay.runner.conditions import Series
-from assay.runner.inputs import Loader
 from assay.runner.isolation import isolated
+from assay.runner.step import Series
 from assay.tasks.analysis import Showcase
 from assay.tasks.base import Task
 
@@ -50,8 +50,8 @@ def _words(
 class Examples:
     """Chooses pictures while the records are at hand, and draws them when they are wanted. It holds no model."""
 
-    def __init__(self, loader: Loader, seed: int, prepare: Callable[[torch.Tensor], torch.Tensor]) -> None:
-        self._loader, self._seed, self._prepare = loader, seed, prepare
+    def __init__(self, loader: Loader, seed: int, resize: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self._loader, self._seed, self._resize = loader, seed, resize
         self._pictures: list[_Picture] = []
 
     def add_strips(self, task: Task, plan: Sequence[Series], records: Sequence[pa.Table]) -> None:
@@ -83,12 +83,13 @@ class Examples:
 
     def draw(self) -> pd.DataFrame:
         rows = []
-        with isolated(self._loader.reading.device, self._seed):
-            batches = self._loader.again(np.array([picture.sample for picture in self._pictures], np.int64))
+        with isolated(device := self._loader.reading.device):
+            samples = np.array([picture.sample for picture in self._pictures], np.int64)
+            batches, _ = rng.watched(partial(self._loader.again, samples), device)
             for picture in self._pictures:
                 if (batch := batches.get(picture.sample)) is None or (batch.scans and batch.scans[0].annotated):
                     continue
-                pixels, columns = self._prepare(batch.pixels), dict(picture.columns)
+                pixels, columns = self._resize(batch.pixels), dict(picture.columns)
                 calibration, marks = self._loader.calibration(replace(batch, pixels=pixels)), columns.pop("marks")
                 if picture.perturbation:
                     draws = Draws.of(self._seed, picture.perturbation.name, self._loader.keys(batch))

@@ -1,7 +1,7 @@
 """Sweeps whose corrupted images already lie on disk, as the official ImageNet-C's do."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +12,6 @@ import torch
 
 from assay.core.errors import InputError, listing
 from assay.data.batch import Batch
-from assay.data.decode.options import ReadOptions
 from assay.data.loader import load
 from assay.data.options import Data
 from assay.data.sources.files import FileSource
@@ -20,23 +19,25 @@ from assay.data.sources.imagenet_c import CorruptedTree, find_corruptions
 from assay.metrics.corruption_error import ALEXNET, corruption_error, relative_corruption_error
 from assay.metrics.measures import Measures
 from assay.perturb.base import Distortion
+from assay.perturb.draws import Draws
 from assay.runner.catalogue import SUITES
-from assay.runner.conditions import Selection, Series, select
+from assay.runner.conditions import Selection, select
+from assay.runner.step import PerturbationSeries, Series, Step
 
 _NAMES = (*SUITES["imagenet-c"], *SUITES["imagenet-c-extra"])
 _OFFICIAL_IMAGES = 50_000
 NO_CLEAN = "the tree holds no clean images; name their folder with --clean (assay.Data(clean=...))"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Stored(Distortion):
+@dataclass(frozen=True)
+class StoredSeries(PerturbationSeries):
     """A corruption that is read, not computed."""
 
     tree: CorruptedTree
 
-    def read(self, batch: Batch, severities: Sequence[int], reading: ReadOptions) -> Iterator[torch.Tensor]:
+    def versions(self, step: Step, batch: Batch, draws: Draws) -> Iterator[torch.Tensor]:
         """The batch's images at each severity. They were cropped before they were corrupted, so they are not again."""
-        first = self.tree.first
+        first, severities, reading = self.tree.first, self.severities, step.loader.reading
         ids = np.array([f"{severity}/{name}" for severity in severities for name in first.ids[batch.indices]], object)
         files = FileSource(name=self.name, root=self.tree.folders[self.name], ids=ids, keys=np.arange(len(ids)))
         uncropped = replace(
@@ -64,7 +65,7 @@ def open_tree(data: Data) -> CorruptedTree | None:
 
 def stored_plan(tree: CorruptedTree, selection: Selection | None) -> list[Series]:
     """By default, the common corruptions that the tree has; failing those, the others."""
-    entries = {name: Stored(name=name, measured=False, tree=tree) for name in _NAMES}
+    entries = {name: Distortion(name=name, measured=False) for name in _NAMES}
     plan = select(
         selection or [name for name in tree.folders if name in ALEXNET] or list(tree.folders), entries, lambda: False
     )
@@ -72,7 +73,7 @@ def stored_plan(tree: CorruptedTree, selection: Selection | None) -> list[Series
         raise InputError(f"{tree.root} has no folder for {listing(absent)}.")
     versions = (tree.checked_digest(series.name, series.severities) for series in plan)
     return [
-        replace(series, distortion=replace(series.distortion, version=version))
+        StoredSeries(replace(series.distortion, version=version), series.strengths, tree)
         for series, version in zip(plan, versions, strict=True)
     ]
 

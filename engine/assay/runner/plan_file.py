@@ -12,6 +12,7 @@ from typing import Any
 from assay.core.errors import InputError, check_choice
 from assay.data.options import Data
 from assay.models.options import Model
+from assay.runner.options import RunOptions
 
 _SECTIONS = ("out", "models", "data", "perturbations", "sweep", "engine", "together")
 _ENGINE = ("seed", "dtype", "loader", "compile", "batch_size")
@@ -87,7 +88,7 @@ def _options(kind: Any, key: str, entry: Any, section: str, folder: Path) -> Any
     return kind(main if main.startswith(_LIBRARIES) else str(folder / Path(main).expanduser()), **options)
 
 
-def read_plan(path: Path, sweep_options: Collection[str]) -> Plan:
+def read_plan(path: Path) -> Plan:
     """Paths in the file start from its folder."""
     try:
         plan = _table(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.name, _SECTIONS)
@@ -103,7 +104,7 @@ def read_plan(path: Path, sweep_options: Collection[str]) -> Plan:
         models={name: _options(Model, "spec", entry, f"models.{name}", folder) for name, entry in models.items()},
         data={name: _options(Data, "path", entry, f"data.{name}", folder) for name, entry in data.items()},
         perturbations=_named(chosen, "perturbations"),
-        sweep=_table(plan.get("sweep", {}), "[sweep]", sweep_options),
+        sweep=_table(plan.get("sweep", {}), "[sweep]", [option.name for option in dataclasses.fields(RunOptions)]),
         engine=_table(plan.get("engine", {}), "[engine]", _ENGINE),
         together=together,
     )

@@ -13,13 +13,14 @@ from assay.runner.ranks import CURRENT
 def progress_bar(title: str, total: int, done: int, shown: bool | None) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances the bar by a number of images. With `shown` None, only a terminal sees it.
 
-    In a shared job only the first rank has a bar, and advancing is when a rank hears of another's failure.
+    In a shared job only the first rank has a bar, and its share stands for all. Advancing is also when a rank
+    hears of another's failure.
     """
     ranks = CURRENT.get()
     with _bar(title, total, done, shown if ranks.rank == 0 else False) as advance:
 
         def advanced(images: float) -> None:
-            advance(images)
+            advance(images * ranks.size)
             ranks.check()
 
         yield advanced

@@ -8,11 +8,12 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 from torch import distributed
 
+from assay.core.behaviour import differences
 from assay.core.errors import InputError, listing
 
 T = TypeVar("T")
@@ -21,6 +22,8 @@ _PATIENCE = timedelta(days=7)
 """One rank may wait long for another's share. A rank that dies closes its connections, which ends the wait."""
 _POLL_SECONDS = 1.0
 _SIDE_GROUPS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_OWN_WORLDS: WeakSet[Any] = WeakSet()
+"""The default group, if Assay began it."""
 
 
 class Ranks:
@@ -41,6 +44,11 @@ class Ranks:
 
     def agree(self, facts: Mapping[str, Any]) -> None:
         """Refuse ranks that were given different jobs."""
+
+    def all_equal(self, value: Any) -> bool:
+        """Whether every rank has the same `value`."""
+        values = self.gather([value])
+        return self.first(lambda: all(other == value for other in values))
 
     def check(self) -> None:
         """Raise another rank's failure, if there has been one. Cheap, and free to call at any time."""
@@ -120,7 +128,7 @@ class _Group(Ranks):
 
     def agree(self, facts: Mapping[str, Any]) -> None:
         theirs = self.first(lambda: facts)
-        if differing := [name for name in facts if facts[name] != theirs.get(name)]:
+        if differing := differences(facts, theirs):
             raise InputError(f"Rank {self.rank} was given another job than rank 0: it differs in {listing(differing)}.")
 
     def check(self) -> None:
@@ -131,10 +139,13 @@ class _Group(Ranks):
 
 
 @atexit.register
-def _leave() -> None:
-    """End the side group's threads. One that frees a tensor while Python shuts down aborts the process."""
-    if distributed.is_initialized() and distributed.group.WORLD in _SIDE_GROUPS:
-        distributed.destroy_process_group(_SIDE_GROUPS[distributed.group.WORLD])
+def leave() -> None:
+    """End the groups that Assay began. A group's thread that frees a tensor as Python shuts down aborts the process."""
+    world = distributed.group.WORLD if distributed.is_initialized() else None
+    if world is not None and world in _OWN_WORLDS:
+        distributed.destroy_process_group()
+    elif world is not None and world in _SIDE_GROUPS:
+        distributed.destroy_process_group(_SIDE_GROUPS[world])
     _SIDE_GROUPS.clear()
 
 
@@ -144,6 +155,7 @@ def _join() -> None:
     if "WORLD_SIZE" not in os.environ:
         raise InputError("distributed=True needs a process group: start under torchrun, or call init_process_group.")
     distributed.init_process_group("gloo")
+    _OWN_WORLDS.add(distributed.group.WORLD)
 
 
 @contextmanager
@@ -164,3 +176,9 @@ def together(shared: bool) -> Iterator[Ranks]:
     finally:
         CURRENT.reset(token)
     group.sync()
+
+
+def on_first_rank(shared: bool, work: Callable[[], T]) -> T:
+    """For what only writes files."""
+    with together(shared) as ranks:
+        return ranks.first(work)

@@ -1,28 +1,23 @@
-"""From an evaluation's records to what a job scores, and from the job's numbers to a Result."""
+"""Evaluations and sweeps as jobs: from one model's records to a Result."""
 
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from assay.metrics.intervals import bounds, resample, widened
 from assay.metrics.measures import Measures
-from assay.perturb.ct import Acquisition
 from assay.results.contents import Identifier
 from assay.results.result import Result
-from assay.runner.collecting import Collector
-from assay.runner.evaluation import Evaluation
+from assay.runner.collector import Collector
+from assay.runner.context import Context
+from assay.runner.driver import collect
+from assay.runner.evaluation import Evaluation, Request
 from assay.runner.examples import Examples
-from assay.runner.inputs import left_out
+from assay.runner.job import Job
+from assay.runner.predictions import Predictions
 from assay.runner.ranks import Ranks
-from assay.store.samples import RecordedSamples
-from assay.tasks.analysis import Analysis
-from assay.tasks.base import Task
 
 _AGREEMENT_SAMPLES = 64
 
@@ -38,156 +33,69 @@ class Scored:
     draws: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-class Predictions:
-    """An evaluation's records, on the first rank. Making one has its `task` begin scoring.
-
-    Attributes:
-        by_sample: Each condition's records, clean first.
-        records: The same, or their groups' where those are scored.
-        units: What the bootstrap resamples each row of `records` with.
-    """
-
-    def __init__(self, evaluation: Evaluation, by_sample: Sequence[pa.Table], task: Task | None = None) -> None:
-        self.evaluation, self.by_sample, self.task, source = (
-            evaluation,
-            by_sample,
-            task or evaluation.task,
-            evaluation.source,
-        )
-        self.samples = by_sample[0]["sample"].to_numpy()
-        # Units are numbered by name or key, so that the order of the samples changes no interval.
-        names = source.keys if source.groups is None else source.groups
-        self.records, self.units = by_sample, np.unique(names[self.samples], return_inverse=True)[1]
-        if evaluation.request.options.per_group:
-            self.records, self.units = self.task.per_group(by_sample, self.units), np.arange(self.units.max() + 1)
-        self.task.begin_scoring(self.records[0])
-
-    @cached_property
-    def draws(self) -> np.ndarray:
-        """(conditions, draws) values of the headline metric under resampling; NaN where there is to be none."""
-        if self.task.no_intervals:
-            return np.full((len(self.records), 1), np.nan)
-        statistics = [self.task.statistic(self.task.metric, records, self.units) for records in self.records]
-        return resample(statistics, self.units.max() + 1, self.evaluation.settings.seed)
-
-    @cached_property
-    def intervals(self) -> tuple[np.ndarray, str]:
-        """(conditions, 2) bounds on the headline metric, and the method's name."""
-        if exact := list(filter(None, map(self.task.exact_interval, self.records))):
-            return np.array([interval for interval, _ in exact]), exact[0][1]
-        method = f"bootstrap over {'samples' if self.evaluation.source.groups is None else 'groups'}"
-        return np.array(
-            [widened(bounds(draws), self.units.max() + 1) for draws in self.draws]
-        ), self.task.no_intervals or method
-
-    @cached_property
-    def measures(self) -> list[Measures]:
-        return [self.task.measure(records) for records in self.records]
-
-    @cached_property
-    def analysis(self) -> Analysis:
-        return self.task.analysis(self.records[1:]) if self.evaluation.request.has_clean else Analysis(tables={})
-
-    def metrics(self) -> pd.DataFrame:
-        """A row per condition: the headline ``value`` with its ``low`` and ``high``, then every metric."""
-        metrics, (low, high) = pd.DataFrame([measures.values for measures in self.measures]), self.intervals[0].T
-        value = metrics.get(self.task.metric, np.nan)
-        return pd.DataFrame({"value": value, "low": low, "high": high}).join(metrics)
-
-    def _strata(self) -> pd.DataFrame:
-        tables = []
-        for column, values in self.evaluation.source.strata.items():
-            for level in np.unique(own := values[self.samples]):
-                part = Predictions(
-                    self.evaluation, [each.filter(own == level) for each in self.by_sample], copy.copy(self.task)
-                )
-                names = {"column": column, "level": str(level), "samples": len(part.samples)}
-                tables.append(
-                    pd.DataFrame(names, self.evaluation.conditions.index).join(
-                        [self.evaluation.conditions, part.metrics()]
-                    )
-                )
-        return pd.concat(tables, ignore_index=True)
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        tables = dict(self.analysis.tables)
-        if self.evaluation.source.strata:
-            tables["strata"] = self._strata()
-        if len(skipped := self.evaluation.loader.skipped()):
-            tables["skipped"] = skipped
-        return tables
-
-    def data_notes(self) -> list[str]:
-        """What holds for any model on this data."""
-        evaluation, notes = (
-            self.evaluation,
-            left_out(self.evaluation.loader.skipped()["id"]) + sorted(self.evaluation.source.notes),
-        )
-        for distortion in (series.distortion for series in evaluation.request.plan):
-            if isinstance(distortion, Acquisition) and distortion.caveat:
-                first = evaluation.loader.again(self.samples[:1]).values()
-                notes += filter(None, (distortion.caveat(batch.scans[0] if batch.scans else None) for batch in first))
-        return notes
-
-    def float32_agreement(self) -> float | None:
-        """Of a few samples, the share on which plain float32 comes to the same. None if that is what ran."""
-        evaluation, settings = self.evaluation, self.evaluation.settings
-        if (settings.dtype == "float32" and not settings.compile) or not evaluation.request.has_clean:
-            return None
-        rows = np.sort(np.argsort(evaluation.source.keys[self.samples], kind="stable")[:_AGREEMENT_SAMPLES])
-        plain = copy.copy(evaluation)
-        plain.settings = replace(settings, dtype="float32", compile=False, progress=False)
-        plain.request, plain.conditions = replace(evaluation.request, plan=()), evaluation.conditions[:1]
-        plain.task = copy.copy(evaluation.task)
-        (collector := Collector([plain], [None], Ranks())).collect(self.samples[rows])
-        plain.task.begin_scoring(reference := collector.records(plain)[0])
-        return float(plain.task.agreement(self.by_sample[0].take(rows), reference).mean())
-
-    def describe(self) -> dict[str, Any]:
-        groups = None if self.evaluation.source.groups is None else int(self.units.max() + 1)
-        counts = {"samples": len(self.samples), "groups": groups, "intervals": self.intervals[1]}
-        settings = self.evaluation.describe()
-        return {name: settings[name] for name in ("title", "model", "data")} | counts | settings
-
-    def sample_store(self, **names: Any) -> RecordedSamples:
-        """`names` are further columns, with one value each."""
-        evaluation, groups = self.evaluation, self.evaluation.source.shown_groups
-        shared = {"id": evaluation.source.shown_ids[self.samples]} | (
-            {} if groups is None else {"group": groups[self.samples]}
-        )
-        conditions = evaluation.conditions.to_dict("records") if evaluation.request.plan else [{}]
-        shown = slice(0 if evaluation.request.has_clean else 1, None)
-        return RecordedSamples(pa.table(shared), [names | each for each in conditions[shown]], self.by_sample[shown])
-
-
 Scorer = Callable[[Predictions], Scored]
 
 
-def agreement_notes(share: float | None) -> list[str]:
-    if share is None or share >= 0.99:
-        return []
-    return [f"Only {share:.1%} of a sample of clean results are the same as plain float32 gives."]
+def float32_agreement(predictions: Predictions, context: Context) -> float | None:
+    """Of a few samples, the share on which plain float32 comes to the same. None if that is what ran."""
+    evaluation, settings = predictions.evaluation, context.settings
+    if (settings.dtype == "float32" and not settings.compile) or not evaluation.request.has_clean:
+        return None
+    rows = np.sort(np.argsort(evaluation.source.keys[predictions.samples], kind="stable")[:_AGREEMENT_SAMPLES])
+    plain = copy.copy(evaluation)
+    plain.request, plain.conditions = replace(evaluation.request, plan=()), evaluation.conditions[:1]
+    plain.model, plain.task = evaluation.prepared.model, copy.copy(evaluation.task)
+    alone = replace(context, ranks=Ranks(), settings=replace(settings, progress=False))
+    collect([collector := Collector(plain, predictions.samples[rows])], alone, "float32")
+    plain.task.begin_scoring(reference := collector.records()[0])
+    return float(plain.task.agreement(predictions.by_sample[0].take(rows), reference).mean())
 
 
-def result_of(predictions: Predictions, score: Scorer, identify: Identifier) -> Result:
-    evaluation, scored = predictions.evaluation, score(predictions)
-    if (agreement := predictions.float32_agreement()) is not None:
-        scored.measures.add("float32_agreement", agreement)
-    examples = Examples(evaluation.loader, evaluation.settings.seed, evaluation.prepare)
-    if evaluation.request.pictures and evaluation.request.has_clean:
-        examples.add_strips(evaluation.task, evaluation.request.plan, predictions.by_sample)
-        examples.add_showcases(evaluation.task, predictions.records[0], predictions.analysis.showcases)
-    own_notes = [*predictions.analysis.notes, *scored.notes, *evaluation.network.notes, *agreement_notes(agreement)]
-    return Result(
-        job=evaluation.request.job,
-        metrics=scored.measures.public(),
-        undefined=scored.measures.reasons,
-        table=scored.table,
-        tables=scored.tables | predictions.tables(),
-        notes=[*predictions.data_notes(), *own_notes],
-        settings=predictions.describe(),
-        identify=identify,
-        environment=evaluation.settings.environment(),
-        sample_store=predictions.sample_store(),
-        draw_pictures=examples.draw,
-    )
+def model_notes(evaluation: Evaluation, agreement: float | None) -> list[str]:
+    notes = list(evaluation.network.notes)
+    if evaluation.prepared.is_random:
+        notes.append(
+            "The model answers differently to the same input, so each figure rests on one draw for each image. "
+            "Attacks average over several draws, and judge the input that they end on by a fresh one."
+        )
+    if agreement is not None and agreement < 0.99:
+        notes.append(f"Only {agreement:.1%} of a sample of clean results are the same as plain float32 gives.")
+    return notes
+
+
+class EvaluationJob(Job):
+    """One model on one data set, whose records `score` turns into the job's own metrics and table."""
+
+    def __init__(self, request: Request, score: Scorer, context: Context) -> None:
+        context.check_folders(request.folder)
+        self.name, self.folder, self._score, self._context = request.job, request.folder, score, context
+        self._collector = Collector(Evaluation(request, context))
+        self.workloads = [self._collector]
+
+    def identifier(self) -> Identifier:
+        return self._collector.evaluation.identifier()
+
+    def result(self, identify: Identifier) -> Result:
+        evaluation, request = self._collector.evaluation, self._collector.evaluation.request
+        predictions = Predictions(evaluation, self._collector.records())
+        scored = self._score(predictions)
+        if (agreement := float32_agreement(predictions, self._context)) is not None:
+            scored.measures.add("float32_agreement", agreement)
+        examples = Examples(evaluation.loader, evaluation.settings.seed, evaluation.resize)
+        if request.options.pictures and request.has_clean:
+            examples.add_strips(evaluation.task, request.plan, predictions.by_sample)
+            examples.add_showcases(evaluation.task, predictions.records[0], predictions.analysis.showcases)
+        own_notes = [*predictions.analysis.notes, *scored.notes, *model_notes(evaluation, agreement)]
+        return Result(
+            job=request.job,
+            metrics=scored.measures.public(),
+            undefined=scored.measures.reasons,
+            table=scored.table,
+            tables=scored.tables | predictions.tables(),
+            notes=[*predictions.data_notes(), *own_notes],
+            settings=predictions.describe(),
+            identify=identify,
+            environment=evaluation.settings.environment(),
+            sample_store=predictions.sample_store(),
+            draw_pictures=examples.draw,
+        )

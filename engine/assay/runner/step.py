@@ -1,147 +1,179 @@
-"""What is done with one batch: clean, then each series of the plan, for every model that shares its pixels."""
+"""What is done with one batch: clean, then each series of conditions, for every model that shares its pixels."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from assay.attacks.arena import Arena, AttackOptions, check_gradients
+from assay.attacks.arena import Arena, AttackOptions, RandomArena
 from assay.attacks.catalogue import Attack
-from assay.core.calibration import Calibration
+from assay.attacks.diagnostics import check_gradients
+from assay.attacks.objective import Objective, Verdict
 from assay.core.pixels import to_float
 from assay.data.batch import Batch
-from assay.data.loader import Clock
-from assay.models.network import Forward, Normalising
-from assay.perturb.base import Perturbation
+from assay.data.loader import Clock, Loader
+from assay.models.prepare import PreparedModel, explaining_failures
+from assay.perturb.base import Distortion, Perturbation
 from assay.perturb.draws import Draws
 from assay.perturb.noise import Fused
-from assay.runner.conditions import Series
-from assay.runner.imagenet_c import Stored
-from assay.runner.inputs import Loader
 from assay.tasks.base import Task
 from assay.tasks.records import Pending
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Member:
-    """One model, while it runs."""
+    """One of the models that a step runs."""
 
-    forward: Forward
+    model: PreparedModel
     task: Task
+    is_random: bool = False
+    has_run: bool = False
     has_gradients: bool = False
 
 
-class _ModelBatch:
-    """One member's work on one batch."""
+@dataclass
+class CleanPass:
+    """A member's clean `outputs` for a batch, what they are scored against, and where each attack starts."""
 
-    def __init__(self, member: Member, read: Batch, batch: Batch, step: "Step", keys: torch.Tensor) -> None:
-        """`batch` is what was `read`, once it has been prepared."""
-        self._member, self._batch, self._clock, task = member, batch, step.clock, member.task
-        with self._clock("model"):
-            self._outputs = outputs = member.forward(batch.pixels)
-        with self._clock("metrics"):
-            self._targets = task.targets(read, outputs)
-            self.clean = task.record(outputs, self._targets, clean=True)
-        # Every attack starts from the clean outputs, which a model may reuse for its next call.
-        self._attacks = {}
-        for distortion in (series.distortion for series in step.plan if isinstance(series.distortion, Attack)):
-            with self._clock(distortion.name):
-                aim = Draws.of(step.seed, "targets", keys) if distortion.targeted else None
-                objective = task.objective(batch, outputs, self._targets, aim)
-                start = objective(outputs, torch.arange(len(batch), device=keys.device))
-                self._attacks[distortion.name] = (
-                    objective,
-                    start._replace(record={k: v.clone() for k, v in start.record.items()}),
-                )
-                if distortion.needs_gradients and not member.has_gradients and len(rows := (~start.done).nonzero()):
-                    check_gradients(member.forward, objective, to_float(batch.pixels), rows[0], distortion.name)
-                    member.has_gradients = True
-
-    def _recorded(self, forward: Callable[[], Any], versions: int = 1) -> list[Pending]:
-        with self._clock("model"):
-            outputs = forward()
-        with self._clock("metrics"):
-            parts = outputs.split(len(self._batch)) if versions > 1 else [outputs]
-            return [self._member.task.record(part, self._targets, clean=False) for part in parts]
-
-    def perturbed(self, versions: Sequence[torch.Tensor]) -> Iterator[Pending]:
-        """The versions go through the model in one call, if it is plain how to take its outputs apart again."""
-        if len(versions) > 1 and torch.is_tensor(self._outputs) and self._outputs.ndim > 1:
-            yield from self._recorded(partial(self._member.forward, torch.cat(list(versions))), len(versions))
-        else:
-            for pixels in versions:
-                yield from self._recorded(partial(self._member.forward, pixels))
-
-    def fused(
-        self, forward: Normalising, distortion: Fused, strengths: Sequence[float], draws: Draws
-    ) -> Iterator[Pending]:
-        for strength in strengths:
-            yield from self._recorded(
-                partial(forward, self._batch.pixels, partial(distortion.normalised, strength, draws))
-            )
-
-    def attacked(self, attack: Attack, budgets: Sequence[float], draws: Draws, effort: AttackOptions) -> list[Pending]:
-        objective, start = self._attacks[attack.name]
-        with self._clock(attack.name):
-            arena = Arena(self._member.forward, objective, to_float(self._batch.pixels), start, budgets, draws)
-            attack.search(arena, effort)
-        with self._clock("metrics"):
-            return [self._member.task.settle(kept, self._outputs, self._targets) for kept in arena.records]
-
-
-def _in_turns(members: Iterable[Iterable[Pending]]) -> Iterator[Pending]:
-    return itertools.chain.from_iterable(zip(*members, strict=True))
+    member: Member
+    outputs: Any
+    targets: Any
+    attacks: dict[str, tuple[Objective, Verdict]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """Yields, condition by condition, a record for each of its members."""
+    """Yields, condition by condition, a record for each of its members.
+
+    Attributes:
+        resize: What is done to the pixels before they are perturbed.
+        batch_size: Gives the loop's, which falls when memory runs out.
+    """
 
     members: Sequence[Member]
-    prepare: Callable[[torch.Tensor], torch.Tensor]
-    """What is done to the pixels before they are perturbed."""
     loader: Loader
-    plan: Sequence[Series]
-    seed: int
-    effort: AttackOptions
+    resize: Callable[[torch.Tensor], torch.Tensor]
+    plan: Sequence["Series"] = ()
+    seed: int = 0
+    attack_options: AttackOptions = field(default_factory=AttackOptions)
     batch_size: Callable[[], int] = lambda: 1
-    """The loop's, which falls when memory runs out."""
     clock: Clock = nullcontext
 
     def __call__(self, read: Batch) -> Iterator[Pending]:
-        batch, keys, turns = replace(read, pixels=self.prepare(read.pixels)), self.loader.keys(read), []
+        batch, keys, passes = replace(read, pixels=self.resize(read.pixels)), self.loader.keys(read), []
         for member in self.members:
-            turns.append(_ModelBatch(member, read, batch, self, keys))
-            yield turns[-1].clean
-        calibration = self.loader.calibration(batch)
+            with self.clock("model"), nullcontext() if member.has_run else explaining_failures(batch.pixels):
+                outputs = member.model(batch.pixels)
+            member.has_run = True
+            with self.clock("metrics"):
+                passes.append(clean := CleanPass(member, outputs, member.task.targets(read, outputs)))
+                record = member.task.record(outputs, clean.targets, clean=True)
+            for series in self.plan:
+                series.start(self, batch, clean, keys)
+            yield record
         for series in self.plan:
-            distortion, draws = series.distortion, Draws.of(self.seed, series.name, keys)
-            if isinstance(distortion, Attack):
-                yield from _in_turns(turn.attacked(distortion, series.strengths, draws, self.effort) for turn in turns)
-                continue
-            # Samples of a rare shape come a few at a time, so several strengths fill their batch.
-            several = max(1, self.batch_size() // len(batch))
-            if isinstance(distortion, Fused) and several == 1 and (forward := self._sole_consumer()):
-                yield from turns[0].fused(forward, distortion, series.strengths, draws)
-                continue
-            versions = self._versions(series, batch, draws, calibration)
-            for done in range(0, len(series.strengths), several):
-                with self.clock(series.name):
-                    pixels = [next(versions) for _ in series.strengths[done : done + several]]
-                yield from _in_turns(turn.perturbed(pixels) for turn in turns)
+            yield from series.run(self, batch, passes, Draws.of(self.seed, series.name, keys))
 
-    def _sole_consumer(self) -> Normalising | None:
-        """The model, if nothing else needs the perturbed pixels: no other model, no resize, and no stopwatch."""
-        forward = self.members[0].forward
-        alone = len(self.members) == 1 and self.clock is nullcontext
-        return forward if alone and isinstance(forward, Normalising) else None
+    def score(self, clean: CleanPass, versions: Sequence[torch.Tensor], normalised: bool = False) -> Iterator[Pending]:
+        """A record for each version of the batch. They go through the model in one call if it gives one tensor."""
+        model, task = clean.member.model, clean.member.task
+        joined = len(versions) > 1 and torch.is_tensor(clean.outputs) and clean.outputs.ndim > 1
+        for pixels in [torch.cat(list(versions))] if joined else versions:
+            with self.clock("model"):
+                outputs = model.on_normalised(pixels) if normalised else model(pixels)
+            with self.clock("metrics"):
+                parts = outputs.split(len(versions[0])) if joined else [outputs]
+                records = [task.record(part, clean.targets, clean=False) for part in parts]
+            yield from records
 
-    def _versions(self, series: Series, batch: Batch, draws: Draws, calibration: Calibration) -> Iterator[torch.Tensor]:
-        if isinstance(series.distortion, Stored):
-            return series.distortion.read(batch, series.severities, self.loader.reading)
-        assert isinstance(series.distortion, Perturbation)
-        return (series.distortion(batch.pixels, strength, draws, calibration) for strength in series.strengths)
+
+def _interleaved(members: Iterable[Iterable[Pending]]) -> Iterator[Pending]:
+    return itertools.chain.from_iterable(zip(*members, strict=True))
+
+
+@dataclass(frozen=True)
+class Series(ABC):
+    """One perturbation or attack at its chosen strengths, mildest first. Each kind runs itself."""
+
+    distortion: Distortion
+    strengths: tuple[float, ...]
+
+    @property
+    def name(self) -> str:
+        return self.distortion.name
+
+    @property
+    def severities(self) -> Sequence[int]:
+        """Chosen strengths count from 1, unless they are severities themselves."""
+        measured = self.distortion.measured
+        return range(1, len(self.strengths) + 1) if measured else [int(level) for level in self.strengths]
+
+    def start(self, step: Step, batch: Batch, clean: CleanPass, keys: torch.Tensor) -> None:  # noqa: B027
+        """Take what is needed of the clean outputs, whose memory the model may reuse in its next call."""
+
+    @abstractmethod
+    def run(self, step: Step, batch: Batch, passes: Sequence[CleanPass], draws: Draws) -> Iterator[Pending]:
+        """Strength by strength, a record for each member."""
+
+
+@dataclass(frozen=True)
+class PerturbationSeries(Series):
+    """Every member gets the same perturbed pixels."""
+
+    def versions(self, step: Step, batch: Batch, draws: Draws) -> Iterator[torch.Tensor]:
+        """The batch at each strength."""
+        assert isinstance(self.distortion, Perturbation)
+        calibration = step.loader.calibration(batch)
+        return (self.distortion(batch.pixels, strength, draws, calibration) for strength in self.strengths)
+
+    def run(self, step: Step, batch: Batch, passes: Sequence[CleanPass], draws: Draws) -> Iterator[Pending]:
+        # Samples of a rare shape come a few at a time, so several strengths fill their batch.
+        several, model = max(1, step.batch_size() // len(batch)), passes[0].member.model
+        # A kernel can write the model's input, if nothing else needs the pixels: no model, no resize, no stopwatch.
+        unshared = len(passes) == 1 and not model.network.wrapper and step.clock is nullcontext
+        if isinstance(self.distortion, Fused) and several == 1 and unshared:
+            for strength in self.strengths:
+                images = self.distortion.normalised(strength, draws, batch.pixels, model.input_format(batch.pixels))
+                yield from step.score(passes[0], [images], normalised=True)
+            return
+        versions = self.versions(step, batch, draws)
+        for done in range(0, len(self.strengths), several):
+            with step.clock(self.name):
+                pixels = [next(versions) for _ in self.strengths[done : done + several]]
+            yield from _interleaved(step.score(clean, pixels) for clean in passes)
+
+
+@dataclass(frozen=True)
+class AttackSeries(Series):
+    """Each member is attacked by itself, and its strengths are budgets."""
+
+    distortion: Attack
+
+    def start(self, step: Step, batch: Batch, clean: CleanPass, keys: torch.Tensor) -> None:
+        member, attack = clean.member, self.distortion
+        with step.clock(self.name):
+            aim = Draws.of(step.seed, "targets", keys) if attack.targeted else None
+            objective = member.task.objective(batch, clean.outputs, clean.targets, aim)
+            verdict = objective(clean.outputs, torch.arange(len(batch), device=keys.device))
+            record = {name: column.clone() for name, column in verdict.record.items()}
+            clean.attacks[self.name] = objective, verdict._replace(record=record)
+            if attack.needs_gradients and not member.has_gradients and len(rows := (~verdict.done).nonzero()):
+                check_gradients(member.model, objective, to_float(batch.pixels), rows[0], self.name)
+                member.has_gradients = True
+
+    def _attacked(self, step: Step, batch: Batch, clean: CleanPass, draws: Draws) -> list[Pending]:
+        member, attack, images = clean.member, self.distortion, to_float(batch.pixels)
+        objective, start = clean.attacks[self.name]
+        with step.clock(self.name):
+            kind = RandomArena if member.is_random else Arena
+            arena = kind(member.model, objective, images, start, self.strengths, draws)
+            attack.search(arena, step.attack_options)
+        with step.clock("metrics"):
+            return [member.task.settle(kept, clean.outputs, clean.targets) for kept in arena.records]
+
+    def run(self, step: Step, batch: Batch, passes: Sequence[CleanPass], draws: Draws) -> Iterator[Pending]:
+        return _interleaved(self._attacked(step, batch, clean, draws) for clean in passes)

@@ -30,5 +30,4 @@ def seconds_per_call(call: Callable[[], object], device: torch.device, budget: f
 def latency(evaluation: Evaluation, sample: np.ndarray) -> float:
     """Seconds from one sample's pixels on the device to the model's outputs."""
     (batch,) = evaluation.loader.again(sample).values()
-    with evaluation.running() as forward:
-        return seconds_per_call(lambda: forward(batch.pixels), evaluation.settings.device, 0.05)
+    return seconds_per_call(lambda: evaluation.model(batch.pixels), evaluation.settings.device, 0.05)

@@ -10,6 +10,7 @@ from typing import Any
 
 import filelock
 
+from assay.core.behaviour import differences
 from assay.core.errors import InputError, listing
 from assay.store.files import PARTIAL, as_json, write_text
 
@@ -49,17 +50,21 @@ def check_usable(folder: Path) -> dict[str, Any] | None:
 
 
 def _check_same(folder: Path, held: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    differing = [name for name in {**wanted, **held} if held.get(name) != wanted.get(name)]
+    if not (differing := differences(held, wanted)):
+        return
+    if held.get("job") == wanted.get("job") and "behaviour" in wanted and "behaviour" not in held:
+        raise InputError(
+            f"{folder} holds a run of an earlier Assay, which did not record enough to tell if this model is the same. "
+            "Choose another folder; assay.load still opens a finished one."
+        )
     if differing == ["run_id"] and str(wanted.get("run_id")).startswith(ANONYMOUS):
         raise InputError(
             f"{folder} already holds a run, and this model or data cannot be hashed to tell if it is the same. "
             "Choose another folder; to make such runs resumable, give them a run_id."
         )
-    if differing:
-        named = [name for name in differing if name != "run_id"] or differing
-        raise InputError(
-            f"{folder} already holds a different run: it differs in {listing(named)}. Choose another folder."
-        )
+    raise InputError(
+        f"{folder} already holds a different run: it differs in {listing(differing)}. Choose another folder."
+    )
 
 
 @contextmanager

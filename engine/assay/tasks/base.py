@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from assay.attacks.arena import Objective
+from assay.attacks.objective import Objective
 from assay.core.errors import InputError, check_choice, listing
 from assay.core.overlay import Mark, Outlines
 from assay.data.batch import Batch
@@ -19,6 +19,7 @@ from assay.metrics.detection import Rules
 from assay.metrics.intervals import Statistic
 from assay.metrics.measures import Measures
 from assay.models.network import Network
+from assay.models.options import Model
 from assay.perturb.draws import Draws
 from assay.tasks.analysis import Analysis
 from assay.tasks.pooling import RULES
@@ -71,7 +72,18 @@ class Task(ABC):
     """The headline metric."""
     pictured = 256
     """How many samples, those with the least keys, the report's strips may be chosen from."""
+    rival_samples = 64
+    """From how many samples on `sample_scores` can tell a wrong normalisation from a right one."""
+    comparable = False
+    """Whether it has the metrics that `Engine.compare` ranks by."""
     _clean: pa.Table
+
+    @classmethod
+    def adapt(cls, network: Network, options: Model) -> tuple[Network, Model]:
+        """The network as this task runs it, and the options that are still to be applied."""
+        if options.patch is not None:
+            raise InputError("patch applies only to segmenters.")
+        return network, options
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         if source.task not in (None, network.task):
@@ -127,6 +139,14 @@ class Task(ABC):
         """Raise InputError if some of the clean records show that the run cannot give right numbers."""
 
     @abstractmethod
+    def sample_scores(self, clean: pa.Table) -> np.ndarray:
+        """How well each of some clean, labelled samples went, from 0 to 1."""
+
+    def least_useful_score(self, clean: pa.Table) -> float:
+        """A mean of `sample_scores` on these samples that no model reaches by luck, or by a constant answer."""
+        return 0.5
+
+    @abstractmethod
     def begin_scoring(self, clean: pa.Table) -> None:
         """Take in all the clean records, before any of the methods below."""
 
@@ -166,3 +186,9 @@ class Task(ABC):
     def marks(self, records: pa.Table, row: int) -> list[Mark] | Outlines | None:
         """Boxes or masks to draw over one sample."""
         return None
+
+
+def above_constant_answer(labels: np.ndarray) -> float:
+    """A quarter of the way from always giving the commonest label to always being right."""
+    commonest = np.unique(labels, axis=0, return_counts=True)[1].max() / len(labels)
+    return commonest + (1 - commonest) / 4

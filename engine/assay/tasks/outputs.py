@@ -1,27 +1,17 @@
 """A classifier's raw outputs: their shape, their kind, and the decisions that they stand for."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import torch
 
 from assay.core.errors import InputError
+from assay.models.outputs import MASKED
 
 _ENOUGH = 16
 """From this many single outputs that all lie in [0, 1], a sigmoid is likelier than not."""
 
 
-def as_scores(outputs: Any, samples: int) -> torch.Tensor:
-    """(samples, outputs) float32, from a tensor, an array, or the logits in a tuple or a mapping."""
-    if isinstance(outputs, Mapping) and "logits" in outputs:
-        outputs = outputs["logits"]
-    elif isinstance(outputs, tuple | list) and outputs and hasattr(outputs[0], "shape"):
-        outputs = outputs[0]
-    if isinstance(outputs, np.ndarray):
-        outputs = torch.tensor(outputs)
-    if not isinstance(outputs, torch.Tensor):
-        raise InputError(f"A classifier must return a tensor of class scores, not {type(outputs).__name__}.")
+def as_scores(outputs: torch.Tensor, samples: int) -> torch.Tensor:
+    """(samples, outputs) float32."""
     shape = tuple(outputs.shape)
     squeezed = samples == 1 and outputs.ndim == 1  # squeeze() drops the axis of a last batch of one.
     if not squeezed and ((shape or (1,))[0] != samples or outputs.shape[2:].numel() != 1 or not outputs.numel()):
@@ -35,7 +25,14 @@ def as_logits(scores: torch.Tensor, probabilities: bool) -> torch.Tensor:
     """One logit per class. A single output is the second of two classes."""
     if scores.shape[1] == 1:
         scores = torch.cat([1 - scores if probabilities else torch.zeros_like(scores), scores], dim=1)
-    return scores.clamp_min(torch.finfo(scores.dtype).tiny).log() if probabilities else scores
+    return scores.clamp_min(torch.finfo(scores.dtype).tiny).log() if probabilities else scores.clamp_min(MASKED)
+
+
+def is_usable(scores: torch.Tensor) -> torch.Tensor:
+    """Whether each sample's scores decide a class. NaN and +inf do not; -inf only rules its own class out."""
+    highest = scores.detach().amax(dim=1)
+    usable = highest < torch.inf if scores.shape[1] == 1 else highest.isfinite()
+    return usable.reshape(len(scores), -1).all(dim=1)
 
 
 def lead(logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:

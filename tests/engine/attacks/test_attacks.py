@@ -68,7 +68,8 @@ class Recorder(nn.Module):
         self.model, self._calls = model, []
 
     def forward(self, x):
-        self._calls.append((x.detach().cpu().clone(), x.requires_grad))
+        if not toys.is_probe():
+            self._calls.append((x.detach().cpu().clone(), x.requires_grad))
         return self.model(x)
 
 
@@ -155,7 +156,7 @@ def test_a_model_without_gradients_is_refused_at_once_but_square_works(wrap):
     (model, images, labels), calls = linear(2), []
 
     def opaque(x):
-        calls.append(len(x))
+        calls.extend([len(x)] * (not toys.is_probe()))
         return wrap(model, x)
 
     with pytest.raises(InputError, match=r"pgd needs gradients.*square"):

@@ -82,12 +82,12 @@ def test_a_signal_keeps_the_finished_work(tmp_path):
     toys.write_folder(tmp_path / "data", names="012")
     (tmp_path / "net.py").write_text(
         "import os, signal, itertools\ncalls = itertools.count()\n"
-        "def model(x):\n    if next(calls) == 40: os.kill(os.getpid(), signal.SIGTERM)\n    return 9 * x.mean((2, 3))\n"
+        "def model(x):\n    if next(calls) == 60: os.kill(os.getpid(), signal.SIGTERM)\n    return 9 * x.mean((2, 3))\n"
         "def build(): return model"
     )
     stopped = run("-m", "assay", "sweep", "net.py:build", "data", "--out", "run", "--batch-size", 2, cwd=tmp_path)
     assert stopped.returncode == 3 and "SIGTERM" in stopped.stderr and "Traceback" not in stopped.stderr
-    assert list((tmp_path / "run/parts").glob("*.parquet"))
+    assert list((tmp_path / "run/parts").glob("*/*.parquet"))
 
 
 def test_the_demo_runs_from_a_wheel(tmp_path):

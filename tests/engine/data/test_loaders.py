@@ -28,9 +28,11 @@ def test_real_photos_match_torchvision(shared, loader, device, interpolation, mo
     mode = transforms.InterpolationMode(interpolation)
     transform = transforms.Compose([transforms.Resize(235, mode), transforms.CenterCrop(224), transforms.PILToTensor()])
     expected = torch.stack([transform(Image.open(path).convert("RGB")) for path in sorted(folder.iterdir())])
+    by_pillow, decode = [], files.decode
     if loader == "dali":
-        monkeypatch.setattr(files, "decode", lambda *arguments: pytest.fail("DALI left a plain JPEG to Pillow"))
+        monkeypatch.setattr(files, "decode", lambda path, *rest: by_pillow.append(path) or decode(path, *rest))
     error = (levels(folder, loader, device, size=224, resize=235, interpolation=interpolation) - expected).abs()
+    assert len(by_pillow) <= 2  # The two that the model is probed with.
     assert (
         error.max() < 0.001 if loader == "pillow" else error.mean((1, 2, 3)).max() < (0.5 if device == "cpu" else 1.5)
     )

@@ -109,12 +109,12 @@ def test_models_of_any_size_share_one_decoding_and_score_as_they_do_alone(tmp_pa
         "b": Model(lambda x: net(x).flip(1), size=8, mean=0.01, std=1, classes=toys.NAMES[::-1]),
         "c": Model(toys.Brightest(), size=16, resize=18, classes=toys.NAMES),
     }
+    models = {name: Model(model, mean=model.mean or 0, std=model.std or 1) for name, model in models.items()}
     decoded, decode = [], EncodedImage.decode
     monkeypatch.setattr(EncodedImage, "decode", lambda file: decoded.append(file.encoded) or decode(file))
     Engine(batch_size=4).compare(models, tmp_path / "data", ["quick", "pgd"], tmp_path / "run", run_id="1")
-    assert len(decoded) == 30 + len(models) and all(
-        part.training for part in net.modules()
-    )  # One more each, for latency.
+    assert len(decoded) == 30 + 3 * len(models)  # Two more each for the probes, and one for latency.
+    assert all(part.training for part in net.modules())
     result = assay.load(tmp_path / "run")
     for name, model in models.items():
         alone = Engine().sweep(model, tmp_path / "data", ["quick", "pgd"])

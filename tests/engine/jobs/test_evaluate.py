@@ -86,7 +86,7 @@ def test_suspicious_results_are_flagged():
         (lambda x: x, "shape"),
         (lambda x: x.mean((2, 3))[:2], "shape"),
         (lambda x: x.mean((2, 3)).argmax(1), "not the chosen class"),
-        (lambda x: "cat", "tensor of class scores"),
+        (lambda x: "cat", "tensor of scores"),
         (lambda x: x.mean((2, 3)).softmax(1), "outputs probabilities"),
         (lambda x: x.mean((1, 2, 3)).sigmoid(), "always lies in"),
         (Model(lambda x: 9 * x.mean((2, 3)), outputs="probabilities"), "not probabilities"),

@@ -16,7 +16,7 @@ from assay.faces import formulas
 from assay.faces.pairing import choose
 from assay.faces.pairs import open_pairs
 from tests import faces as real
-from tests import ranks
+from tests import ranks, toys
 
 ENGINE = assay.Engine("cpu")
 SIDE = 256
@@ -193,7 +193,9 @@ def test_a_network_that_gives_nan_is_an_error(scene):
 def test_sources_and_templates_are_looked_at_once_for_all_models(scene):
     def looks(models):
         counts = []
-        counting = assay.Model(lambda crops: counts.append(len(crops)) or crops.flatten(1), size=8)
+        counting = assay.Model(
+            lambda crops: counts.append(len(crops) * (not toys.is_probe())) or crops.flatten(1), size=8
+        )
         scene.score(
             NATURAL[:1], dict.fromkeys(models, darken), network=counting, face_networks={"recognition": counting}
         )

@@ -11,7 +11,7 @@ from torchmetrics.image.kid import poly_mmd
 import assay
 from assay.jobs import fid as jobs
 from assay.metrics.kid import kid
-from tests import ranks
+from tests import ranks, toys
 from tests.conftest import ROOT
 from tests.kernels.test_frechet import by_sqrtm, features
 
@@ -100,8 +100,8 @@ def test_a_stopped_run_carries_on(folders, tmp_path):
     seen = []
 
     def network(x):
-        seen.append(len(x))
-        if sum(seen) == 44:
+        seen.append(len(x) * (not toys.is_probe()))
+        if seen[-1] and sum(seen) == 44:
             raise KeyboardInterrupt
         return x.mean((2, 3))
 

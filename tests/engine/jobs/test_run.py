@@ -74,13 +74,15 @@ def test_models_share_decoding_and_perturbing(plan, monkeypatch):
     decoded, perturbed, decode = [], [], EncodedImage.decode
     monkeypatch.setattr(catalogue, "_REGISTERED", {})
     monkeypatch.setattr(EncodedImage, "decode", lambda file: decoded.append(file.encoded) or decode(file))
-    assay.register("counted", lambda images, _: perturbed.append(len(images)) or images, severities=[1])
+    assay.register(
+        "counted", lambda images, _: perturbed.append(len(images) * (not toys.is_probe())) or images, severities=[1]
+    )
     plan.write_text(
         'perturbations = "counted"\ndata = ["one"]\nsweep.pictures = false\n[models]\n'
-        + "".join(f"m{at} = {{spec = 'nets.py:good', size = 8}}\n" for at in range(5))
+        + "".join(f"m{at} = {{spec = 'nets.py:good', size = 8, mean = 0, std = 1}}\n" for at in range(5))
     )
     assert Engine().run(plan).metrics["done"] == 5
-    assert len(decoded) == sum(perturbed) == 24
+    assert len(decoded) - 5 * 2 == sum(perturbed) == 24  # Each model is probed with two files.
 
 
 def test_shards_cover_the_cells_once_and_a_report_joins_them(plan, cli, tmp_path):

@@ -10,10 +10,11 @@ from pytorch_fid.fid_score import compute_statistics_of_path, get_activations
 import assay
 from assay.core.hashing import file_digest
 from assay.generative import inception
-from assay.generative.backbones import open_backbone
+from assay.generative.backbones import Extractor, open_backbone
 from assay.models.published import Published, Unavailable
 from bench.fid import random_inception
 from bench.peers.fid import inception as reference_inception
+from tests import contexts
 
 CPU = torch.device("cpu")
 
@@ -47,7 +48,8 @@ def test_inception_and_statistics_equal_pytorch_fids(shared, weights, tmp_path):
     files = sorted(folder.iterdir())
     theirs = get_activations(files, reference_inception(weights, CPU), 1, num_workers=0)
     backbone = open_backbone("inception", weights, None, CPU)
-    with torch.no_grad(), backbone.running(CPU, torch.float32) as extract:
+    with contexts.on_cpu() as context:
+        extract = Extractor.of(backbone, context)
         ours = extract(torch.cat([backbone.resized(pixels(file)) for file in files]))
     assert theirs.std(axis=0).mean() > 1e-2
     np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
@@ -76,7 +78,8 @@ def test_dinov2_gives_its_class_token(shared):
     mean, std = (torch.tensor(getattr(backbone.reading, key)).view(3, 1, 1) for key in ("mean", "std"))
     with torch.no_grad():
         expected = transformers.AutoModel.from_pretrained(name)(**inputs).pooler_output
-        with backbone.running(CPU, torch.float32) as extract:
+        with contexts.on_cpu() as context:
+            extract = Extractor.of(backbone, context)
             torch.testing.assert_close(extract(inputs["pixel_values"] * std + mean), expected, atol=1e-3, rtol=0)
     assert "shorter side to 256, bicubic; centre crop 224 x 224" in backbone.describe()
 

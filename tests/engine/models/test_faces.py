@@ -18,6 +18,7 @@ from assay.faces.defaults import DEFAULTS, HeadPose
 from assay.faces.facemesh import FaceMesh
 from assay.faces.geometry import Frames, Images, as_points, hull, unit_lattice
 from assay.faces.networks import open_face_networks
+from tests import contexts
 from tests import faces as real
 from tests.faces import CPU, read, see
 
@@ -76,7 +77,7 @@ def test_no_face_and_several_faces(shared, weights):
     assert faces.count.tolist() == [1, 2, 0, 0, 0, 0] and abs(faces.centre[1] - faces.centre[0] - 240) < 8
 
     (alone,) = see(weights, [torch.where(torch.arange(640) < 240, both, 128)] * 2)
-    with open_face_networks(["detection"], {}, weights, CPU).running(CPU) as roles:
+    with contexts.running(open_face_networks(["detection"], {}, weights, CPU)) as roles:
         near = roles.detect(Images.of([both, torch.where(torch.arange(640) < 240, 128, both)]), alone)
     assert near.count.tolist() == [2, 0] and abs(near.centre[0] - alone.centre[0]) < 8
 
@@ -112,7 +113,7 @@ def test_recognition_identifies_every_view_but_the_profiles(shared, weights):
     views = [file for file in files(shared) if "profile" not in file.name]
     images = [read(file) for file in views]
     chosen = {"recognition": real.recognition(weights, images)}
-    with open_face_networks(["detection", "recognition"], chosen, weights, CPU).running(CPU) as roles:
+    with contexts.running(open_face_networks(["detection", "recognition"], chosen, weights, CPU)) as roles:
         features = roles.identities(batch := Images.of(images), roles.detect(batch))
     assert all("neutral_front" in file.name for file in views[::5])
     assert (features @ features[::5].T).argmax(dim=1).tolist() == [at // 5 for at in range(35)]
@@ -128,7 +129,7 @@ def test_sface_gets_the_input_that_opencv_gives_it(shared, weights, tmp_path, mo
         DEFAULTS, "recognition", replace(default, weights=replace(default.weights, sha256=file_digest(file)))
     )
     (faces,) = see(weights, [image := read(files(shared)[1])])
-    with open_face_networks(["recognition"], {}, tmp_path, CPU).running(CPU) as roles:
+    with contexts.running(open_face_networks(["recognition"], {}, tmp_path, CPU)) as roles:
         ours = roles.identities(Images.of([image]), faces)[0].numpy()
     opencv = cv2.FaceRecognizerSF.create(str(file), "")
     row = np.r_[[0] * 4, torch.view_as_real(faces.points).flatten() - 0.5, 1].astype(np.float32)[None]
@@ -142,7 +143,7 @@ def test_a_face_occ_checkpoint_loads_from_the_folder(shared, weights, tmp_path):
     crop = Images.of([image]).cut(faces.frames(), (256, 256))
     module.segmentation_head[0].bias -= module(crop).median()
     torch.save(torch.nn.DataParallel(module).state_dict(), tmp_path / "epoch_16_best.ckpt")
-    with open_face_networks(["segmentation"], {}, tmp_path, CPU).running(CPU) as roles:
+    with contexts.running(open_face_networks(["segmentation"], {}, tmp_path, CPU)) as roles:
         assert (roles.visible(Images.of([image]), faces) == (module(crop) > 0)).float().mean() > 0.999
 
 
@@ -150,17 +151,18 @@ def test_users_networks_fill_any_role(tmp_path):
     corners = np.zeros((193, 136))
     corners[-1] = np.tile([16, 48], 68)
     corners[-1, 96:] += np.tile([0, 8], 20)
+    face = torch.tensor([[40.0, 40, 120, 120, *[80] * 5, 60, 80, 90, 80, 90, 0.9]])
     chosen = {
-        "detection": lambda images: [
-            torch.tensor([[40.0, 40, 120, 120, *[80] * 5, 60, 80, 90, 80, 90, 0.9]]),
-            torch.zeros(0, 15),
-        ],
+        "detection": lambda images: [face if image[0, 100, 100] < 0.5 else torch.zeros(0, 15) for image in images],
         "landmarks": write_onnx(tmp_path / "points.onnx", 64, [1, 68, 2], corners),
         "pose": torch.nn.Flatten(),
     }
-    networks, images = open_face_networks(chosen, chosen, tmp_path, CPU), Images.of([torch.zeros(3, 640, 400)] * 2)
+    networks, images = (
+        open_face_networks(chosen, chosen, tmp_path, CPU),
+        Images.of([torch.zeros(3, 640, 400), torch.ones(3, 640, 400)]),
+    )
     assert "got RGB in [0, 1]" in networks.notes[0]
-    with networks.running(CPU) as roles:
+    with contexts.running(networks) as roles:
         faces = roles.detect(images)
         assert faces.count.tolist() == [1, 0] and faces.boxes[0].tolist() == [80, 80, 240, 240]
         # A quarter of the way across and three quarters down a frame 240 wide; then the same of one 45 wide.

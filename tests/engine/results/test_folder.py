@@ -52,7 +52,7 @@ class Interruptible(toys.Brightest):
     calls, stop_at = 0, None
 
     def forward(self, x):
-        Interruptible.calls += 1
+        Interruptible.calls += not toys.is_probe()
         if self.calls == self.stop_at:
             raise KeyboardInterrupt
         return super().forward(x)

@@ -10,7 +10,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from assay import Engine, Model
 from assay.data.batch import Batch
-from assay.runner.evaluation import Evaluation
+from assay.jobs.sweep import plan_sweep
+from assay.models.prepare import PreparedModel
+from assay.runner.loading import open_loader
+from assay.runner.options import RunOptions
 from assay.runner.step import Member, Step
 
 META = torch.device("meta")
@@ -34,16 +37,14 @@ class Counting(TorchDispatchMode):
         return result
 
 
-def step_of(evaluation, forward):
-    members, request = [Member(forward, evaluation.task)], evaluation.request
-    return Step(
-        members=members,
-        prepare=evaluation.prepare,
-        loader=evaluation.loader,
-        plan=request.plan,
-        seed=0,
-        effort=request.effort,
-    )
+def step_of(model, data, perturbations):
+    """Meta tensors give no outputs to probe, so the model is taken as it is."""
+    settings = Engine("cpu")._settings
+    request, _ = plan_sweep(model, data, perturbations, RunOptions(), settings)
+    network, task = request.open_model(settings)
+    member = Member(model=PreparedModel(network=network, function=network.function, channels_last=True), task=task)
+    loader = open_loader(request.source, network.preprocessing, settings)
+    return Step(members=[member], loader=loader, resize=lambda pixels: pixels, plan=request.plan)
 
 
 @pytest.mark.parametrize(("suite", "task"), [("imagenet-c", None), ("ct", None), ("mri", "multilabel")])
@@ -53,12 +54,10 @@ def test_a_step_reads_no_value_and_has_no_loop_over_images(suite, task, monkeypa
     monkeypatch.setattr("assay_kernels.gpu.launch.start", lambda *arguments: launches.append(1))
     tensor = torch.tensor  # Given a device, it copies without the dispatcher's knowledge.
     monkeypatch.setattr(torch, "tensor", lambda data, device="cpu", **options: tensor(data, **options).to(device))
-    model, engine = Model(timm.create_model("test_resnet", num_classes=3).to(META), size=64, task=task), Engine("cpu")
+    model = Model(timm.create_model("test_resnet", num_classes=3).to(META).eval(), size=64, task=task)
     labels = [[0, 1, 0] if task else 1] * 40
-    request, _ = engine._planned(model, (torch.zeros(40, 3, 64, 64), labels), suite)
-    evaluation, costs = Evaluation(request, engine._settings), []
-    with torch.no_grad(), evaluation.network.running(META, torch.float32) as forward:
-        step = step_of(evaluation, forward)
+    step, costs = step_of(model, (torch.zeros(40, 3, 64, 64), labels), suite), []
+    with torch.no_grad():
         for count in (2, 2, 40):  # The first makes the tables.
             launches.clear()
             with Counting(warm=bool(costs)) as counting:
@@ -72,7 +71,7 @@ def test_a_step_reads_no_value_and_has_no_loop_over_images(suite, task, monkeypa
                     )
                 )
             costs.append((counting.operations, len(launches)))
-    assert len(records) == len(evaluation.conditions) and all(
+    assert len(records) == 1 + sum(len(series.strengths) for series in step.plan) and all(
         column.is_meta for record in records for column in record.values()
     )
     assert costs[1] == costs[2]
@@ -83,9 +82,7 @@ def test_a_kernel_writes_the_models_input_itself(name, monkeypatch):
     written = []
     monkeypatch.setattr("assay_kernels.backend.family", lambda tensor: "gpu" if tensor.is_meta else "cpu")
     monkeypatch.setattr("assay_kernels.gpu.launch.start", lambda kernel, arguments, _: written.append(arguments[0]))
-    seen, engine = [], Engine("cpu")
-    request, _ = engine._planned(lambda x: seen.append(x) or x.mean((2, 3)), torch.zeros(2, 3, 8, 8), name)
-    evaluation = Evaluation(request, engine._settings)
-    with evaluation.network.running(META, torch.float32) as forward:
-        list(step_of(evaluation, forward)(Batch(np.arange(2), torch.empty(2, 3, 8, 8, dtype=torch.uint8, device=META))))
+    seen = []
+    step = step_of(lambda x: seen.append(x) or x.mean((2, 3)), torch.zeros(2, 3, 8, 8), name)
+    list(step(Batch(np.arange(2), torch.empty(2, 3, 8, 8, dtype=torch.uint8, device=META))))
     assert len(written) == 5 and all(ours is theirs for ours, theirs in zip(written, seen[1:], strict=True))

@@ -9,8 +9,8 @@ import pytest
 
 import assay
 from assay import Engine, Model
-from assay.runner import loop
-from assay.store import parts as records
+from assay.runner import buffer
+from assay.store import parts, records
 from tests import rank_jobs, ranks, toys
 
 
@@ -32,7 +32,7 @@ def test_runs_killed_at_twenty_moments_resume_on_other_rank_counts(tmp_path):
         return ranks.Ranks(count, rank_jobs.eager_command, *command, *options)
 
     def written():
-        return len(list(out.glob("parts/*.parquet"))) + len(list(out.glob("*.parquet")))
+        return len(list(out.glob("parts/*/*.parquet"))) + len(list(out.glob("*.parquet")))
 
     while kills < 20 or out.exists():
         count = chance.choice([other for other in (1, 2, 3) if other != count])
@@ -69,11 +69,11 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(tmp_path, monkeypatch, writ
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", filling)
-        patch.setattr(loop, "FLUSH_SECONDS", 0)
-        patch.setattr(records, "COMMIT_SECONDS", 0)
+        patch.setattr(buffer, "FLUSH_SECONDS", 0)
+        patch.setattr(parts, "COMMIT_SECONDS", 0)
         with pytest.raises(OSError, match="No space"):
             Engine(batch_size=5).sweep(toys.Brightest(), toys.images(), out=tmp_path)
-    assert len(list(tmp_path.glob("parts/*"))) == min(writes, 6)
+    assert len(list(tmp_path.glob("parts/*/*"))) == min(writes, 6)
     assert_equal(
         Engine().sweep(toys.Brightest(), toys.images(), out=tmp_path), Engine().sweep(toys.Brightest(), toys.images())
     )

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 import assay
 from assay import Data, Engine, InputError, Model
 from assay.models.detectors import Detector
+from tests import toys
 from tests.box_cases import as_coco, pycocotools_twelve
 
 NAMES = ["red", "green", "blue"]
@@ -140,6 +141,8 @@ def test_a_stopped_run_carries_on(tmp_path):
     calls = []
 
     def flaky(images):
+        if toys.is_probe():
+            return Blobs()(images)
         calls.append(1)
         if len(calls) == 9:
             raise KeyboardInterrupt
@@ -153,12 +156,13 @@ def test_a_stopped_run_carries_on(tmp_path):
 
 
 def test_the_perturbation_comes_before_the_resize_unless_asked():
-    seen = []
-    model = Model(lambda images: seen.append(images.cpu()) or Blobs()(images), size=20, task="detection")
+    spy = toys.Spy()
+    model = Model(lambda images: (spy(images), Blobs()(images))[1], size=20, task="detection")
     flat = torch.full((1, 3, 80, 80), 0.5)
     result = Engine().sweep(model, flat, {"gaussian_noise": [0.1]})
     Engine().sweep(model, flat, {"gaussian_noise": [0.1]}, perturb_at="model")
-    assert seen[1].shape == seen[3].shape == (1, 3, 20, 20) and seen[1].std() < 0.03 and seen[3].std() > 0.09
+    seen = spy.inputs()
+    assert seen.shape == (4, 3, 20, 20) and seen[1].std() < 0.03 and seen[3].std() > 0.09
     assert result.settings["scale_factor"].startswith("0.25")
     for where in ("image", "model"):
         assert (

@@ -141,7 +141,9 @@ def test_predictions_are_scored_on_the_masks_own_grid():
 def test_empty_masks_and_failures():
     images, masks = torch.zeros(2, 1, 6, 8), torch.zeros(2, 6, 8, dtype=torch.int64)
     masks[1, 0, 0] = 1
-    result = Engine().sweep(lambda x: torch.where(x.amax() > 0, torch.nan, x - 1), (images, masks), {"brightness": 0.1})
+    result = Engine().sweep(
+        lambda x: torch.where(x.amax((2, 3), keepdim=True) > 0, torch.nan, x - 1), (images, masks), {"brightness": 0.1}
+    )
     assert np.concatenate(result.samples["dice"]).tolist() == [1, 0, 0, 0]
     assert np.concatenate(result.samples["hd95"]).tolist() == [0, 10, 10, 10] and result.table["non_finite"][1] == 2
 

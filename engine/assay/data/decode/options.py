@@ -17,6 +17,8 @@ class ReadOptions:
     loader: str = "pillow"
     hounsfield: bool = True
     """Whether CT files keep their values from before the window, at their own size."""
+    worker_seed: int = 0
+    """Seeds the worker processes of a user's DataLoader."""
     skip_unreadable: bool = False
     may_skip: bool = True
     """Whether the user could have asked for that."""

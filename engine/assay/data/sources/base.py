@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -45,6 +45,9 @@ class Source(ABC):
         notes: What the user should know about how it was read.
     """
 
+    is_stored: ClassVar[bool] = True
+    """Whether the samples lie ready. Otherwise the user's code makes them, perhaps differently each time."""
+
     name: str
     ids: np.ndarray
     keys: np.ndarray
@@ -68,11 +71,15 @@ class Source(ABC):
         return bool(self.labels) and isinstance((self.labels or [])[0], Mapping)
 
     @property
+    def has_masks(self) -> bool:
+        return bool(self.labels) and is_mask((self.labels or [])[0])
+
+    @property
     def task(self) -> str | None:
         """The task that the labels show, if they show one."""
         if self.label_columns or self.has_boxes:
             return "multilabel" if self.label_columns else "detection"
-        return "segmentation" if self.labels and is_mask(self.labels[0]) else None
+        return "segmentation" if self.has_masks else None
 
     @property
     def has_scans(self) -> bool:
@@ -97,7 +104,7 @@ class Source(ABC):
     @cached_property
     def _statements(self) -> list[str]:
         """Everything that is said of the images."""
-        labels = str(fingerprint(self.labels)) if self.task in ("detection", "segmentation") else repr(self.labels)
+        labels = fingerprint(self.labels) if self.has_boxes or self.has_masks else repr(self.labels)
         columns = {
             name: None if values is None else values.tolist()
             for name, values in {"": self.groups, **self.strata}.items()
@@ -112,6 +119,10 @@ class Source(ABC):
         if contents is None or (self._pinned is not None and self._pinned != self.checksum()):
             return None
         return digest([contents, self.keys, *self._statements])
+
+    def listing_digest(self) -> str:
+        """A hash of all but the images."""
+        return digest([self.keys, *self._statements])
 
     def pin(self) -> None:
         """Note the data's state, so that the `digest`, which reads all of it, can wait until it is wanted."""

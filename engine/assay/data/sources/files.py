@@ -1,29 +1,34 @@
-"""Files as a source."""
+"""Files as a source, read on several threads."""
 
 import math
 import os
 import stat
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from assay.core.errors import InputError
 from assay.core.hashing import digest, file_digest, key_of
 from assay.core.preprocessing import Preprocessing
+from assay.core.threads import side_pool
 from assay.data.batch import Batch
+from assay.data.decode.dali import DaliDecoder
 from assay.data.decode.images import resized
 from assay.data.decode.jpeg_png import EncodedImage, parse_header
 from assay.data.decode.options import ReadOptions
 from assay.data.decode.sample import Decoded, decode
+from assay.data.decode.stacked import StackDecoder, is_small
 from assay.data.headers import MAX_FILE_BYTES, MOST_WHOLE, Unreadable, read_whole
 from assay.data.paths import is_picture, list_files
 from assay.data.scans.windows import Scaling
 from assay.data.sources.base import Chunks, Source
-from assay.data.sources.file_reading import read_files
 
 
 def file_keys(ids: np.ndarray) -> np.ndarray:
@@ -60,8 +65,8 @@ class FileSource(Source):
         return self.root / self.ids[index]
 
     @property
-    def task(self) -> str | None:
-        return super().task if self.masks is None else "segmentation"
+    def has_masks(self) -> bool:
+        return self.masks is not None
 
     @cached_property
     def has_scans(self) -> bool:
@@ -85,8 +90,9 @@ class FileSource(Source):
         return 2**23 if reading.preprocessing.size or self.has_scans else 0
 
     def _paths(self, indices: Iterable[int]) -> Iterator[list[str]]:
-        """Each sample's files."""
-        return ([f"{self.root}/{names[at]}" for names in (self.ids, self.masks) if names is not None] for at in indices)
+        """Each sample's files. A face-swap pair without a mask has an empty name for it."""
+        columns = [names for names in (self.ids, self.masks) if names is not None]
+        return ([f"{self.root}/{names[at]}" for names in columns if names[at]] for at in indices)
 
     def checksum(self) -> int:
         return hash(tuple(_stamp(path) for paths in self._paths(range(len(self))) for path in paths))
@@ -114,4 +120,84 @@ class FileSource(Source):
             return super().typical_pixels()
 
     def read(self, chunks: Chunks, reading: ReadOptions) -> Iterator[Batch]:
-        return read_files(self, chunks, reading)
+        return _read_files(self, chunks, reading)
+
+
+_QUICK_SECONDS = 25e-6
+_SEARCH_SECONDS = 3
+"""How long to look for more unreadable files after the first, so that one error can name them all."""
+
+
+def _opened(
+    open_file: Callable[[int], EncodedImage | None], indices: list[int], pool: Executor
+) -> list[EncodedImage | None]:
+    """By this thread while that is quick: several would spend longer passing the GIL around than reading the cache."""
+    files, start = list[EncodedImage | None](), time.perf_counter()
+    while len(files) < len(indices) and time.perf_counter() - start < _QUICK_SECONDS * (len(files) + 50):
+        files.append(open_file(indices[len(files)]))
+    return [*files, *pool.map(open_file, indices[len(files) :])]
+
+
+def _one_by_one(source: FileSource, reading: ReadOptions, indices: np.ndarray) -> list[Batch]:
+    """One thread's share, as a piece for each shape."""
+    kinds = defaultdict(list)
+    for index in indices.tolist():
+        try:
+            make = partial(source.decoded, index)
+            decoded = reading.shared.get(index, make) if reading.shared else make()
+            pixels = decoded.pixels(reading.preprocessing)
+        except Unreadable as error:
+            reading.skipped[index] = str(error)
+            continue
+        source.note(*decoded.notes)
+        scan = decoded.scan
+        if scan.hounsfield is not None and not reading.hounsfield:
+            scan = replace(scan, hounsfield=None)
+        kinds[pixels.shape, pixels.dtype, scan.kind].append((index, pixels, scan, decoded.mask))
+    return [
+        Batch(
+            np.array(own),
+            torch.from_numpy(np.array(planes)),
+            source.labels_of(own) if source.masks is None else list(masks),
+            None if source.only_pictures else list(scans),
+        )
+        for own, planes, scans, masks in (zip(*samples, strict=True) for samples in kinds.values())
+    ]
+
+
+def _batch_decoder(
+    source: FileSource, chunks: Chunks, reading: ReadOptions, pool: Executor
+) -> DaliDecoder | StackDecoder | None:
+    if source.decoder(reading) == "dali":
+        return DaliDecoder(reading, max(map(len, chunks), default=1))
+    small = source.only_pictures and not reading.shared and is_small(source.encoded(0, StackDecoder.most_bytes))
+    return StackDecoder(reading, pool) if small else None
+
+
+def _unreadable(source: FileSource, reading: ReadOptions) -> InputError:
+    reasons = reading.skipped
+    lines = [f"  {source.path(index)}: {reasons[index]}" for index in sorted(reasons)[:20]]
+    more = [f"  and {len(reasons) - len(lines):,} more"] * (len(reasons) > len(lines))
+    advice = "Mend or remove them, or leave them out with --skip-unreadable (assay.Data(..., skip_unreadable=True))."
+    return InputError("\n".join(["These files cannot be read:", *lines, *more, *[advice] * reading.may_skip]))
+
+
+def _read_files(source: FileSource, chunks: Chunks, reading: ReadOptions) -> Iterator[Batch]:
+    deadline = None
+    with side_pool(reading.threads, "decode") as pool:
+        decoder = _batch_decoder(source, chunks, reading, pool)
+        for chunk in chunks:
+            pieces, left = [], np.ones(len(chunk), bool)
+            if decoder:
+                files = _opened(partial(source.encoded, most=decoder.most_bytes), chunk.tolist(), pool)
+                for rows, pixels in decoder.decode(files):
+                    pieces.append(Batch(chunk[rows], pixels, source.labels_of(chunk[rows].tolist())))
+                    left[rows] = False
+            shares = np.array_split(chunk[left], min(left.sum(), 8 * reading.threads)) if left.any() else ()
+            pieces += [piece for own in pool.map(partial(_one_by_one, source, reading), shares) for piece in own]
+            if not reading.skipped or reading.skip_unreadable:
+                yield from pieces
+            elif time.monotonic() > (deadline := deadline or time.monotonic() + _SEARCH_SECONDS):
+                break
+    if deadline is not None:
+        raise _unreadable(source, reading)

@@ -114,7 +114,7 @@ def open_arrays(images: Any, labels: Any) -> ArraySource:
     return ArraySource(name=f"{len(images):,} tensors", ids=indices, keys=indices, labels=labels, images=images)
 
 
-def _image_and_label(item: Any) -> tuple[Any, Any]:
+def image_and_label(item: Any) -> tuple[Any, Any]:
     """Take a sample, or a collated batch, apart."""
     if isinstance(item, Mapping):
         images, labels = ([item[key] for key in keys if key in item] for keys in (_IMAGE_KEYS, _LABEL_KEYS))
@@ -133,6 +133,8 @@ def _image_and_label(item: Any) -> tuple[Any, Any]:
 class DatasetSource(Source):
     """A map-style Dataset, of which the samples `ids` are read. A DataLoader lends its workers and `collate`."""
 
+    is_stored = False
+
     dataset: Any
     collate: Callable[[list[Any]], Any] | None = None
     workers: dict[str, Any]
@@ -141,18 +143,20 @@ class DatasetSource(Source):
         return None
 
     def read(self, chunks: Chunks, reading: ReadOptions) -> Iterator[Batch]:
+        workers: dict[str, Any] = self.workers | {"num_workers": min(self.workers.get("num_workers", 0), len(chunks))}
         loader = torch_data.DataLoader(
             self.dataset,
             batch_sampler=[self.ids[chunk].tolist() for chunk in chunks],
             collate_fn=self.collate or list,
-            generator=torch.Generator(),  # Without its own, a DataLoader advances the global one.
-            **self.workers,
+            # Without a generator of its own, a DataLoader advances the global one.
+            generator=torch.Generator().manual_seed(reading.worker_seed % 2**63),
+            **workers,
         )
         for chunk, loaded in zip(chunks, loader, strict=True):
             if self.collate:
-                images, labels = _image_and_label(loaded)
+                images, labels = image_and_label(loaded)
             else:
-                images, labels = zip(*map(_image_and_label, loaded), strict=True)
+                images, labels = zip(*map(image_and_label, loaded), strict=True)
                 labels = (
                     None if labels[0] is None else [np.asarray(x) if isinstance(x, Image.Image) else x for x in labels]
                 )

@@ -1,34 +1,66 @@
 """Hugging Face transformers models."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
 
 from assay.core.errors import InputError, import_extra, listing
 from assay.core.preprocessing import Preprocessing, Size
+from assay.models.adapters.transforms import not_followed, probe_picture, reproduces
 from assay.models.adapters.zoo import IMAGENET_CLASSES, fetching, imagenet_classes
 from assay.models.checkpoints import State, load_state
 from assay.models.detectors import Detector
 from assay.models.network import Network
 
 _RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
-_WARP_FROM = 384
-"""ConvNeXt's processor, which the ResNets share, crops below this side and squashes from it on."""
 
 
-def _geometry(config: dict[str, Any], name: str) -> tuple[Size, int | Size | None]:
-    """An image processor's final size, and what it resizes to before cropping."""
-    size, crop = config.get("size") or {}, config.get("crop_size") if config.get("do_center_crop") else None
-    resize = (size["height"], size["width"]) if size.get("height") else size.get("shortest_edge")
-    if isinstance(resize, int) and config.get("crop_pct") and not crop:
-        return (resize, resize), int(resize / config["crop_pct"]) if resize < _WARP_FROM else None
-    followed = not any(
-        config.get(step) for step in ("do_flip_channel_order", "rescale_offset", "include_top", "do_pad")
-    )
-    if followed and resize and crop and not config.get("crop_pct"):
-        return (crop["height"], crop["width"]), resize
-    if followed and isinstance(resize, tuple) and not crop:
-        return resize, None
-    raise InputError(f"Assay cannot follow the image processor of hf:{name}. Load it yourself and use assay.Model.")
+def _processed(processor: Any, picture: np.ndarray) -> torch.Tensor:
+    return processor(Image.fromarray(picture), return_tensors="pt")["pixel_values"][0].float()
+
+
+def _normalisation(processor: Any, config: dict[str, Any]) -> Preprocessing:
+    """As the processor states it, unless a black and a white picture show that it does more."""
+    # The processor computes (levels * factor - mean) / std; on [0, 1] pixels the factor folds into both.
+    gain = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
+    stated = (config["image_mean"], config["image_std"]) if config.get("do_normalize") else ([0.0], [1.0])
+    mean, std = (np.atleast_1d(values) / gain for values in stated)
+    flat = (_processed(processor, np.full((32, 32, 3), level, np.uint8)) for level in (0, 255))
+    black, white = (each.flatten(1).median(dim=1).values.double().numpy() for each in flat)
+    if not np.allclose([black, white], np.broadcast_arrays(-mean / std, (1 - mean) / std, black)[:2], atol=1e-4):
+        mean, std = (-black / (white - black)).round(6), (1 / (white - black)).round(6)
+    return Preprocessing(mean=tuple(mean.tolist()), std=tuple(std.tolist()))
+
+
+def _resizes(config: dict[str, Any], size: Size) -> Iterator[int | Size | None]:
+    """What processors with these settings resize to before they crop to `size`. Each class has its own reading."""
+    stated = config.get("size") or {}
+    for share in (1, config.get("crop_pct") or 1, 224 / 256):
+        if stated.get("height"):
+            sides = int(stated["height"] / share), int(stated["width"] / share)
+            yield None if sides == size else sides
+            yield sides[0]
+        elif stated.get("shortest_edge"):
+            yield int(stated["shortest_edge"] / share)
+    yield None
+
+
+def _preprocessing(processor: Any, config: dict[str, Any], detector: Detector | None, name: str) -> Preprocessing:
+    """The reading of the processor's settings that makes of a picture what the processor itself does."""
+    expected, normalising = _processed(processor, probe_picture()), _normalisation(processor, config)
+    size = None if detector else tuple(expected.shape[1:])
+    interpolation = _RESAMPLING.get(config.get("resample", 2), "bilinear")
+    for resize in _resizes(config, size) if size else [None]:
+        with suppress(InputError):  # A resize that is smaller than the crop.
+            candidate = replace(normalising, size=size, resize=resize, interpolation=interpolation)
+            if reproduces(expected, candidate, detector):
+                return candidate
+    raise not_followed(f"hf:{name}")
 
 
 def _classes(labels: dict[int, str]) -> list[tuple[str, ...]]:
@@ -51,7 +83,7 @@ def _detector(processor: Any, config: dict[str, Any], name: str) -> Detector:
     if size.get("height"):
         return Detector(size=(size["height"], size["width"]), decode=decode, decoding=decoding)
     if not size.get("shortest_edge") or config.get("pad_size") or "Yolos" in decoding:
-        raise InputError(f"Assay cannot follow the image processor of hf:{name}. Load it yourself and use assay.Model.")
+        raise not_followed(f"hf:{name}")
     return Detector(
         size=(size["shortest_edge"], size.get("longest_edge") or 2**31), fit="shorter", decode=decode, decoding=decoding
     )
@@ -77,23 +109,15 @@ def open_hub(name: str, state: State | None, headless: bool = False) -> Network:
     elif missing := sorted(key for key in report["missing_keys"] if not (headless and key.startswith("classifier"))):
         kind = "backbone" if headless else "classifier or detector"
         raise InputError(f"hf:{name} is not a trained {kind}: it has no weights for {listing(missing, 4)}.")
-    size, resize = (None, None) if detects else _geometry(config, name)
-    # The processor computes (levels * factor - mean) / std; on [0, 1] pixels the factor folds into both.
-    gain = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
-    mean, std = (config["image_mean"], config["image_std"]) if config.get("do_normalize") else ([0.0], [1.0])
-    preprocessing = Preprocessing(
-        size=size,
-        resize=resize,
-        interpolation=_RESAMPLING.get(config.get("resample", 2), "unsupported"),
-        channels=getattr(module.config, "num_channels", 3),
-        mean=tuple(value / gain for value in mean),
-        std=tuple(value / gain for value in std),
+    detector = _detector(processor, config, name) if detects else None
+    preprocessing = _preprocessing(processor, config, detector, name)
+    network = Network(
+        name=f"hf:{name}",
+        function=module,
+        preprocessing=replace(preprocessing, channels=getattr(module.config, "num_channels", 3)),
+        knows_normalisation=state is None,
     )
     if headless:
-        trunk = getattr(module, "vision_model", module.base_model)
-        return Network(name=f"hf:{name}", function=trunk, preprocessing=preprocessing)
+        return replace(network, function=getattr(module, "vision_model", module.base_model))
     classes = _classes(module.config.id2label) if detects or module.config.num_labels > 1 else None
-    task, detector = ("detection", _detector(processor, config, name)) if detects else ("classification", None)
-    return Network(
-        name=f"hf:{name}", function=module, preprocessing=preprocessing, classes=classes, task=task, detector=detector
-    )
+    return replace(network, classes=classes, task="detection" if detects else "classification", detector=detector)

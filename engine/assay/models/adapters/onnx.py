@@ -1,8 +1,12 @@
 """ONNX files, run by ONNX Runtime."""
 
 import ast
+import time
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,9 +14,10 @@ import torch
 from assay.core.errors import InputError, import_extra
 from assay.core.hashing import digest, file_digest
 from assay.core.preprocessing import Preprocessing, as_size
+from assay.models.adapters.exported import in_batches_of
 from assay.models.adapters.yolo import yolo_detector
 from assay.models.adapters.zoo import fetching
-from assay.models.network import Network
+from assay.models.network import Digest, Network
 from assay.models.options import Model
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
@@ -41,18 +46,43 @@ class OnnxFunction:
         self.channels, *sides = (shape[-1], *shape[:-1]) if self._channel_last else shape
         self.size = tuple(filter(None, sides)) if all(sides) else None
 
+    def _run(self, images: torch.Tensor) -> torch.Tensor:
+        array = np.ascontiguousarray(images.numpy(), _DTYPES[self._input.type])
+        try:
+            return torch.from_numpy(self.session.run(None, {self._input.name: array})[0])
+        except Exception as error:  # ONNX Runtime's exceptions share no other base.
+            raise RuntimeError(str(error)) from error
+
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
-        array = (images.movedim(1, -1) if self._channel_last else images).detach().cpu().numpy()
-        step, outputs = self._batch or len(array), []
-        for at in range(0, len(array), step):
-            # A fixed batch size is filled up with repeats, whose outputs are cut off below.
-            rows = np.arange(at, at + step).clip(max=len(array) - 1)
-            feed = {self._input.name: np.ascontiguousarray(array[rows], _DTYPES[self._input.type])}
-            try:
-                outputs.append(self.session.run(None, feed)[0])
-            except Exception as error:  # ONNX Runtime's exceptions share no other base.
-                raise RuntimeError(str(error)) from error
-        return torch.from_numpy(np.concatenate(outputs)[: len(array)]).to(images.device)
+        on_host = (images.movedim(1, -1) if self._channel_last else images).detach().cpu()
+        return in_batches_of(self._run, on_host, self._batch or 1, self._batch or len(images)).to(images.device)
+
+
+def _stored_tensors(message: Any) -> Iterator[Any]:
+    """Every tensor in a graph, whether among its weights, its nodes' attributes, its subgraphs or its functions."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name != "ValueInfoProto":
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from _stored_tensors(part)
+
+
+def _digest(path: Path) -> Digest:
+    """Of the graph, and of each file that it keeps weights in. None once any of them has changed."""
+    opened = time.time_ns()
+
+    def hashed() -> str | None:
+        if not path.is_file():
+            return None
+        model = import_extra("onnx", "onnx").load(path, load_external_data=False)
+        entries = (entry for tensor in _stored_tensors(model) for entry in tensor.external_data)
+        files = sorted({path, *(path.parent / entry.value for entry in entries if entry.key == "location")})
+        unchanged = all(file.is_file() and file.stat().st_ctime_ns <= opened for file in files)
+        return digest(map(file_digest, files)) if unchanged else None
+
+    return cache(hashed)
 
 
 def _as_yolo(network: Network, function: OnnxFunction, options: Model) -> Network:
@@ -69,6 +99,7 @@ def _as_yolo(network: Network, function: OnnxFunction, options: Model) -> Networ
     detector = yolo_detector(size, len(options.classes or classes or ()) or None, options.nms_iou)
     return replace(
         network,
+        knows_normalisation=True,
         task="detection",
         detector=detector,
         classes=classes,
@@ -78,14 +109,12 @@ def _as_yolo(network: Network, function: OnnxFunction, options: Model) -> Networ
 
 def open_onnx(path: Path, device: torch.device, options: Model) -> Network:
     function = OnnxFunction(path, device)
-    # Large exports keep their weights in a second file beside the graph.
-    files = sorted(file for file in path.parent.iterdir() if file.name.startswith(path.name) and file.is_file())
     on_cpu = device.type == "cuda" and "CUDAExecutionProvider" not in function.session.get_providers()
     network = Network(
         name=path.name,
         function=function,
-        preprocessing=Preprocessing(size=None if options.patch else function.size, channels=function.channels),
-        digest=digest(map(file_digest, files)),
+        preprocessing=Preprocessing(size=function.size, channels=function.channels),
+        file_digest=_digest(path),
         notes=["The ONNX model ran on the CPU. Install onnxruntime-gpu to run it on the GPU."] * on_cpu,
     )
     shape = function.session.get_outputs()[0].shape

@@ -4,6 +4,7 @@ import copy
 import os
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,32 +17,27 @@ from assay.core.errors import InputError, check_choice, listing, unknown
 from assay.core.pixels import Normalisation
 from assay.core.preprocessing import Preprocessing, as_size, per_channel
 from assay.core.scripts import names_function, user_function
+from assay.models.adapters import exported
 from assay.models.adapters.huggingface import open_hub
 from assay.models.adapters.onnx import open_onnx
-from assay.models.adapters.zoo import (
-    first_channels,
-    from_timm_module,
-    from_torchvision_detector,
-    open_timm,
-    open_torchvision,
-)
+from assay.models.adapters.timm_models import from_timm_module, open_timm
+from assay.models.adapters.torchvision_models import from_torchvision_detector, open_torchvision
+from assay.models.adapters.zoo import first_channels
 from assay.models.checkpoints import State, load_state, read_state
-from assay.models.detectors import Detector
 from assay.models.eval_mode import unwrap
 from assay.models.network import Network
 from assay.models.options import Model
 
-_SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx or FILE.py:FUNCTION"
+_SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx, FILE.pt2, a TorchScript file or FILE.py:FUNCTION"
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataHints:
-    """What the data shows of a model: how it was normalised, whether channels are open, and the task."""
+    """What the data shows of a model: how it was normalised, and whether its channels are open."""
 
     normalised: Normalisation | None = None
     from_files: bool = False
     has_scans: bool = False
-    task: str | None = None
 
 
 def _from_spec(spec: str, state: State | None, device: torch.device, options: Model) -> Network:
@@ -53,9 +49,11 @@ def _from_spec(spec: str, state: State | None, device: torch.device, options: Mo
     }
     if colon and library in libraries:
         return libraries[library](name, state)
-    if spec.lower().endswith(".onnx"):
+    if spec.lower().endswith((".onnx", *exported.SUFFIXES)):
         if not (path := Path(spec).expanduser()).is_file():
             raise InputError(f"{spec} does not exist.")
+        if path.suffix.lower() != ".onnx":
+            return replace(_from_function(exported.load_program(path, device), state), name=path.name)
         if state is not None:
             raise InputError("An ONNX file holds its own weights; drop the weights option.")
         return open_onnx(path, device, options)
@@ -65,7 +63,7 @@ def _from_spec(spec: str, state: State | None, device: torch.device, options: Mo
 
 
 def _from_function(given: Any, state: State | None) -> Network:
-    function = unwrap(given)
+    function: Any = given.module() if isinstance(given, torch.export.ExportedProgram) else unwrap(given)
     if not callable(function):
         raise InputError(f"A model must be a module, a callable or a spec ({_SPECS}), not {type(given).__name__}.")
     if state is not None:
@@ -74,6 +72,8 @@ def _from_function(given: Any, state: State | None) -> Network:
         function = copy.deepcopy(function)
         load_state(function, state)
     name = getattr(function, "__name__", type(function).__name__)
+    if (example := exported.example_input(function)) is not None:
+        return exported.from_graph(function, example, name)
     if getattr(function, "pretrained_cfg", None):
         return from_timm_module(function, function.pretrained_cfg.get("architecture", name))
     if hasattr(getattr(function, "transform", None), "fixed_size"):
@@ -96,7 +96,8 @@ def _normalisation(network: Network, options: Model, of_data: Normalisation | No
     return of_data or own
 
 
-def _override(network: Network, options: Model, data: DataHints) -> Network:
+def apply_options(network: Network, options: Model, data: DataHints) -> Network:
+    """The network with the preprocessing and the classes that the user and the data state."""
     own = network.preprocessing
     mean, std = _normalisation(network, options, data.normalised)
     size = own.size if options.size is None else as_size(options.size, "size")
@@ -132,10 +133,10 @@ def _override(network: Network, options: Model, data: DataHints) -> Network:
         classes = [(str(name),) for name in options.classes]
     if options.outputs is not None:
         check_choice("kind of outputs", options.outputs, ("logits", "probabilities"))
-    notes = list(network.notes)
+    notes, known = list(network.notes), network.knows_normalisation or options.mean is not None or bool(data.normalised)
     library = type(network.function).__module__.partition(".")[0]
     if (
-        not network.detector
+        not known
         and library in ("torchvision", "transformers")
         and (mean, std) == (Preprocessing.mean, Preprocessing.std)
     ):
@@ -143,53 +144,33 @@ def _override(network: Network, options: Model, data: DataHints) -> Network:
     return replace(
         network,
         preprocessing=preprocessing,
+        knows_normalisation=known,
         classes=classes,
         outputs=options.outputs,
         notes=notes,
     )
 
 
-def _with_task(network: Network, options: Model, of_data: str | None) -> tuple[Network, Model]:
-    """Settle the task. A detector's size is for after the perturbation, so it is taken from the options here."""
-    # A classifier's head can also be read as a multi-label one.
-    possible = ("classification", "multilabel") if network.task == "classification" else (network.task,)
-    if network.task and options.task not in (None, *possible):
-        raise InputError(f"{network.name} is a {network.task} model, not one for {options.task}.")
-    if options.nms_iou is not None and not (network.detector and network.detector.fit == "letterbox"):
-        raise InputError("nms_iou applies only to YOLO exports.")
-    shown = None if of_data == "detection" and network.preprocessing.size else of_data
-    own = None if (network.task, of_data) == ("classification", "multilabel") else network.task
-    task = options.task or own or shown or "classification"
-    if options.patch is not None and task != "segmentation":
-        raise InputError("patch applies only to segmenters.")
-    if task == "segmentation":
-        if options.resize is not None:
-            raise InputError("A segmenter is scored on the whole mask, so its input cannot be cropped. Drop resize.")
-        patch = None if options.patch is None else as_size(options.patch, "patch")[: np.size(options.patch)]
-        network = replace(network, patch=patch, preprocessing=replace(network.preprocessing, resize=None))
-    if task != "detection":
-        return replace(network, task=task), options
-    detector = network.detector or Detector()
-    if idle := [name for name in ("resize", "interpolation", "outputs") if getattr(options, name) is not None]:
-        raise InputError(f"The option {listing(idle)} does not apply to a detector.")
-    if options.size is not None and detector.fit != "letterbox":
-        if detector.by_itself:
-            raise InputError(f"{network.name} resizes its input itself; set min_size and max_size when you build it.")
-        detector = replace(detector, size=as_size(options.size, "size"), fit="stretch")
-    return replace(network, task=task, detector=detector), replace(options, size=None)
-
-
-def open_model(options: Model, device: torch.device, data: DataHints) -> Network:
-    given, name = options.module, None
+def load_network(options: Model, device: torch.device) -> tuple[Network, Model]:
+    """The model as it comes, and the options with those of any `Model` inside them."""
+    given, name, script = options.module, None, None
     given = os.fspath(given) if isinstance(given, os.PathLike) else given
     if names_function(given):
-        with user_function(given) as build:
+        with user_function(given) as (build, script):
             given, name = build(), Path(given).name
     while isinstance(given, Model):  # The outer options win.
         stated = {key: value for key, value in vars(options).items() if value is not None and key != "module"}
         options = replace(given, **stated)
         given = options.module
     state = None if options.weights is None else read_state(options.weights)
-    network = _from_spec(given, state, device, options) if isinstance(given, str) else _from_function(given, state)
+    with script.active() if script else nullcontext():
+        network = _from_spec(given, state, device, options) if isinstance(given, str) else _from_function(given, state)
+    if options.nms_iou is not None and not (network.detector and network.detector.fit == "letterbox"):
+        raise InputError("nms_iou applies only to YOLO exports.")
     name = (name or network.name) + (f" ({Path(options.weights).name})" if options.weights else "")
-    return _override(*_with_task(replace(network, name=name), options, data.task), data)
+    return replace(network, name=name, script=script), options
+
+
+def open_network(options: Model, device: torch.device) -> Network:
+    """A network that is no task's: one that gives features, or finds faces."""
+    return apply_options(*load_network(options, device), DataHints(from_files=True))

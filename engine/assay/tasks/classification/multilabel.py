@@ -11,7 +11,7 @@ import pyarrow as pa
 import torch
 from torch.nn import functional
 
-from assay.attacks.arena import Objective, Verdict
+from assay.attacks.objective import Objective, Verdict
 from assay.core.errors import InputError, check_choice, listing, unknown
 from assay.core.names import plain_name
 from assay.core.pixels import send
@@ -22,9 +22,10 @@ from assay.metrics.intervals import Statistic
 from assay.metrics.measures import Measures
 from assay.metrics.reliability import expected_error, reliability
 from assay.models.network import Network
+from assay.models.outputs import MASKED
 from assay.perturb.draws import Draws
 from assay.tasks.analysis import Analysis, Showcase
-from assay.tasks.base import Task, TaskOptions
+from assay.tasks.base import Task, TaskOptions, above_constant_answer
 from assay.tasks.labels import Labels
 from assay.tasks.outputs import as_scores, check_kind
 from assay.tasks.pooling import first_samples, group_labels, pooled_log_odds
@@ -64,6 +65,8 @@ class Multilabel(Task):
 
     A label is 1, 0, or -1 where it is not known. Without labels, the clean decisions are the truth.
     """
+
+    comparable = True
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         super().__init__(network, source, options)
@@ -112,7 +115,7 @@ class Multilabel(Task):
 
     def _log_odds(self, scores: torch.Tensor) -> torch.Tensor:
         if self._network.outputs != "probabilities":
-            return scores
+            return scores.clamp_min(MASKED)
         tiny = torch.finfo(torch.float32).tiny
         return scores.clamp(min=tiny).log() - (1 - scores).clamp(min=tiny).log()
 
@@ -129,7 +132,7 @@ class Multilabel(Task):
 
     def record(self, outputs: Any, targets: torch.Tensor, *, clean: bool) -> Record:
         scores = as_scores(outputs, len(targets)).detach()
-        failed = ~scores.isfinite().all(dim=1)
+        failed = ~(scores.amax(dim=1) < torch.inf)
         right = (((self.margins(scores) > 0) == targets) | (targets < 0)).all(dim=1)
         record = {"scores": scores.clone(), "correct": right & ~failed, "failed": failed}
         return record | {"label": targets, "labelled": torch.full_like(failed, self._labelled)} if clean else record
@@ -154,6 +157,12 @@ class Multilabel(Task):
             scores = pooled.sigmoid() if self._network.outputs == "probabilities" else pooled
             tables.append(as_table(first_samples(clean, units), [self.record(scores, labels, clean=not tables)]))
         return tables
+
+    def sample_scores(self, clean: pa.Table) -> np.ndarray:
+        return clean["correct"].to_numpy().astype(float)
+
+    def least_useful_score(self, clean: pa.Table) -> float:
+        return above_constant_answer(matrix(clean, "label"))
 
     def begin_scoring(self, clean: pa.Table) -> None:
         self._clean, self._truth = clean, matrix(clean, "label")

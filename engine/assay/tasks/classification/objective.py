@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from assay.attacks.arena import Record, Verdict
+from assay.attacks.objective import Record, Verdict
+from assay.models.outputs import MASKED
 from assay.perturb.draws import Draws
 from assay.tasks.outputs import lead
 
@@ -14,10 +15,17 @@ _RIVALS = 9
 
 
 def choose_targets(rule: str, logits: torch.Tensor, labels: torch.Tensor, draws: Draws) -> torch.Tensor:
-    """A class other than each sample's label: the one that the model likes least, or a seeded random one."""
+    """A class other than each sample's label: the one that the model likes least, or a seeded random one.
+
+    A class that the model has ruled out cannot be reached, so it is never chosen.
+    """
+    count, possible = logits.shape[1], (logits > MASKED).scatter(1, labels[:, None], False)
     if rule == "least_likely":
-        return logits.scatter(1, labels[:, None], torch.inf).argmin(dim=1)
-    return (labels + 1 + (draws.uniform().double() * (logits.shape[1] - 1)).long()) % logits.shape[1]
+        return logits.masked_fill(~possible, torch.inf).argmin(dim=1)
+    following = (labels[:, None] + 1 + torch.arange(count, device=labels.device)) % count
+    places = possible.gather(1, following).cumsum(dim=1)
+    chosen = (draws.uniform().double() * places[:, -1]).long()
+    return following.gather(1, (places > chosen[:, None]).byte().argmax(dim=1, keepdim=True))[:, 0]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from assay.attacks.arena import Objective
+from assay.attacks.objective import Objective
 from assay.core.errors import InputError, check_choice, listing, unknown
 from assay.core.pixels import send
 from assay.data.batch import Batch
@@ -20,13 +20,14 @@ from assay.metrics.measures import Measures
 from assay.metrics.reliability import expected_error, reliability
 from assay.models.adapters.zoo import IMAGENET_CLASSES, imagenet_classes
 from assay.models.network import Network
+from assay.models.outputs import MASKED
 from assay.perturb.draws import Draws
 from assay.tasks.analysis import Analysis
-from assay.tasks.base import Task, TaskOptions
+from assay.tasks.base import Task, TaskOptions, above_constant_answer
 from assay.tasks.classification.analysis import Decisions, describe
 from assay.tasks.classification.objective import ClassObjective, choose_targets
 from assay.tasks.labels import Labels, are_wordnet_ids
-from assay.tasks.outputs import as_logits, as_scores, check_kind
+from assay.tasks.outputs import as_logits, as_scores, check_kind, is_usable
 from assay.tasks.pooling import first_samples, group_labels, pooled_log_chances, pooled_log_odds
 from assay.tasks.records import Record, as_table, matrix
 
@@ -40,6 +41,7 @@ class Classification(Task):
     Clean ones add the raw ``scores`` and the ``label``. Unlabelled data is scored against the clean predictions.
     """
 
+    comparable = True
     labels: Labels
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
@@ -110,7 +112,7 @@ class Classification(Task):
         scores, logits = self._logits(outputs, len(labels))
         decisive = self._past_threshold(logits, self._positive)
         chosen = decisive.argmax(dim=1)
-        prediction = torch.where((scores * 0).sum(dim=1) == 0, chosen, -1)
+        prediction = torch.where(is_usable(scores), chosen, -1)
         confidence = logits.softmax(dim=1).gather(1, chosen[:, None])[:, 0]
         return decisive, {"prediction": prediction.int(), "correct": prediction == labels, "confidence": confidence}
 
@@ -168,6 +170,12 @@ class Classification(Task):
         samples = first_samples(conditions[0], units)
         return [as_table(samples, [self.record(each, labels, clean=each is scores[0])]) for each in scores]
 
+    def sample_scores(self, clean: pa.Table) -> np.ndarray:
+        return clean["correct"].to_numpy().astype(float)
+
+    def least_useful_score(self, clean: pa.Table) -> float:
+        return above_constant_answer(clean["label"].to_numpy())
+
     def begin_scoring(self, clean: pa.Table) -> None:
         if self._width is None:  # Every record came from an earlier start of this run.
             self._bind(len(clean["scores"][0]), [] if "label" in clean.column_names else None)
@@ -182,6 +190,7 @@ class Classification(Task):
         """For each class that AUC covers, which samples belong to it and how they score."""
         scores, failed = matrix(records, "scores"), records["prediction"].to_numpy() < 0
         scores = np.where(failed[:, None], 0, scores) if failed.any() else scores
+        scores = np.maximum(scores, MASKED) if scores.min() < MASKED else scores
         classes = self._ranked_classes()
         columns: Iterator[np.ndarray]
         if scores.shape[1] == 1:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from assay.attacks.arena import Record, Verdict
+from assay.attacks.objective import Record, Verdict
 from assay.core.boxes import area, intersection
 from assay.models.detectors import Detections
 

@@ -9,12 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from assay.attacks.arena import Objective
+from assay.attacks.objective import Objective
 from assay.core.boxes import Boxes
-from assay.core.errors import InputError, check_choice
+from assay.core.errors import InputError, check_choice, listing
 from assay.core.names import plain_name
 from assay.core.overlay import Mark
 from assay.core.pixels import send
+from assay.core.preprocessing import as_size
 from assay.data.annotations.arrays import gather
 from assay.data.annotations.base import Hints
 from assay.data.annotations.classes import Classes, ClassSide, unite
@@ -23,8 +24,9 @@ from assay.data.sources.base import Source
 from assay.metrics.detection import GROUPS, Comparison, chosen_metrics
 from assay.metrics.intervals import Statistic
 from assay.metrics.measures import Measures
-from assay.models.detectors import Detections
+from assay.models.detectors import Detections, Detector
 from assay.models.network import Network
+from assay.models.options import Model
 from assay.perturb.draws import Draws
 from assay.tasks.analysis import Analysis
 from assay.tasks.base import Task, TaskOptions
@@ -68,6 +70,21 @@ class Detection(Task):
 
     Clean ones add the ``truth`` and the image's ``size``. Without labels, the confident clean boxes are the truth.
     """
+
+    rival_samples = 8
+
+    @classmethod
+    def adapt(cls, network: Network, options: Model) -> tuple[Network, Model]:
+        """A detector's size is for after the perturbation, so it is taken from the options here."""
+        network, options = super().adapt(network, options)
+        detector = network.detector or Detector()
+        if idle := [name for name in ("resize", "interpolation", "outputs") if getattr(options, name) is not None]:
+            raise InputError(f"The option {listing(idle)} does not apply to a detector.")
+        if options.size is not None and detector.fit != "letterbox":
+            if detector.by_itself:
+                raise InputError(f"{network.name} resizes its input itself; set min_size and max_size as you build it.")
+            detector = replace(detector, size=as_size(options.size, "size"), fit="stretch")
+        return replace(network, detector=detector), replace(options, size=None)
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         super().__init__(network, source, options)
@@ -175,6 +192,13 @@ class Detection(Task):
             labels=rows[:, 4].astype(np.int64),
             scores=rows[:, 5].astype(np.float64),
         )
+
+    def sample_scores(self, clean: pa.Table) -> np.ndarray:
+        """Each image's F1, with a box counting only if it is matched and of the right class."""
+        self.begin_scoring(clean)
+        counts = self._breakdown(clean).per_image
+        boxes = counts["truths"] + counts["matched"] + counts["false_alarms"]
+        return 2 * (counts["matched"] - counts["confused"]) / np.maximum(boxes, 1)
 
     def begin_scoring(self, clean: pa.Table) -> None:
         offsets, rows = _rows(clean, "truth")

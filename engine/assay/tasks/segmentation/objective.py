@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from assay.attacks.arena import Verdict
+from assay.attacks.objective import Verdict
 from assay.core.pixels import send
 from assay.tasks.outputs import lead
 

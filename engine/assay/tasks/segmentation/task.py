@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,11 @@ import pyarrow as pa
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from assay.attacks.arena import Objective
+from assay.attacks.objective import Objective
 from assay.core.calibration import Scan
 from assay.core.errors import InputError, check_choice, listing
 from assay.core.overlay import Outlines
+from assay.core.preprocessing import as_size
 from assay.data.batch import Batch
 from assay.data.decode.masks import is_mask
 from assay.data.sources.base import Source
@@ -23,12 +24,13 @@ from assay.metrics.intervals import Mean, Statistic
 from assay.metrics.measures import Measures
 from assay.metrics.overlap import COLUMNS, score_masks
 from assay.models.network import Network
-from assay.models.segmenters import on_grid
+from assay.models.options import Model
+from assay.models.segmenters import Segmenter, on_grid
 from assay.perturb.draws import Draws
 from assay.tasks.analysis import Analysis, Showcase
 from assay.tasks.base import Task, TaskOptions
 from assay.tasks.labels import Labels
-from assay.tasks.outputs import as_logits, check_kind
+from assay.tasks.outputs import as_logits, check_kind, is_usable
 from assay.tasks.records import Pending, Record, matrix
 from assay.tasks.segmentation.host_scoring import HostScorer
 from assay.tasks.segmentation.objective import MaskObjective
@@ -55,6 +57,16 @@ class Segmentation(Task):
     """
 
     pictured = 4
+    rival_samples = 4
+
+    @classmethod
+    def adapt(cls, network: Network, options: Model) -> tuple[Network, Model]:
+        if options.resize is not None:
+            raise InputError("A segmenter is scored on the whole mask, so its input cannot be cropped. Drop resize.")
+        patch = None if options.patch is None else as_size(options.patch, "patch")[: np.size(options.patch)]
+        # A graph's fixed size is then that of the window, not of the image.
+        whole = replace(network.preprocessing, size=None if patch else network.preprocessing.size, resize=None)
+        return replace(network, segmenter=Segmenter(patch), preprocessing=whole), options
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         super().__init__(network, source, options)
@@ -113,9 +125,8 @@ class Segmentation(Task):
         return Targets(masks, scans, np.isin(batch.indices, self._pictured))
 
     def record(self, outputs: torch.Tensor, targets: Targets, *, clean: bool, kept: Record | None = None) -> Pending:
-        finite = (outputs.detach() * 0).flatten(1).sum(dim=1) == 0
         stacks = self._predictions(outputs, [mask.shape for mask in targets.masks])
-        return self._host_scorer.add(partial(self._scored, targets, clean, kept or {}), [finite, *stacks])
+        return self._host_scorer.add(partial(self._scored, targets, clean, kept or {}), [is_usable(outputs), *stacks])
 
     def _scored(self, targets: Targets, clean: bool, kept: Record, arrays: list[np.ndarray]) -> Record:
         finite, masks = arrays[0], (mask for stack in arrays[1:] for mask in stack)
@@ -150,6 +161,11 @@ class Segmentation(Task):
 
     def check(self, clean: pa.Table) -> None:
         self._refuse_failures(clean, clean["failed"].to_numpy())
+
+    def sample_scores(self, clean: pa.Table) -> np.ndarray:
+        """The mean Dice of the classes in the mask or the prediction; 0 if there are none, or the output failed."""
+        present = matrix(clean, "true_pixels") + matrix(clean, "predicted_pixels") > 0
+        return (matrix(clean, "dice") * present).sum(axis=1) / np.maximum(present.sum(axis=1), 1)
 
     def begin_scoring(self, clean: pa.Table) -> None:
         self._clean, self._labelled = clean, clean["labelled"][0].as_py()

@@ -1,4 +1,4 @@
-"""FGSM, PGD and APGD."""
+"""Auto-PGD (Croce and Hein, 2020)."""
 
 import itertools
 import math
@@ -6,36 +6,6 @@ import math
 import torch
 
 from assay.attacks.arena import Arena, AttackOptions, where
-
-
-def fgsm(arena: Arena, options: AttackOptions) -> None:
-    """One step of the whole budget along the clean image's gradient, which serves every budget."""
-    signs = None
-    for budget in arena.budgets():
-        if signs is None:
-            _, signs = arena.climb(arena.clean)
-        if not arena.over:
-            arena.query(arena.clean + budget * signs)
-
-
-def _random_start(arena: Arena) -> torch.Tensor:
-    """A point of the unit ball. Later budgets start from the best direction that the one before them found."""
-    return arena.draws.uniform(*arena.clean.shape[1:]).mul_(2).sub_(1)
-
-
-def pgd(arena: Arena, options: AttackOptions) -> None:
-    """Signed gradient steps that shrink as 2 budget / k: the first crosses the ball, and the later ones refine."""
-    steps, direction = options.steps or 10, _random_start(arena)
-    for budget in arena.budgets():
-        images = best = arena.project(arena.clean + budget * direction)
-        highest = torch.full((len(images),), -torch.inf, device=images.device)
-        for step in range(1, steps + 2):
-            loss, signs = arena.climb(images) if step <= steps else (arena.query(images), None)
-            best, highest = where(loss > highest, images, best), torch.fmax(loss, highest)
-            if signs is None or arena.over:
-                break
-            images = arena.project(images.add(signs, alpha=2 * budget / step))
-        direction = (best - arena.clean) / budget
 
 
 def _checkpoints(steps: int) -> dict[int, int]:
@@ -46,8 +16,8 @@ def _checkpoints(steps: int) -> dict[int, int]:
 
 
 def apgd(arena: Arena, options: AttackOptions) -> None:
-    """Auto-PGD (Croce and Hein, 2020): momentum, and a step size per sample that halves when progress stalls."""
-    steps, direction = options.steps or 100, _random_start(arena)
+    """Momentum, and a step size per sample that halves when progress stalls."""
+    steps, direction = options.steps or 100, arena.random_direction()
     checkpoints = _checkpoints(steps)
     for budget in arena.budgets():
         images = previous = best = arena.project(arena.clean + budget * direction)
