@@ -12,7 +12,7 @@ from torch import distributed, nn
 from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader, TensorDataset
 
-from assay import Data, Engine, Model, cli
+from assay import Data, Engine, InputError, Model, cli
 from assay.integrations.lightning import RobustnessCallback
 from assay.runner import buffer
 from assay.store import parts
@@ -172,3 +172,54 @@ def train(folder, with_callback):
     trainer.fit(module := Learner(), DataLoader(data, 8, shuffle=True), DataLoader(data, 8))
     logged = {name: value.item() for name, value in trainer.callback_metrics.items()}
     return module.state_dict(), logged, best.best_model_path, sweeps.result
+
+
+def slow_features():
+    return Model(nn.Sequential(Slow(), nn.Tanh()), size=8, mean=0.4, std=1)
+
+
+def slow_swap(sources, templates):
+    time.sleep(0.01)
+    return (sources + templates) / 2
+
+
+def with_data_of_its_own(folder, own):
+    """Each job's error, or None, when the second rank holds the files in the folder `own`, or tensors like them."""
+    engine, name = Engine(distributed=True), own if os.environ["RANK"] == "1" else "first"
+    pixels, labels = toys.images(12)
+    pixels[5, 0, 0, 0] += name == "other"
+    model, features = Model(toys.Brightest(), classes=toys.NAMES), {"network": Model(toys.Brightest(), size=8)}
+    no_faces = {"face_networks": dict.fromkeys(["detection", "landmarks"])}
+    jobs = {
+        "files": lambda: engine.sweep(model, folder / name),
+        "tensors": lambda: engine.evaluate(model, (pixels, labels)),
+        "dataset": lambda: engine.evaluate(model, TensorDataset(pixels, labels)),
+        "labels": lambda: engine.evaluate(model, (pixels, labels.roll(int(name == "other")))),
+        "compare": lambda: engine.compare({"a": model}, folder / name),
+        "profile": lambda: engine.profile(model, folder / name),
+        "fid": lambda: engine.fid(folder / name / "red", folder / name / "blue", **features),
+        "features": lambda: engine.fid(pixels.flatten(1)[:, :4].float(), torch.eye(4)),
+        "statistics": lambda: engine.fid_statistics(folder / name / "blue", folder / f"{own}.npz", **features),
+        "face swap": lambda: engine.face_swap(folder / name / "pairs.csv", {"a": slow_swap}, **features, **no_faces),
+    }
+    errors = dict.fromkeys(jobs)
+    for job, call in jobs.items():
+        try:
+            call()
+        except InputError as error:
+            errors[job] = str(error)
+    return errors
+
+
+def with_an_augmenting_dataset():
+    class Flipping(TensorDataset):
+        def __getitem__(self, index):
+            image, label = super().__getitem__(index)
+            return image.flip(2) if torch.rand(1) < 0.5 else image, label
+
+    torch.manual_seed(int(os.environ["RANK"]))
+    return Engine(distributed=True).evaluate(toys.Brightest(), Flipping(*toys.images())).metrics["accuracy"]
+
+
+def command_then_group(*arguments):
+    return eager_command(*arguments), distributed.is_initialized()

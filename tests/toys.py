@@ -1,5 +1,6 @@
 """A small problem that a hand-set network solves: which colour channel is the brightest?"""
 
+import itertools
 import traceback
 
 import numpy as np
@@ -94,3 +95,10 @@ def blobs(count, size=(20, 24), seed=0):
 def bright_pixels(x):
     """A segmenter with one output."""
     return 20 * (x[:, :1] - 0.5)
+
+
+def write_pairs(root, paths):
+    """A face-swap table in which each picture is the source for the next. No faces are needed for its FID."""
+    rows = (f"{at},high_res,{source},{template}\n" for at, (source, template) in enumerate(itertools.pairwise(paths)))
+    (root / "pairs.csv").write_text("id,set,source,template\n" + "".join(rows))
+    return root / "pairs.csv"

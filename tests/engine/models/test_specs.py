@@ -9,6 +9,9 @@ from safetensors.torch import save_file
 from torch import nn
 
 from assay import Data, Engine, InputError, Model
+from assay.data.decode.images import from_pillow
+from assay.models.adapters.huggingface import open_hub
+from assay.models.adapters.torchvision_models import open_torchvision
 from tests import toys
 
 RESNET, MOBILENET = "resnet18.a1_in1k", "mobilenetv3_small_100.lamb_in1k"
@@ -145,3 +148,56 @@ def test_batch_norms_are_folded_only_where_that_changes_nothing(monkeypatch):
 def test_bad_models_are_refused(model, message):
     with pytest.raises(InputError, match=message):
         scores(model, toys.images())
+
+
+def settled(module, inputs):
+    """Random weights hardly react to an image until the batch norms have its statistics."""
+    for layer in module.modules():
+        layer.momentum = 1.0
+    with torch.no_grad():
+        module.train()(inputs)
+    return module.eval()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("name", "side", "heads"), [("inception_v3", 299, True), ("googlenet", 224, False)])
+def test_a_fine_tuned_torchvision_model_keeps_its_input_transform(name, side, heads, tmp_path):
+    torch.manual_seed(0)
+    images = nn.functional.interpolate(torch.rand(3, 3, 6, 6), side, mode="bilinear")
+    inputs = torchvision.transforms.functional.normalize(images, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    module = torchvision.models.get_model(name, transform_input=True, aux_logits=heads, init_weights=False)
+    module.fc = nn.Linear(module.fc.in_features, 3)
+    torch.save(settled(module, inputs).state_dict(), tmp_path / "tuned.pt")
+    got = scores(Model(f"torchvision:{name}", weights=tmp_path / "tuned.pt"), images)
+    np.testing.assert_allclose(got, module(inputs).detach(), atol=2e-3)
+
+
+def test_a_fine_tuned_detector_is_built_as_the_published_one_is(tmp_path, monkeypatch):
+    name = "fasterrcnn_resnet50_fpn"
+    state = torchvision.models.get_model(name, weights_backbone=None).state_dict()
+    state = {key: value for key, value in state.items() if "num_batches" not in key}
+    ours = open_torchvision(name, state, None).function
+    monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", lambda *_, **__: state)
+    published = torchvision.models.get_model(name, weights="DEFAULT")
+    assert repr(ours) == repr(published) and "FrozenBatchNorm2d(64, eps=0.0)" in repr(ours)
+
+
+PROCESSORS = ["ViT", "DeiT", "Levit", "ConvNext", "Beit", "Bit", "EfficientNet", "PoolFormer", "MobileNetV2", "Pvt"]
+
+
+@pytest.mark.parametrize("kind", [*PROCESSORS, "MobileViT"])
+def test_a_processor_is_reproduced_or_refused(kind, few, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    processor = getattr(transformers, f"{kind}ImageProcessor")()
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], num_labels=3)
+    transformers.ResNetForImageClassification(config).save_pretrained(tmp_path)
+    processor.save_pretrained(tmp_path)
+    if kind == "MobileViT":  # It swaps red and blue.
+        with pytest.raises(InputError, match="cannot reproduce the preprocessing"):
+            open_hub(str(tmp_path), None)
+        return
+    own, pictures = open_hub(str(tmp_path), None).preprocessing, [image.convert("RGB") for image in few[1]]
+    pixels = torch.from_numpy(np.stack([from_pillow(picture, own) for picture in pictures])) / 255
+    mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (own.mean, own.std))
+    expected = processor(pictures, return_tensors="pt")["pixel_values"] * std + mean
+    assert (pixels - expected).abs().mean((1, 2, 3)).max() < 1 / 255

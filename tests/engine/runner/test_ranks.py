@@ -121,3 +121,26 @@ def test_a_lightning_run_is_the_same_with_and_without_the_callback(tmp_path):
     (module := rank_jobs.Learner()).load_state_dict(torch.load(checkpoint, weights_only=True)["state_dict"])
     again = Engine().sweep(assay.Model(module, mean=0.45, std=0.1), toys.images(90, (8, 8)), "quick", samples=41)
     assert "epoch=3" not in checkpoint or again.metrics["clean"] == result.metrics["clean"]
+
+
+def test_ranks_with_different_data_are_refused_in_every_job_and_copies_are_not(tmp_path):
+    for name in ("first", "copy", "other"):
+        paths, _ = toys.write_folder(tmp_path / name, suffix=".bmp")
+        toys.write_pairs(tmp_path / name, paths)
+    changed = tmp_path / "other" / paths[5]  # One value of one file, whose size stays the same.
+    changed.write_bytes(changed.read_bytes()[:-1] + b"\0")
+    for errors in ranks.results(2, rank_jobs.with_data_of_its_own, tmp_path, "copy"):
+        assert not any(errors.values())
+    for errors in ranks.results(2, rank_jobs.with_data_of_its_own, tmp_path, "other"):
+        assert {job: error for job, error in errors.items() if "differs in data" not in str(error)} == {}
+
+
+def test_a_dataset_that_augments_is_not_taken_for_other_data():
+    assert min(ranks.results(2, rank_jobs.with_an_augmenting_dataset)) > 0.6
+
+
+@pytest.mark.parametrize(("classes", "code"), [("red,green,blue", 0), ("a,b,c", 2)])
+def test_the_command_ends_the_process_group_that_it_began(classes, code, tmp_path):
+    toys.write_folder(tmp_path)
+    line = "evaluate", f"{toys.__file__}:build", tmp_path, "--classes", classes, "--distributed"
+    assert ranks.results(2, rank_jobs.command_then_group, *line) == [(code, False)] * 2

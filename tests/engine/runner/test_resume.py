@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import assay
-from assay import Engine, Model
+from assay import Engine
 from assay.runner import buffer
 from assay.store import parts, records
 from tests import rank_jobs, ranks, toys
@@ -21,23 +21,58 @@ def assert_equal(got, expected):
     pd.testing.assert_frame_equal(got.samples, expected.samples, atol=1e-4)
 
 
-def test_runs_killed_at_twenty_moments_resume_on_other_rank_counts(tmp_path):
-    toys.write_folder(tmp_path / "data", count=90)
-    expected = Engine().sweep(Model(toys.Brightest(), classes=toys.NAMES), tmp_path / "data", pictures=False)
+def assert_close(got, expected):
+    """Sums round differently in another order, and latencies are never the same."""
+    ours, theirs = (each.table.drop(columns="latency_ms", errors="ignore") for each in (got, expected))
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-5)
+    untimed = [name for name, value in expected.metrics.items() if value is not None and "latency" not in name]
+    assert [got.metrics[name] for name in untimed] == pytest.approx([expected.metrics[name] for name in untimed], 1e-5)
+    pd.testing.assert_frame_equal(got.samples, expected.samples, atol=1e-4)
+
+
+def command_of(job, data):
+    jobs, classes = rank_jobs.__file__, ("--classes", ",".join(toys.NAMES))
+    return {
+        "sweep": ("sweep", f"{jobs}:Slow", data, *classes, "--no-pictures"),
+        "compare": (
+            "compare",
+            f"a={jobs}:Slow",
+            f"b={toys.__file__}:build",
+            "--data",
+            data,
+            *classes,
+            "-p",
+            "occlusion",
+        ),
+        "fid": ("fid", data / "red", data / "blue", "--network", f"{jobs}:slow_features"),
+        "face-swap": (
+            *("face-swap", data / "pairs.csv", f"a={jobs}:slow_swap", "--network", f"{jobs}:slow_features"),
+            *("--weights", data, "--run-id", "1"),
+        ),
+    }[job]
+
+
+@pytest.mark.parametrize(("job", "moments"), [("sweep", 20), ("compare", 6), ("fid", 6), ("face-swap", 6)])
+def test_killed_runs_resume_on_other_rank_counts(job, moments, tmp_path, cli):
+    paths, _ = toys.write_folder(tmp_path / "data", count=90)
+    if job == "face-swap":
+        toys.write_pairs(tmp_path / "data", paths[:40])
+    command = command_of(job, tmp_path / "data")
+    assert cli(*command, "--out", tmp_path / "whole")[0] == 0
+    expected = assay.load(tmp_path / "whole")
     chance, kills, finished, count, out = random.Random(0), 0, 0, 1, tmp_path / "run0"
 
     def start(count):
-        command = "sweep", f"{rank_jobs.__file__}:Slow", tmp_path / "data", "--classes", ",".join(toys.NAMES)
-        options = "--distributed", "--batch-size", chance.randint(1, 3), "--no-pictures", "--json", "--out", out
+        options = "--distributed", "--batch-size", chance.randint(1, 3), "--json", "--out", out
         return ranks.Ranks(count, rank_jobs.eager_command, *command, *options)
 
     def written():
         return len(list(out.glob("parts/*/*.parquet"))) + len(list(out.glob("*.parquet")))
 
-    while kills < 20 or out.exists():
+    while kills < moments or out.exists():
         count = chance.choice([other for other in (1, 2, 3) if other != count])
         before, running = written() if out.exists() else 0, start(count)
-        if kills < 20:
+        if kills < moments:
             goal, number = (
                 before + chance.randint(0, 12),
                 chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]),
@@ -52,10 +87,10 @@ def test_runs_killed_at_twenty_moments_resume_on_other_rank_counts(tmp_path):
         assert set(codes) <= {None, 0, 3}
         kills += codes[0] != 0
         if codes[0] == 0:
-            assert_equal(assay.load(out), expected)
+            (assert_equal if job == "sweep" else assert_close)(assay.load(out), expected)
             finished += 1
             out = tmp_path / f"run{finished}"
-    assert finished > 1
+    assert finished > (job == "sweep")
 
 
 @pytest.mark.parametrize("writes", [0, 3, 8, 10])
