@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 import assay
+from assay.cli.allocator import keep_freed_memory
 from bench.timing import Ratio, hardware
 
 ON_GPU = ("noise", "sweep", "imagenet_c", "medical", "fid")
@@ -26,6 +27,9 @@ BENCHMARKS = (
     "clusters",
     "scale",
     "memory",
+    "probes",
+    "architectures",
+    "shortcuts",
 )
 _UNIT = re.compile(r", (m?s\b|\w+/s)")
 """Marks a column of measurements, as in "Assay, ms per image"."""
@@ -71,6 +75,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark called {', '.join(unknown)}")
+    keep_freed_memory()  # As the command does, and for the peers too.
     arguments.out.mkdir(parents=True, exist_ok=True)
     device, ratios = arguments.device, dict[str, Ratio]()
     with (arguments.out / "results.md").open("w") as file:

@@ -19,7 +19,6 @@ import assay
 from assay.data.decode.sample import Decoded
 from assay.data.sources.files import FileSource
 from assay.perturb.base import Perturbation
-from assay.runner.step import Step
 from bench.inputs import image_folder
 from bench.timing import Ratio, Row
 
@@ -81,7 +80,7 @@ def _timing(spent: list[float]) -> Iterator[None]:
         timed(Decoded, "pixels"),
         timed(Perturbation, "__call__"),
         # A lone model's noise is fused with its normalisation, which is not what a plan shares.
-        mock.patch.object(Step, "_sole_consumer", lambda _: None),
+        mock.patch("assay.runner.step.Fused", type(None)),
     ):
         yield
     torch.set_num_threads(threads)

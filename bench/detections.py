@@ -73,7 +73,7 @@ def _flat(side: Side) -> np.ndarray:
     )
 
 
-def _write_json(root: Path, truth: Side, found: Side) -> tuple[str, str]:
+def write_json(root: Path, truth: Side, found: Side) -> tuple[str, str]:
     def rows(side: Side, last: str, kind: type) -> list[dict[str, Any]]:
         return [
             {"image_id": int(row[0]), "category_id": int(row[6]), "bbox": row[1:5], last: kind(row[5])}
@@ -160,7 +160,7 @@ def run(device: torch.device) -> Iterator[Row]:
     with TemporaryDirectory() as scratch:
         for images in (IMAGES // 10, 10 * IMAGES, IMAGES):
             case = make_case(images)
-            files, rows = _write_json(Path(scratch), *case), _flat(case[1])
+            files, rows = write_json(Path(scratch), *case), _flat(case[1])
             with contextlib.redirect_stdout(io.StringIO()):
                 loaded = {
                     name: partial(average_precision, name, import_module(name).COCO(files[0]), rows) for name in PEERS

@@ -22,6 +22,7 @@ from torchvision.transforms.functional import to_pil_image
 import assay
 from assay.faces.geometry import Images
 from assay.faces.networks import open_face_networks
+from assay.runner.driver import job_context
 from bench.fid import random_inception
 from bench.peers import faces as peers
 from bench.timing import Ratio, Row, cold_start, race
@@ -47,7 +48,8 @@ def _portrait(number: int) -> Image.Image:
 
 def _detection(weights: Path, files: list[Path], device: torch.device) -> Row:
     batch, detector = torch.stack([read(file) for file in files[:16]]).to(device), peers.detector(weights, device)
-    with torch.no_grad(), open_face_networks(["detection"], {}, weights, device).running(device) as roles:
+    with job_context(assay.Engine(device)._settings) as context:
+        roles, _ = open_face_networks(["detection"], {}, weights, device).prepare(context)
         contenders = {"Assay": lambda: roles.detect(Images.of(list(batch))), "kornia": lambda: detector(batch.float())}
         theirs = torch.stack([rows[0, :4] for rows in detector(batch.float())])
         torch.testing.assert_close(roles.detect(Images.of(list(batch))).boxes, theirs, atol=0.05, rtol=0)

@@ -62,7 +62,7 @@ class Ratio:
 
 def seconds(call: Callable[[], object], device: torch.device) -> float:
     """Seconds per call, repeating short ones. Peers get Assay's own settings: no TF32, and a warm allocator."""
-    with isolated(device, 0):
+    with isolated(device):
         stamps = [time.perf_counter()]
         while stamps[-1] - stamps[0] < _LEAST_SECONDS:
             call()

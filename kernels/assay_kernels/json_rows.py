@@ -10,8 +10,9 @@ from assay_kernels.cpu import json_rows as body
 def json_rows(text: np.ndarray, keys: Sequence[str]) -> np.ndarray | None:
     """A line for each of the objects in uint8 `text`, which commas part. It frees the GIL.
 
-    A line has the values of `keys` as they are written, with a list's items as cells of their own. Other fields are
-    passed over unchecked. None if an object lacks a key, or the text is anything but whole objects.
+    A line has the values of `keys` as they are written, of which the last is a list whose items become cells.
+    Other fields are passed over unchecked. None if an object lacks or repeats a key, has an escape in a name, or the
+    text is anything but whole objects.
     """
     names, out = np.array(keys, "S"), np.empty(len(text), np.uint8)
     length = body.json_rows(text, names.view(np.uint8).reshape(len(keys), -1), np.strings.str_len(names), out)

@@ -12,7 +12,8 @@ values = st.recursive(
 )
 numbers = st.floats(allow_nan=False, allow_infinity=False)
 wanted = st.fixed_dictionaries({"a": numbers, "box": st.lists(numbers, min_size=2, max_size=2)})
-records = st.lists(st.builds(dict.__or__, st.dictionaries(texts, values, max_size=3), wanted), min_size=1, max_size=3)
+names = st.sampled_from(["a", "ab", "box", "", "}, {", "],:"])
+records = st.lists(st.builds(dict.__or__, st.dictionaries(names, values, max_size=3), wanted), min_size=1, max_size=3)
 
 
 def rows(text):

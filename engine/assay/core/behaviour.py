@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+_FARTHEST = 1e9
 TOLERANCE = 1e-4
 """How far float32 rounding may move a model's outputs, as a share of their size."""
 
@@ -22,32 +23,44 @@ def _mismatch(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.quantile(nearest, 0.75, method="higher"))
 
 
-def distance(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> float:
-    """How far two sets of outputs lie apart, as a share of their size. Each has a (rows, columns) array per image."""
+def distances(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> np.ndarray:
+    """How far each image's outputs, a (rows, columns) array, lie apart; as a share of the largest outputs' size."""
     if [each.shape[1] for each in first] != [each.shape[1] for each in second]:
-        return np.inf
-    apart = max((max(_mismatch(a, b), _mismatch(b, a)) for a, b in zip(first, second, strict=True)), default=0.0)
-    return apart and apart / max(float(np.linalg.norm(each, axis=1).max(initial=0)) for each in (*first, *second))
+        return np.array([_FARTHEST])
+    apart = np.array([max(_mismatch(a, b), _mismatch(b, a)) for a, b in zip(first, second, strict=True)])
+    size = max((np.linalg.norm(each, axis=1).max(initial=0) for each in (*first, *second)), default=0)
+    return np.minimum(apart / (size or 1), _FARTHEST)
 
 
 @dataclass(frozen=True)
 class Behaviour:
-    """A summary of each probe image's outputs, and the `distance` within which others count as the same."""
+    """A summary of each probe image's outputs, and for each the distance within which others count as the same."""
 
     outputs: Sequence[np.ndarray]
-    tolerance: float
+    tolerances: Sequence[float]
 
     def matches(self, other: "Behaviour") -> bool:
-        return distance(self.outputs, other.outputs) <= max(self.tolerance, other.tolerance)
+        if len(self.outputs) != len(other.outputs):
+            return False
+        return bool((distances(self.outputs, other.outputs) <= np.maximum(self.tolerances, other.tolerances)).all())
+
+    def __getitem__(self, images: slice) -> "Behaviour":
+        return Behaviour(self.outputs[images], self.tolerances[images])
+
+    def __add__(self, other: "Behaviour") -> "Behaviour":
+        return Behaviour([*self.outputs, *other.outputs], [*self.tolerances, *other.tolerances])
+
+    def widened(self, least: float | np.ndarray) -> "Behaviour":
+        return Behaviour(self.outputs, np.maximum(self.tolerances, least).tolist())
 
     def as_json(self) -> dict[str, Any]:
         encoded = [[each.shape[1], base64.b64encode(each.astype("<f4").tobytes()).decode()] for each in self.outputs]
-        return {"probe_outputs": encoded, "tolerance": self.tolerance}
+        return {"probe_outputs": encoded, "tolerances": list(self.tolerances)}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Behaviour":
         decoded = ((columns, np.frombuffer(base64.b64decode(text), "<f4")) for columns, text in saved["probe_outputs"])
-        return cls([values.reshape(-1, columns).astype(float) for columns, values in decoded], saved["tolerance"])
+        return cls([values.reshape(-1, columns).astype(float) for columns, values in decoded], saved["tolerances"])
 
 
 def alike(first: Any, second: Any) -> bool:

@@ -70,15 +70,15 @@ def upright_size(path: Path) -> tuple[int, int]:
         return (image.height, image.width) if turned else image.size
 
 
-def read_whole(path: str | Path, most: int = MOST_WHOLE) -> bytes | None:
-    """A file's contents; None past `most` bytes, or if it cannot be read. A file object takes twice as long."""
+def read_whole(path: str | Path) -> bytes | None:
+    """A file's contents; None past `MOST_WHOLE` bytes, or if it cannot be read. A file object takes twice as long."""
     try:
         file = os.open(path, os.O_RDONLY)
     except OSError:
         return None
     try:
         size = os.fstat(file).st_size
-        return content if size <= most and len(content := os.read(file, size)) == size else None
+        return content if size <= MOST_WHOLE and len(content := os.read(file, size)) == size else None
     except OSError:
         return None
     finally:

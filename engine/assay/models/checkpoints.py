@@ -97,6 +97,13 @@ def without_wrapper(state: State, module: torch.nn.Module) -> State:
     return state
 
 
+def with_versions(state: State, module: torch.nn.Module) -> State:
+    """With the layers' version numbers, which some refuse to load without, and which renaming or safetensors drops."""
+    versioned: Any = OrderedDict(state)
+    versioned._metadata = getattr(state, "_metadata", None) or getattr(module.state_dict(), "_metadata", None)
+    return versioned
+
+
 def misfit(error: RuntimeError) -> InputError:
     """From the error of ``load_state_dict``, whose first line is only a heading."""
     return InputError(f"The weights do not fit the model: {str(error).splitlines()[:2][-1].strip()[:300]}")
@@ -104,7 +111,9 @@ def misfit(error: RuntimeError) -> InputError:
 
 def load_state(module: torch.nn.Module, state: State) -> None:
     try:
-        missing, unexpected = module.load_state_dict(without_wrapper(state, module), strict=False)
+        missing, unexpected = module.load_state_dict(
+            with_versions(without_wrapper(state, module), module), strict=False
+        )
     except RuntimeError as error:
         raise misfit(error) from error
     if missing or unexpected:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from assay.core.behaviour import TOLERANCE, Behaviour, distance
+from assay.core.behaviour import Behaviour, distances
 from assay.core.errors import InputError
 from assay.core.pixels import send
 from assay.core.preprocessing import Preprocessing
@@ -19,6 +19,8 @@ from assay.models.eval_mode import EvalMode, place
 from assay.models.network import Forward, Network, out_of_memory
 from assay_kernels.normalise import InputFormat, normalise
 
+_MOST_MOVED = 0.01
+"""How far a speed-up may move the outputs even of a network that magnifies every rounding error."""
 _FAILURES = (RuntimeError, ValueError, TypeError, AssertionError)
 """How models fail on an input of the wrong shape, dtype or device."""
 
@@ -97,7 +99,7 @@ class Preparation:
     def behaviour(self, *, on_samples: bool) -> Behaviour:
         """What tells this model from another with the same weights. Leave out samples that may not be read alike."""
         rounding = 8 * torch.finfo(self.model.input_dtype).eps
-        return Behaviour(self.seen.fixed + self.seen.real * on_samples, max(self.seen.tolerance, rounding))
+        return (self.seen.fixed + self.seen.real if on_samples else self.seen.fixed).widened(rounding)
 
 
 @contextmanager
@@ -177,7 +179,8 @@ def _fastest(model: PreparedModel, seen: probes.Observations) -> PreparedModel:
     """The best form that gives the same outputs. A random model's cannot show that, so it stays as it is."""
     for make in _faster_forms(model, seen.batch[0]) if seen.generators is None else ():
         with suppress(*_FAILURES, AttributeError, LookupError):
-            if distance(probes.run(faster := make(), *seen.batch), seen.expected) <= max(TOLERANCE, seen.tolerance / 2):
+            moved = distances(probes.run(faster := make(), *seen.batch), seen.expected.outputs)
+            if (moved <= np.minimum(np.divide(seen.expected.tolerances, 2), _MOST_MOVED)).all():
                 return faster
     return model
 

@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 from assay.core import rng
-from assay.core.behaviour import TOLERANCE, Behaviour, distance
+from assay.core.behaviour import TOLERANCE, Behaviour, distances
 from assay.core.errors import InputError
 from assay.core.pixels import to_float
 from assay.core.preprocessing import Preprocessing, region
@@ -21,6 +21,8 @@ Summary = list[np.ndarray]
 """For each image, a few rows of numbers that change whenever its outputs do."""
 
 _COLUMNS, _MOST_BOXES = 32, 100
+_NUDGE, _MARGIN, _LEAST_TOLERANCE = 1e-6, 10, 2 * TOLERANCE
+"""The relative change to an image that stands in for other rounding, and how much more than its effect is allowed."""
 _REPEATS = 8
 """Calls from which to judge how far a random model's outputs vary."""
 _MOST_ROUNDING = 0.05
@@ -73,39 +75,6 @@ def run(model: Forward, *images: torch.Tensor) -> Summary:
     return summarise(model(torch.cat(images)), len(images))
 
 
-def observe(call: Callable[[], Summary], device: torch.device) -> tuple[Behaviour, set[str] | None]:
-    """What `call` gives; and if that varies, the global generators that it draws from, or else None."""
-    first, generators = rng.watched(call, device)
-    spread = distance(first, call())
-    if spread > TOLERANCE or generators:  # A model that flips a coin may well give the same answer twice.
-        spread = max(spread, *(distance(first, call()) for _ in range(_REPEATS)))
-    if spread <= TOLERANCE:
-        return Behaviour(first, 2 * TOLERANCE), None
-    return Behaviour(first, min(3 * spread, 1e9)), generators
-
-
-@dataclass(frozen=True, kw_only=True)
-class Observations:
-    """What the probes showed.
-
-    Attributes:
-        batch: A batch of probe images, on which `expected` is what the model gave.
-        fixed: What it gave on the fixed images, which do not depend on the data.
-        real: What it gave on the samples.
-        tolerance: How far its outputs move by rounding, or by chance.
-        generators: For a random model, the global generators that it draws from. None for any other.
-        takes_batches: False if it was only ever shown one image at a time.
-    """
-
-    batch: Sequence[torch.Tensor]
-    expected: Summary
-    fixed: Summary
-    real: Summary
-    tolerance: float
-    generators: set[str] | None
-    takes_batches: bool
-
-
 def _attempt(model: Forward, *images: torch.Tensor) -> Summary | None:
     """None if the model fails, as one may on an image with nothing in it to find, or on a batch of one."""
     try:
@@ -116,57 +85,96 @@ def _attempt(model: Forward, *images: torch.Tensor) -> Summary | None:
         return None
 
 
-def _rounding(model: Forward, sample: torch.Tensor, other: torch.Tensor, noise: float) -> float:
-    """How far the batch's size moves a sample's outputs. Refuses a model for which that is more than rounding.
+def observe(call: Callable[[], Summary], device: torch.device) -> tuple[Behaviour, set[str] | None]:
+    """What `call` gives; and if that varies, the global generators that it draws from, or else None."""
+    first, generators = rng.watched(call, device)
+    spread = distances(first, call()).max()
+    if spread > TOLERANCE or generators:  # A model that flips a coin may well give the same answer twice.
+        spread = max(spread, *(distances(first, call()).max() for _ in range(_REPEATS)))
+    if spread <= TOLERANCE:
+        return Behaviour(first, [_LEAST_TOLERANCE] * len(first)), None
+    return Behaviour(first, [3 * float(spread)] * len(first)), generators
+
+
+def _behaviour(model: Forward, images: Sequence[torch.Tensor], outputs: Summary | None) -> Behaviour:
+    """`outputs` with the tolerance that each needs on other hardware. None, from a failed call, gives an empty one.
+
+    Some networks magnify rounding errors ten thousand times, above all on images unlike those they were trained on.
+    So the images are run again, in another order and changed in their last bits, to see how far the outputs move.
+    """
+    if outputs is None:
+        return Behaviour([], [])
+    nudged = [image * (1 - _NUDGE * fixed_image(image.shape[1:], 3).to(image.device)) for image in images[::-1]]
+    moved = distances(outputs, (_attempt(model, *nudged) or outputs[::-1])[::-1])
+    return Behaviour(outputs, [_LEAST_TOLERANCE] * len(outputs)).widened(_MARGIN * moved)
+
+
+def _check_independent(model: Forward, sample: torch.Tensor, other: torch.Tensor, noise: float) -> None:
+    """Refuse a model whose outputs for a sample depend on the batch by more than its own `noise`, or than rounding.
 
     In batches of one size the arithmetic is the same, so there the company must make no difference at all.
     """
     twice, alone = run(model, sample, sample), _attempt(model, sample)
-    company = distance([run(model, other, sample)[1], run(model, sample, other)[0]], twice[::-1])
-    size = distance(alone * 2, twice) if alone else 0.0
+    company = distances([run(model, sample, other)[0], run(model, other, sample)[1]], twice).max()
+    size = distances(alone * 2, twice).max() if alone else 0.0
     if company > noise or size > max(noise, _MOST_ROUNDING):
         raise InputError(
             "The model's output for an image depends on the other images in its batch, so its scores would depend on "
             "the batch size. Usual causes are batch norms without running statistics, a softmax or mean over axis 0, "
             "and dynamic quantisation. Mend that, or run one image at a time with --batch-size 1 (batch_size=1)."
         )
-    return size
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observations:
+    """What the probes showed.
+
+    Attributes:
+        batch: A batch of probe images, on which `expected` is what the model gave.
+        fixed: What it gave on the fixed images, which do not depend on the data.
+        real: What it gave on the samples.
+        generators: For a random model, the global generators that it draws from. None for any other.
+    """
+
+    batch: Sequence[torch.Tensor]
+    expected: Behaviour
+    fixed: Behaviour
+    real: Behaviour
+    generators: set[str] | None
+
+    @property
+    def takes_batches(self) -> bool:
+        return len(self.batch) > 1
 
 
 def _in_pairs(model: Forward, samples: Sequence[torch.Tensor], fixed: Sequence[torch.Tensor]) -> Observations:
     sample, device = samples[0], samples[0].device
     pair, generators = rng.watched(lambda: _attempt(model, fixed[0], sample), device)
-    takes_fixed, other = pair is not None, sample.flip(-1) if pair is None else fixed[0]
-    pair = pair or run(model, other, sample)
-    alone, swapped = _attempt(model, sample), run(model, sample, other)[::-1]
-    tolerance, random = 2 * TOLERANCE, None
-    if generators or not alone or max(distance(pair, swapped), distance(pair, [pair[0], *alone])) > TOLERANCE:
-        behaviour, random = observe(lambda: run(model, other, sample), device)
-        rounding = _rounding(model, sample, other, TOLERANCE if random is None else behaviour.tolerance)
-        tolerance = max(behaviour.tolerance, 8 * rounding)
-    rest = [_attempt(model, own, each) or [] for own, each in zip(fixed[1:], samples[1:], strict=True)]
+    batch = (sample.flip(-1) if pair is None else fixed[0], sample)
+    first, alone = _behaviour(model, batch, pair or run(model, *batch)), _attempt(model, sample)
+    random, noise = None, 0.0
+    is_steady = alone and distances(first.outputs, [first.outputs[0], *alone]).max() <= TOLERANCE
+    if generators or not is_steady or max(first.tolerances) > _MARGIN * TOLERANCE:
+        repeated, random = observe(lambda: run(model, *batch), device)
+        _check_independent(model, sample, batch[0], noise := repeated.tolerances[0])
+    on_fixed, real = first[: int(pair is not None)], first[1:]
+    for images in zip(fixed[1:], samples[1:], strict=True):
+        further = _behaviour(model, images, _attempt(model, *images))
+        on_fixed, real = on_fixed + further[:1], real + further[1:]
     return Observations(
-        batch=(other, sample),
-        expected=pair,
-        fixed=[*pair[:1] * takes_fixed, *(each for own in rest for each in own[:1])],
-        real=[pair[1], *(each for own in rest for each in own[1:])],
-        tolerance=tolerance,
-        generators=random,
-        takes_batches=True,
+        batch=batch, expected=first, fixed=on_fixed.widened(noise), real=real.widened(noise), generators=random
     )
 
 
 def _singly(model: Forward, samples: Sequence[torch.Tensor], fixed: Sequence[torch.Tensor]) -> Observations:
-    behaviour, random = observe(lambda: run(model, samples[0]), samples[0].device)
-    return Observations(
-        batch=samples[:1],
-        expected=list(behaviour.outputs),
-        real=[*behaviour.outputs, *(each for sample in samples[1:] for each in _attempt(model, sample) or ())],
-        fixed=[each for image in fixed for each in _attempt(model, image) or ()],
-        tolerance=behaviour.tolerance,
-        generators=random,
-        takes_batches=False,
-    )
+    repeated, random = observe(lambda: run(model, samples[0]), samples[0].device)
+
+    def of_each(images: Sequence[torch.Tensor]) -> Behaviour:
+        each = (_behaviour(model, [image], _attempt(model, image)) for image in images)
+        return sum(each, Behaviour([], [])).widened(repeated.tolerances[0])
+
+    real = of_each(samples)
+    return Observations(batch=samples[:1], expected=real[:1], real=real, fixed=of_each(fixed), generators=random)
 
 
 def examine(model: Forward, samples: Sequence[torch.Tensor], *, in_batches: bool) -> Observations:
@@ -182,20 +190,18 @@ def examine(model: Forward, samples: Sequence[torch.Tensor], *, in_batches: bool
     return _singly(model, samples, fixed)
 
 
-def gradient(model: Forward, image: torch.Tensor) -> Behaviour | None:
+def gradient(model: Forward, image: torch.Tensor) -> Behaviour:
     """The gradient of a model's outputs for one image, which an edit can change while the outputs stay the same."""
 
-    def call() -> Summary:
+    def of(image: torch.Tensor) -> torch.Tensor:
         with torch.enable_grad():
             outputs: Any = model(inputs := image.clone().requires_grad_())
             scores = outputs.scores[outputs.real] if isinstance(outputs, Detections) else outputs.flatten()
             weights = torch.arange(len(scores), device=scores.device).remainder(7) - 2.5
-            return summarise(torch.autograd.grad(scores, inputs, weights.to(scores.dtype))[0], 1)
+            return torch.autograd.grad(scores, inputs, weights.to(scores.dtype))[0]
 
-    try:
-        return Behaviour(call(), _GRADIENT_TOLERANCE)
-    except RuntimeError:  # The attack says what to do about a model without gradients.
-        return None
+    # It is empty for a model without gradients, about which the attack says what to do.
+    return _behaviour(of, [image], _attempt(of, image)).widened(_GRADIENT_TOLERANCE)
 
 
 def stand_in_samples(preprocessing: Preprocessing, device: torch.device) -> list[torch.Tensor]:

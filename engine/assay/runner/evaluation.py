@@ -142,8 +142,7 @@ class Evaluation:
         attacks = [series.distortion for series in plan if isinstance(series, AttackSeries)]
         if any(attack.needs_gradients for attack in attacks) and not self.prepared.is_random:
             image = probes.fixed_image(seen.batch[0].shape[1:], 0).to(sample.device)
-            if gradient := probes.gradient(self.prepared.model, image):
-                found["gradient"] = gradient
+            found["gradient"] = probes.gradient(self.prepared.model, image)
         for series in plan:
             if isinstance(own := series.distortion, Perturbation) and isinstance(own.function, UserFunction):
                 found[f"perturbation/{series.name}"] = _behaviour_of(own, series.strengths, sample)

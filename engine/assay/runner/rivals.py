@@ -59,10 +59,6 @@ def _significance(gains: np.ndarray, units: np.ndarray) -> float:
     return float(sums.sum() / np.sqrt(np.square(sums).sum())) if sums.any() else 0.0
 
 
-def _is_hopeful(gains: np.ndarray, units: np.ndarray) -> bool:
-    return gains.mean() >= _LEAST_LEAD and _significance(gains, units) >= _HOPEFUL_Z
-
-
 class _Contest:
     """The samples seen so far with their scores, and each remaining rival's gain on every one of them."""
 
@@ -71,6 +67,7 @@ class _Contest:
         self._units = np.unique(source.keys if source.groups is None else source.groups, return_inverse=True)[1]
         self._tables: list[pa.Table] = []
         self._samples, self._scores = np.empty(0, np.int64), np.empty(0)
+        self._useful = 0.0
         self.rivals: dict[str, Normalisation] = {}
         self._gains: dict[str, np.ndarray] = {}
 
@@ -92,17 +89,22 @@ class _Contest:
         except Exception:  # A model may check its input's range, or fail on one that it was not made for.
             return np.zeros(len(samples))
 
+    def _is_hopeful(self, gains: np.ndarray) -> bool:
+        """Whether a rival with these gains is ahead, and within a standard error of being of any use."""
+        is_ahead = gains.mean() >= _LEAST_LEAD and _significance(gains, self._units[self._samples]) >= _HOPEFUL_Z
+        return is_ahead and (self._scores + gains).mean() + 0.5 / len(gains) ** 0.5 >= self._useful
+
     def _stays(self, name: str, batches: Sequence[Batch], samples: np.ndarray, scores: np.ndarray) -> bool:
         """Score a rival on new samples, the worst first, for as long as it could be ahead if it lost no more."""
-        earlier, gains, units = self._gains.get(name, np.empty(0)), 1 - scores, self._units[self._samples]
+        earlier, gains = self._gains.get(name, np.empty(0)), 1 - scores
         order, step = np.argsort(scores, kind="stable"), min(_CHUNK, max(1, len(samples) // 4))
         for at in range(0, len(order), step):
-            if not _is_hopeful(np.append(earlier, gains), units):
+            if not self._is_hopeful(np.append(earlier, gains)):
                 return False
             rows = np.sort(order[at : at + step])
             gains[rows] = self._rival_scores(name, batches, samples[rows]) - scores[rows]
         self._gains[name] = np.append(earlier, gains)
-        return _is_hopeful(self._gains[name], units)
+        return self._is_hopeful(self._gains[name])
 
     def play(self, batches: Sequence[Batch]) -> None:
         """One stage. Raises if a rival has won."""
@@ -115,6 +117,7 @@ class _Contest:
         self._task.check(table)
         samples, scores = table["sample"].to_numpy(), self._task.sample_scores(table)
         self._samples, self._scores = np.append(self._samples, samples), np.append(self._scores, scores)
+        self._useful = self._task.least_useful_score(pa.concat_tables(self._tables))
         self.rivals = {name: own for name, own in self.rivals.items() if self._stays(name, batches, samples, scores)}
         if self.rivals:
             self._judge(max(self.rivals, key=lambda name: self._gains[name].sum()))
@@ -122,8 +125,7 @@ class _Contest:
     def _judge(self, name: str) -> None:
         gains, network = self._gains[name], self._evaluation.network
         ours, theirs = self._scores.mean(), (self._scores + gains).mean()
-        useful = theirs >= self._task.least_useful_score(pa.concat_tables(self._tables))
-        if useful and _significance(gains, self._units[self._samples]) >= _WINNING_Z:
+        if theirs >= self._useful and _significance(gains, self._units[self._samples]) >= _WINNING_Z:
             used = network.preprocessing.mean, network.preprocessing.std
             raise InputError(
                 f"{network.name} seems to need another normalisation. On {len(gains):,} clean samples it scores "

@@ -59,20 +59,29 @@ def json_rows(text: np.ndarray, keys: np.ndarray, lengths: np.ndarray, out: np.n
             colon, start = _next(text, name_end + _ONE)
             if quote != _QUOTE or colon != _COLON:
                 return -1
+            for place in range(name, name_end):
+                if text[place] == _ESCAPE:  # It could spell one of the keys.
+                    return -1
             end = _end_of_value(text, start)
             for key in range(len(keys)):
                 same = name_end - name == uint64(lengths[key])
                 for place in range(lengths[key] if same else 0):
                     same &= text[name + uint64(place)] == keys[key, place]
+                if same and found >> key & 1:
+                    return -1
                 if same:
                     spans[key, 0], spans[key, 1], found = start, end, found | 1 << key
             byte, at = _next(text, end)
         if byte != _CLOSE or found != (1 << len(keys)) - 1:
             return -1
+        bracket, spans[-1, 0] = _next(text, spans[-1, 0])
+        if bracket != _OPEN_LIST:
+            return -1
+        while spans[-1, 1] > spans[-1, 0] and text[spans[-1, 1]] != _CLOSE_LIST:
+            spans[-1, 1] -= _ONE
         for key in range(len(keys)):
             for place in range(spans[key, 0], spans[key, 1]):
-                byte = text[place]
-                out[written] = _SPACE if byte < _SPACE or byte in (_OPEN_LIST, _CLOSE_LIST) else byte
+                out[written] = max(text[place], _SPACE)
                 written += _ONE
             out[written] = _COMMA if key < len(keys) - 1 else _NEWLINE
             written += _ONE

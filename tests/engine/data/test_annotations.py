@@ -1,12 +1,15 @@
 import json
+import random
 import shutil
 
+import msgspec
 import numpy as np
 import pytest
 from PIL import Image
 
 from assay import Engine, InputError
 from assay.data.annotations import coco_results
+from assay.data.annotations.coco import _Result
 
 TRUTH = {"a": "0 0.5 0.5 0.2 0.4\n1 0.2 0.2 0.2 0.2\n", "b": "1 0.75 0.75 0.4 0.4\n", "empty": ""}
 FOUND = {"a": "0 0.5 0.52 0.2 0.4 0.9\n0 0.8 0.1 0.1 0.1 0.8\n", "empty": "1 0.3 0.3 0.1 0.1 0.95\n"}
@@ -255,3 +258,40 @@ def test_images_called_test_count_and_folders_tell_images_apart(tmp_path):
 def test_cocos_ids_are_not_taken_for_yolos(shared):
     with pytest.raises(InputError, match="--prediction-classes"):
         Engine().detections(shared / "coco_detr/labels", shared / "coco_detr/dt.json", image_size=500)
+
+
+RECORD = '{"image_id": 1, "category_id": 2, "bbox": [1, 2.5, 3, 4], "score": 0.5, "mask": {"a": [1, "b"]}}'
+ODD = [
+    *(
+        ("0.5", value)
+        for value in ("[0.5]", "+1", ".5", "01", "NaN", "1e999", '"x", "score": 1', '1, "\\u0073core": 2')
+    ),
+    *(
+        ("[1, 2.5, 3, 4]", value)
+        for value in ("[[1, 2.5], [3, 4]]", "[1, 2.5, 3, 4,]", "[[1, 2.5, 3, 4]]", "[1, 2, 3, 4}")
+    ),
+    *(('{"a": [1, "b"]}', value) for value in ("nonsense", "[1 2]", "{]", "", '1, "area": "large"')),
+    ('4], "score": 0.5', '4], "score": 0.5 7'),
+    (', 4], "score": 0.5', '], "score": [4, 0.5]'),
+]
+
+
+def check_quick_reader(file, text):
+    """It declines a file, or gives what the general reader does. If that one refuses, the error fails the test."""
+    file.write_text(f"[{RECORD}, {text}]")
+    if (table := coco_results.read_numeric_results(file)) is not None:
+        rows = msgspec.json.decode(file.read_bytes(), type=list[_Result], strict=False)
+        assert table["score"].tolist() == [row.score for row in rows]
+        assert table["xywh"].tolist() == [list(row.bbox) for row in rows]
+        assert table["image_id"].tolist() == [row.image_id for row in rows]
+    return table
+
+
+def test_the_quick_reader_accepts_nothing_that_the_json_parser_refuses(tmp_path):
+    assert check_quick_reader(tmp_path / "dt.json", RECORD) is not None
+    for old, new in ODD:
+        check_quick_reader(tmp_path / "dt.json", RECORD.replace(old, new))
+    chance = random.Random(0)
+    for _ in range(1500):
+        at, inserted = chance.randrange(len(RECORD)), chance.choice(["", *'[]{}",:\\ 0e-.x\n'])
+        check_quick_reader(tmp_path / "dt.json", RECORD[:at] + inserted + RECORD[at + chance.randint(0, 1) :])

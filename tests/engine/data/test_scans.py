@@ -12,6 +12,7 @@ from pydicom.data import get_testdata_file
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
 
 from assay import Data, Engine, InputError, Model
+from assay.data.headers import Unreadable
 from assay.data.scans.dicom import read_dicom
 from tests import toys
 from tests.scans import PATIENT, write_dicom, write_nifti
@@ -192,3 +193,32 @@ def test_unused_bits_and_the_rescale_are_as_in_pydicom(tmp_path, signed, slope, 
     scan.save_as(path := tmp_path / "noisy.dcm")
     expected = apply_modality_lut(pydicom.dcmread(path).pixel_array, scan)
     np.testing.assert_array_equal(read_dicom(path).values[0], expected.astype(np.float32))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("keyword", "value"),
+    [
+        *((name, None) for name in ("PhotometricInterpretation", "BitsStored", "PixelRepresentation", "BitsAllocated")),
+        *(("PhotometricInterpretation", value) for value in ("NONSENSE", "RGB", "MONOCHROME1")),
+        *(("BitsStored", value) for value in (0, 10, 17)),
+        *(("PixelRepresentation", value) for value in (0, 1, 2)),
+        *(("NumberOfFrames", value) for value in (-1, 0, 2)),
+        *(("RescaleIntercept", value) for value in (None, 0.5, -70000)),
+        ("FloatPixelData", b"\0" * 4 * RAMP.size),
+        ("Rows", 0),
+    ],
+    ids=lambda value: str(value)[:25],
+)
+def test_the_quick_way_to_dicom_values_accepts_nothing_that_pydicom_refuses(keyword, value, tmp_path):
+    dataset = pydicom.dcmread(write_dicom(tmp_path / "scan", RAMP, RescaleSlope=1, RescaleIntercept=-1024))
+    delattr(dataset, keyword) if value is None else setattr(dataset, keyword, value)
+    dataset.save_as(tmp_path / "scan")
+    try:
+        dataset = pydicom.dcmread(tmp_path / "scan")
+        expected = pydicom.pixels.apply_modality_lut(dataset.pixel_array, dataset)
+    except (AttributeError, ValueError):
+        with pytest.raises(Unreadable):
+            read_dicom(tmp_path / "scan")
+    else:
+        np.testing.assert_array_equal(read_dicom(tmp_path / "scan").values[0], expected)

@@ -193,3 +193,12 @@ def test_fid_without_a_folder_hashes_no_file_and_no_weight(tmp_path, monkeypatch
     for name in ("assay.data.sources.files.file_digest", "assay.generative.backbones.fingerprint"):
         monkeypatch.setattr(name, lambda *arguments: pytest.fail("something was hashed"))
     assert Engine().fid(tmp_path / "red", tmp_path / "blue", network=Model(toys.Brightest(), size=8)).metrics["fid"] > 0
+
+
+def test_a_network_that_magnifies_rounding_errors_still_resumes(tmp_path):
+    def chaotic(order):
+        """The two orders of summing differ in the last bits, and the sine magnifies that."""
+        return lambda x: (3000 * x.mean(order).mean(2)).sin() * 9
+
+    first, again = (Engine().evaluate(chaotic(order), toys.images(6), out=tmp_path, run_id="a") for order in (2, 3))
+    assert first.settings == again.settings and not first.settings["random_model"]

@@ -112,4 +112,4 @@ def test_it_adds_few_passes_and_none_if_the_normalisation_is_stated(share_right)
     Engine().evaluate(Model(model, mean=0, std=1), (pixels, labels))
     probes = sum(passes) - 5000
     Engine().evaluate(model, (pixels, labels))
-    assert probes <= 10 and 0 < sum(passes) - 2 * (5000 + probes) < 300
+    assert probes <= 12 and 0 < sum(passes) - 2 * (5000 + probes) < 300

@@ -17,11 +17,14 @@ from assay.data.annotations.coco_results import read_numeric_results
 from assay.data.paths import short_name, stem
 
 
-class _Box(msgspec.Struct, gc=False):
+class _Result(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int
     bbox: tuple[float, float, float, float]
     score: float = np.nan
+
+
+class _Box(_Result, gc=False):
     area: float | None = None
     iscrowd: int | bool | None = 0
 
@@ -83,7 +86,8 @@ def read_coco(path: Path, hints: Hints) -> Annotations:
 
 def _read_any(path: Path, hints: Hints) -> Annotations:
     try:
-        content = msgspec.json.decode(read_bytes(path), type=_DataSet | list[_Box], strict=False)
+        kind = _DataSet | list[_Box] if hints.role == "truth" else _DataSet | list[_Result]
+        content = msgspec.json.decode(read_bytes(path), type=kind, strict=False)
     except (msgspec.MsgspecError, UnicodeError) as error:
         raise InputError(f"{path} is not COCO JSON with boxes: {error}") from error
     data = content if isinstance(content, _DataSet) else _DataSet(content)

@@ -1,7 +1,7 @@
 """The usual COCO results file, read as a table.
 
-Its records' numbers are picked out as CSV, which Arrow converts on all cores and with no Python object for each box:
-three times as fast as a JSON parser.
+Its records' numbers are picked out as CSV, which Arrow converts on all cores and with no Python object for each box.
+Whatever the JSON parser would refuse is left to it, for the message.
 """
 
 import re
@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
@@ -58,6 +59,9 @@ def read_numeric_results(path: Path) -> dict[str, np.ndarray] | None:
             pieces.append(text[start : gap.start(1)])
             start = gap.end(1)
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            return _joined(pool.map(_parse, [*pieces, text[start : -len(closing[0])]]), len(text) // _SHORTEST)
-    except (OSError, ValueError):
+            tables = pool.map(_parse, [*pieces, text[start : -len(closing[0])]])
+            msgspec.json.decode(text.data, type=msgspec.Raw)  # Meanwhile, the library checks that it is JSON at all.
+            columns = _joined(tables, len(text) // _SHORTEST)
+        return columns if np.isfinite(columns["score"].sum() + columns["xywh"].sum()) else None
+    except (OSError, ValueError, msgspec.MsgspecError):
         return None

@@ -10,7 +10,7 @@ import torch
 from assay.core.errors import import_extra
 from assay.data.decode.jpeg_png import EncodedImage
 from assay.data.decode.options import ReadOptions
-from assay.data.headers import MAX_PIXELS, MOST_WHOLE
+from assay.data.headers import MAX_PIXELS
 
 _FILTERS = {"nearest": "NN", "bilinear": "LINEAR", "bicubic": "CUBIC", "lanczos": "LANCZOS3"}
 
@@ -28,8 +28,6 @@ class _Job:
 
 class DaliDecoder:
     """Decodes ordinary JPEG and PNG files, and leaves out those that it fails on."""
-
-    most_bytes = MOST_WHOLE
 
     def __init__(self, reading: ReadOptions, batch_size: int) -> None:
         self._reading, self._batch_size = reading, batch_size

@@ -66,9 +66,16 @@ def _get(item: Any, keyword: str) -> Any:
 def _unpacked(dataset: Any, syntax: Any, channels: int, count: int) -> np.ndarray:
     """The usual 16-bit grey values are taken as they lie. pydicom takes longer to choose a decoder for them."""
     content, bits = _get(dataset, "PixelData") or b"", _get(dataset, "BitsStored")
-    usual = syntax in _UNCOMPRESSED and channels == 1 and _get(dataset, "BitsAllocated") == 16
-    if usual and len(content) == 2 * count and bits in range(1, 17):
-        values = np.frombuffer(content, ("<u2", "<i2")[_get(dataset, "PixelRepresentation")])
+    usual = (
+        syntax in _UNCOMPRESSED
+        and (channels, _get(dataset, "BitsAllocated")) == (1, 16)
+        and bits in range(1, 17)
+        and (signed := _get(dataset, "PixelRepresentation")) in (0, 1)
+        and _get(dataset, "PhotometricInterpretation") in ("MONOCHROME1", "MONOCHROME2")
+        and not any(_tag(name) in dataset for name in _PIXELS[1:])
+    )
+    if usual and len(content) == 2 * count > 0:
+        values = np.frombuffer(content, ("<u2", "<i2")[signed])
         return values if bits == 16 else values << (16 - bits) >> (16 - bits)
     try:
         return importlib.import_module("pydicom.pixels").pixel_array(dataset, allow_excess_frames=False)

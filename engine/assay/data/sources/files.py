@@ -1,12 +1,13 @@
 """Files as a source, read on several threads."""
 
+import itertools
 import math
 import os
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -24,8 +25,7 @@ from assay.data.decode.images import resized
 from assay.data.decode.jpeg_png import EncodedImage, parse_header
 from assay.data.decode.options import ReadOptions
 from assay.data.decode.sample import Decoded, decode
-from assay.data.decode.stacked import StackDecoder, is_small
-from assay.data.headers import MAX_FILE_BYTES, MOST_WHOLE, Unreadable, read_whole
+from assay.data.headers import MAX_FILE_BYTES, Unreadable, read_whole
 from assay.data.paths import is_picture, list_files
 from assay.data.scans.windows import Scaling
 from assay.data.sources.base import Chunks, Source
@@ -104,9 +104,9 @@ class FileSource(Source):
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             return digest(pool.map(of_share, np.array_split(np.arange(len(self)), min(len(self), 256))))
 
-    def encoded(self, index: int, most: int = MOST_WHOLE) -> EncodedImage | None:
-        """The sample's file, if it is an ordinary JPEG or PNG file of at most so many bytes."""
-        content = read_whole(f"{self.root}/{self.ids[index]}", most) if is_picture(self.ids[index]) else None
+    def encoded(self, index: int) -> EncodedImage | None:
+        """The sample's file, if it is an ordinary JPEG or PNG file."""
+        content = read_whole(f"{self.root}/{self.ids[index]}") if is_picture(self.ids[index]) else None
         return parse_header(content) if content else None
 
     def decoded(self, index: int) -> Decoded:
@@ -123,19 +123,8 @@ class FileSource(Source):
         return _read_files(self, chunks, reading)
 
 
-_QUICK_SECONDS = 25e-6
 _SEARCH_SECONDS = 3
 """How long to look for more unreadable files after the first, so that one error can name them all."""
-
-
-def _opened(
-    open_file: Callable[[int], EncodedImage | None], indices: list[int], pool: Executor
-) -> list[EncodedImage | None]:
-    """By this thread while that is quick: several would spend longer passing the GIL around than reading the cache."""
-    files, start = list[EncodedImage | None](), time.perf_counter()
-    while len(files) < len(indices) and time.perf_counter() - start < _QUICK_SECONDS * (len(files) + 50):
-        files.append(open_file(indices[len(files)]))
-    return [*files, *pool.map(open_file, indices[len(files) :])]
 
 
 def _one_by_one(source: FileSource, reading: ReadOptions, indices: np.ndarray) -> list[Batch]:
@@ -165,15 +154,6 @@ def _one_by_one(source: FileSource, reading: ReadOptions, indices: np.ndarray) -
     ]
 
 
-def _batch_decoder(
-    source: FileSource, chunks: Chunks, reading: ReadOptions, pool: Executor
-) -> DaliDecoder | StackDecoder | None:
-    if source.decoder(reading) == "dali":
-        return DaliDecoder(reading, max(map(len, chunks), default=1))
-    small = source.only_pictures and not reading.shared and is_small(source.encoded(0, StackDecoder.most_bytes))
-    return StackDecoder(reading, pool) if small else None
-
-
 def _unreadable(source: FileSource, reading: ReadOptions) -> InputError:
     reasons = reading.skipped
     lines = [f"  {source.path(index)}: {reasons[index]}" for index in sorted(reasons)[:20]]
@@ -185,11 +165,12 @@ def _unreadable(source: FileSource, reading: ReadOptions) -> InputError:
 def _read_files(source: FileSource, chunks: Chunks, reading: ReadOptions) -> Iterator[Batch]:
     deadline = None
     with side_pool(reading.threads, "decode") as pool:
-        decoder = _batch_decoder(source, chunks, reading, pool)
+        decoder = DaliDecoder(reading, max(map(len, chunks), default=1)) if source.decoder(reading) == "dali" else None
         for chunk in chunks:
             pieces, left = [], np.ones(len(chunk), bool)
             if decoder:
-                files = _opened(partial(source.encoded, most=decoder.most_bytes), chunk.tolist(), pool)
+                opened = pool.map(lambda share: [*map(source.encoded, share)], np.array_split(chunk, reading.threads))
+                files = list(itertools.chain.from_iterable(opened))
                 for rows, pixels in decoder.decode(files):
                     pieces.append(Batch(chunk[rows], pixels, source.labels_of(chunk[rows].tolist())))
                     left[rows] = False

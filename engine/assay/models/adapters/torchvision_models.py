@@ -1,5 +1,6 @@
 """torchvision's classifiers and detectors, built and fed as their published weights were."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ from assay.core.errors import unknown
 from assay.core.preprocessing import Preprocessing, as_size
 from assay.models.adapters.transforms import check_followed
 from assay.models.adapters.zoo import IMAGENET_CLASSES, fetching, imagenet_classes, layer_shapes
-from assay.models.checkpoints import State, load_state, misfit, without_wrapper
+from assay.models.checkpoints import State, load_state, misfit, with_versions, without_wrapper
 from assay.models.detectors import Detector
 from assay.models.network import Network
 
@@ -40,7 +41,7 @@ class _WithState:
         return hash(self._published)
 
     def get_state_dict(self, *_arguments: Any, **_options: Any) -> State:
-        return dict(self._state)
+        return copy.copy(self._state)
 
 
 def _build(architecture: str, published: Any, state: State, classes: int) -> torch.nn.Module:
@@ -61,8 +62,8 @@ def _classifier_with_state(architecture: str, published: Any, state: State) -> t
     _, classes = layer_shapes(plain, state) or (3, IMAGENET_CLASSES)
     if has_heads:
         sized = models.get_model(architecture, num_classes=classes, **has_heads).state_dict()
-        state |= {name: own for name, own in sized.items() if name.startswith(_AUXILIARY_HEADS)}
-    return _build(architecture, published, state, classes)
+        state |= {name: torch.zeros_like(own) for name, own in sized.items() if name.startswith(_AUXILIARY_HEADS)}
+    return _build(architecture, published, with_versions(state, plain), classes)
 
 
 def _detector_with_state(architecture: str, published: Any, state: State, classes: int) -> torch.nn.Module:
