@@ -180,7 +180,7 @@ def run(device: torch.device) -> Iterator[Row]:
         )
         yield _row("matching alone", partial(_matched, *flat), loop, device, 20)
         yield _row(
-            "matching through the facade, with its tables",
+            "matching through the Engine, with its tables",
             partial(measure, *case, "matching", "matched"),
             loop,
             device,

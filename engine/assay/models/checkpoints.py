@@ -98,9 +98,12 @@ def without_wrapper(state: State, module: torch.nn.Module) -> State:
 
 
 def with_versions(state: State, module: torch.nn.Module) -> State:
-    """With the layers' version numbers, which some refuse to load without, and which renaming or safetensors drops."""
+    """With a version number for the model, which MNASNet refuses to load without and which safetensors drops.
+
+    Its layers get none that the file lacks: without one, they accept the names that older releases saved.
+    """
     versioned: Any = OrderedDict(state)
-    versioned._metadata = getattr(state, "_metadata", None) or getattr(module.state_dict(), "_metadata", None)
+    versioned._metadata = getattr(state, "_metadata", None) or {"": {"version": module._version}}
     return versioned
 
 

@@ -24,7 +24,7 @@ class Model:
         outputs: ``"logits"`` (the default) or ``"probabilities"``.
         classes: The class names, in the order of the outputs. With one output: negative, then positive.
         nms_iou: For a YOLO export, the IoU above which a box suppresses another; 0.7 by default.
-        weights: A state dict to load, as safetensors or as a torch file that `weights_only` accepts.
+        weights: A state dict or a training checkpoint to load, as safetensors or as a torch file.
     """
 
     module: Any

@@ -16,7 +16,7 @@ from assay.results.contents import Identifier
 from assay.results.result import Result, load, write_result
 from assay.runner.buffer import RecordBuffer
 from assay.runner.context import Context
-from assay.runner.isolation import isolated
+from assay.runner.isolation import isolated, reserved_heap
 from assay.runner.job import Job, Stream, Workload
 from assay.runner.progress import progress_bar
 from assay.runner.ranks import together
@@ -114,6 +114,7 @@ def collect(workloads: Sequence[Workload], context: Context, title: str, clock: 
             with (
                 progress_bar(title, total, total - len(lacking), context.settings.progress) as advance,
                 group[0].streams(group, ranks.share(lacking)) as streams,
+                reserved_heap(context.settings.device) if streams else nullcontext(),
             ):
                 run_streams(streams, advance)
             for workload in group:

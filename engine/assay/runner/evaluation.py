@@ -141,7 +141,8 @@ class Evaluation:
         found = {"model": self.prepared.behaviour(on_samples=self.source.is_stored)}
         attacks = [series.distortion for series in plan if isinstance(series, AttackSeries)]
         if any(attack.needs_gradients for attack in attacks) and not self.prepared.is_random:
-            image = probes.fixed_image(seen.batch[0].shape[1:], 0).to(sample.device)
+            # Not quite black or white, where a clamp's gradient would turn on the last bit.
+            image = 0.05 + 0.9 * probes.fixed_image(seen.batch[0].shape[1:], 0).to(sample.device)
             found["gradient"] = probes.gradient(self.prepared.model, image)
         for series in plan:
             if isinstance(own := series.distortion, Perturbation) and isinstance(own.function, UserFunction):

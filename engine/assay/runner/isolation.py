@@ -1,12 +1,18 @@
 """The process-wide state that a run needs, set on the way in and put back exactly on the way out."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 
 from assay.core import rng
+
+_RESERVED_BYTES, _BLOCK_BYTES = 2**29, 2**17 - 2**10
+"""Address space only, until it is used. The blocks are just too small for glibc to map them by themselves."""
 
 
 def _assign(undo: ExitStack, switch: Any, precision: str) -> None:
@@ -65,3 +71,23 @@ def isolated(device: torch.device) -> Iterator[None]:
         undo.enter_context(torch.no_grad())
         undo.enter_context(torch.autocast(device.type, enabled=False))
         yield
+
+
+@contextmanager
+def reserved_heap(device: torch.device) -> Iterator[None]:
+    """Leave a stretch of free heap for a CPU model's activations, without changing any of the allocator's settings.
+
+    glibc maps each large block afresh and hands it back when it is freed, and faulting the pages in again costs a
+    third of a model's time. But it looks in its heap first, and never shrinks that past a block that is in use.
+    """
+    if device.type != "cpu" or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    blocks = []
+    with suppress(MemoryError):  # Under a tight limit on address space, the run does without.
+        blocks = [np.empty(_BLOCK_BYTES, np.uint8) for _ in range(_RESERVED_BYTES // _BLOCK_BYTES)][-1:]
+    try:
+        yield
+    finally:
+        blocks.clear()
+        ctypes.CDLL(None).malloc_trim(0)

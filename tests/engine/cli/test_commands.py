@@ -14,7 +14,7 @@ MODEL = f"{toys.__file__}:build"
 CLASSES = "--classes", "red,green,blue"
 
 
-def test_the_command_mirrors_the_facade(cli, tmp_path):
+def test_the_command_mirrors_the_engine(cli, tmp_path):
     toys.write_folder(tmp_path / "data", count=30)
     code, out, err = cli(
         "sweep", MODEL, tmp_path / "data", *CLASSES, "-p", "occlusion", "-p", "gaussian_noise=0.1,51/255",

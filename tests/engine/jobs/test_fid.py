@@ -184,7 +184,7 @@ def colours():
     return COLOURS
 
 
-def test_the_command_mirrors_the_facade(cli, folders, tmp_path):
+def test_the_command_mirrors_the_engine(cli, folders, tmp_path):
     a, b, first, second = folders
     network = "--network", f"{__file__}:colours"
     assert cli("fid", a, "--save-statistics", tmp_path / "a.npz", *network)[0] == 0
