@@ -30,6 +30,7 @@ BENCHMARKS = (
     "probes",
     "architectures",
     "shortcuts",
+    "cost",
 )
 _UNIT = re.compile(r", (m?s\b|\w+/s)")
 """Marks a column of measurements, as in "Assay, ms per image"."""

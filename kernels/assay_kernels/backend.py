@@ -5,6 +5,10 @@ from types import ModuleType
 
 import torch
 
+LANES = 8
+"""Images that share their positions lie this many abreast, so that one vector instruction serves them all."""
+WHITE = {torch.uint8: 255.0, torch.float32: 1.0}
+
 
 def family(tensor: torch.Tensor) -> str:
     return "gpu" if tensor.is_cuda else "cpu"
@@ -17,6 +21,6 @@ def bodies(operation: str, tensor: torch.Tensor) -> ModuleType:
 
 def white(pixels: torch.Tensor) -> float:
     """The value of a white pixel."""
-    if pixels.dtype not in (torch.uint8, torch.float32):
+    if pixels.dtype not in WHITE:
         raise TypeError(f"pixels must be uint8 or float32, not {pixels.dtype}")
-    return 255.0 if pixels.dtype == torch.uint8 else 1.0
+    return WHITE[pixels.dtype]

@@ -5,20 +5,25 @@ Neither needs a GPU. Both make the calls in `exercise`, so the build covers exac
 
 import argparse
 import importlib
+import itertools
 import re
 import subprocess
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 from unittest import mock
 
 import numpy as np
 import torch
 
 from assay_kernels import backend, coco, matching, noise, occlusion, philox
-from assay_kernels.convolution import convolve
+from assay_kernels.backend import WHITE
+from assay_kernels.blend import blend
+from assay_kernels.convolution import Border, convolve
 from assay_kernels.jpeg import jpeg
 from assay_kernels.json_rows import json_rows
 from assay_kernels.normalise import InputFormat
+from assay_kernels.photon_noise import photon_noise
+from assay_kernels.plasma import plasma
 from assay_kernels.projection import project_lines
 from assay_kernels.ranked_pairs import ranked_pairs
 from assay_kernels.resample import Taps, resample
@@ -28,27 +33,31 @@ from assay_kernels.surface import class_overlaps, surface_distances
 
 
 def exercise() -> None:
-    """Call every kernel that has a Triton body, once for each dtype."""
+    """Call every kernel that has a Triton body: for each dtype, writing pixels and writing a model's input."""
     keys = torch.arange(2)
     for draw in (philox.bits, philox.uniform, philox.normal):
         draw(keys, 1, 64)
     project_lines(torch.zeros((2, 4, 32)), torch.zeros((32, 4)), torch.zeros((32, 4)), 32)
-    for dtype in (torch.uint8, torch.float32):
+    photon_noise(torch.zeros((2, 32)), torch.zeros((2, 2, 32)), 1e4, 3)
+    plasma(torch.zeros((2, 64)), 2)
+    shuffle(torch.zeros((2, 3, 32, 32)), 2, 1, keys, 1)
+    taps = Taps(torch.zeros((1, 2, 32), dtype=torch.int32), torch.zeros((1, 2, 32)))
+    shifts, weights = torch.zeros((2, 2, 4), dtype=torch.int32), torch.zeros(4)
+    for dtype, form in itertools.product(WHITE, (None, InputFormat(torch.ones(3), torch.ones(3), True, torch.float16))):
         pixels = torch.zeros((2, 3, 32, 32), dtype=dtype)
         for kernel in (noise.gaussian_noise, noise.shot_noise, noise.salt_and_pepper, occlusion.occlusion):
-            kernel(pixels, 0.1, keys, 1)
-            kernel(pixels, 0.1, keys, 1, InputFormat(torch.ones(3), torch.ones(3), channels_last=True))
-        taps = Taps(torch.zeros((1, 2, 32), dtype=torch.int32), torch.zeros((1, 2, 32)))
-        resample(pixels, taps, taps)
-        convolve(pixels, torch.zeros((2, 2, 4), dtype=torch.int32), torch.zeros(4), 1)
+            kernel(pixels, 0.1, keys, 1, form)
+        resample(pixels, taps, taps, input_format=form)
+        for result, border in itertools.product(WHITE, get_args(Border)[:2]):
+            convolve(pixels, shifts, weights, 1, border, dtype=result, input_format=form)
+        blend(pixels, (0.5, pixels), (pixels, torch.ones(2, 1, 1, 1)), input_format=form)
+        for channels in (1, 3):
+            jpeg(pixels[:, :channels], 50, form)
 
 
 def fill_numba_cache() -> None:
     """Compile the CPU bodies into Numba's cache."""
     exercise()
-    for dtype in (torch.uint8, torch.float32):
-        jpeg(torch.zeros((2, 3, 32, 32), dtype=dtype), 50)
-        shuffle(torch.zeros((2, 3, 32, 32), dtype=dtype), 2, 1, torch.arange(2), 1)
     mask = np.ones((2, 2), np.uint8)
     resize(mask[None, ..., None], (3, 3), (0, 0), (3, 3), "bilinear")
     filter_taps(2, 3, 0, 3, "bilinear", torch.device("cpu"))
@@ -71,11 +80,15 @@ def write_cubins(folder: Path, architecture: int) -> None:
     import triton
     from triton.backends.compiler import GPUTarget
 
+    hashes: dict[str, list[str]] = {}
+
     def compile_kernel(kernel: Any, arguments: tuple[Any, ...], programs: int) -> None:
         compiled = kernel.warmup(*arguments, grid=(programs,))
-        given = dict(zip(kernel.arg_names, arguments, strict=True))
-        variant = given.get("KIND") or str(given["pixels" if "pixels" in given else "out"].dtype).removeprefix("torch.")
-        name = f"{kernel.__name__.strip('_')}_{variant}" + "_normalised" * bool(given.get("input_format"))
+        variants = hashes.setdefault(kernel.__name__, [])
+        if compiled.hash in variants:
+            return
+        variants.append(compiled.hash)
+        name = f"{kernel.__name__.strip('_')}_{len(variants)}"
         path = folder / f"{name}.sm_{architecture}.cubin"
         path.write_bytes(compiled.asm["cubin"])
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", path], text=True)

@@ -5,11 +5,13 @@ It follows libjpeg: JFIF colour, 4:2:0 chroma, the standard tables scaled by qua
 """
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 
 from assay_kernels.backend import bodies, white
+from assay_kernels.normalise import InputFormat, written
 
 # ITU-T T.81, Annex K, tables K.1 and K.2.
 _LUMA = np.array(
@@ -27,9 +29,13 @@ _LUMA = np.array(
 _CHROMA = np.pad([[17, 18, 24, 47], [18, 21, 26, 66], [24, 26, 56, 99], [47, 66, 99, 99]], (0, 4), constant_values=99)
 _DCT = np.cos(np.outer(range(8), np.arange(8) + 0.5) * np.pi / 8) * np.sqrt([[1 / 8]] + [[1 / 4]] * 7)
 
+
 TO_YCC = ((0.299, 0.587, 0.114), (-0.168736, -0.331264, 0.5), (0.5, -0.418688, -0.081312))
+
+
 FROM_CHROMA = ((0.0, 1.402), (-0.344136, -0.714136), (1.772, 0.0))
 """What red, green and blue add to the luma, from Cb and Cr."""
+
 
 TIE = 1 / 16
 """libjpeg holds coefficients in eighths and rounds ties outwards, so one within a sixteenth of a tie goes outwards."""
@@ -43,9 +49,11 @@ def _matrices(quality: int, device: torch.device) -> torch.Tensor:
     return torch.tensor(np.stack([_DCT, *tables]), dtype=torch.float32, device=device)
 
 
-def jpeg(pixels: torch.Tensor, quality: int) -> torch.Tensor:
+def jpeg(pixels: torch.Tensor, quality: int, input_format: InputFormat | None = None) -> torch.Tensor:
     """Compress and restore (n, c, h, w) pixels at `quality`, 1 to 100. Unless c is 3, each channel is a grey image."""
-    source = pixels.contiguous()
-    if pixels.shape[1] != 3:
-        source = source.flatten(0, 1).unsqueeze(1)
-    return bodies("jpeg", pixels).jpeg(source, _matrices(quality, pixels.device), white(pixels)).view(pixels.shape)
+    source, matrices = pixels.contiguous(), _matrices(quality, pixels.device)
+
+    def run(out: torch.Tensor, *fusion: Any) -> None:
+        bodies("jpeg", pixels).jpeg(source, out, matrices, white(pixels), *fusion)
+
+    return written(run, pixels, pixels.shape, pixels.dtype, input_format)

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 
 from assay.core.errors import InputError, unknown
-from assay.core.pixels import send, to_dtype, to_float
+from assay.core.pixels import send, to_float
+from assay_kernels.blend import blend
+from assay_kernels.normalise import InputFormat, normalise
 
 PRESETS = {
     "lung": (-600, 1500),
@@ -163,7 +165,10 @@ class Calibration:
             ]
         )
 
-    def pixels_of(self, hounsfield: torch.Tensor) -> torch.Tensor:
+    def pixels_of(self, hounsfield: torch.Tensor, input_format: InputFormat | None) -> torch.Tensor:
         """Changed values, as the model gets them."""
-        pixels = windowed(hounsfield, self.spans)
-        return self._present(pixels) if self._exact else to_dtype(pixels, self._pixels.dtype)
+        if self._exact:
+            return normalise(self._present(windowed(hounsfield, self.spans)), input_format)
+        low, high = self.spans.view(*self.spans.shape, *[1] * (self._pixels.ndim - 2)).unbind(2)
+        gain = (high - low).reciprocal_()
+        return blend(self._pixels, (gain, hounsfield), (-1, gain, low), input_format=input_format)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -21,6 +21,7 @@ from assay.data.options import as_data
 from assay.data.sources.base import Source
 from assay.data.sources.registry import open_source
 from assay.jobs.perturb import without_model
+from assay.perturb.base import Render
 from assay.perturb.draws import Draws
 from assay.runner.catalogue import known
 from assay.runner.conditions import Selection, conditions, select
@@ -86,8 +87,8 @@ def write_perturbed(
         settings,
         skip_unreadable=options.skip_unreadable,
     )
-    scales, table = {series.name: without_model(series.distortion) for series in plan}, conditions(plan).iloc[1:].copy()
-    table["unit"] = [scales[name].unit for name in table["perturbation"]]
+    chosen, table = {series.name: without_model(series.distortion) for series in plan}, conditions(plan).iloc[1:].copy()
+    table["unit"] = [chosen[name].unit for name in table["perturbation"]]
     table["folder"] = table["perturbation"] + "/" + table["severity"].astype(str)
     names, seen = _file_names(source), dict[int, tuple[Any, torch.Size]]()
 
@@ -103,10 +104,13 @@ def write_perturbed(
             for index, label in zip(batch.indices.tolist(), labels, strict=True)
         )
         calibration = loader.calibration(batch)
+
+        @lru_cache(1)
+        def renderer(name: str) -> Render:
+            return chosen[name].renderer(batch.pixels, Draws.of(settings.seed, name, keys), calibration)
+
         for row in table.itertuples():
-            pixels = scales[row.perturbation](
-                batch.pixels, row.strength, Draws.of(settings.seed, row.perturbation, keys), calibration
-            )
+            pixels = renderer(row.perturbation)(row.strength, None)
             list(
                 pool.map(write_png, [root / row.folder / names[index] for index in batch.indices], pixels.cpu().numpy())
             )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -11,9 +12,16 @@ import torch
 from assay.core.calibration import Calibration
 from assay.core.errors import InputError
 from assay.perturb.draws import Draws
+from assay_kernels.normalise import InputFormat, normalise
 
-Function = Callable[..., torch.Tensor]
-"""Takes pixels, their draws, and then the strength or a severity's parameters."""
+Render = Callable[..., torch.Tensor]
+"""Takes a strength, or a severity's parameters, and then an `InputFormat` or None.
+
+It returns new pixels of the input's shape and dtype; or with a format, the model's input that those pixels make.
+"""
+
+Function = Callable[[Any, Draws], Render]
+"""Takes a batch of pixels and their draws, makes what all strengths share, and leaves the pixels alone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,41 +65,65 @@ class Distortion:
 
 @dataclass(frozen=True, kw_only=True)
 class Perturbation(Distortion):
-    """`function` maps a batch of pixels to a new batch of the same shape and dtype, and leaves its input alone.
+    """A change to pixels that needs no model.
 
     Attributes:
         images: Whether it takes images.
         volumes: Whether it takes volumes.
         by_slice: Whether it needs a volume's slices along the first axis.
+        is_registered: Whether it is a user's own.
     """
 
     function: Function
     images: bool = True
     volumes: bool = False
     by_slice: bool = False
+    is_registered: bool = False
 
     def __call__(
         self, pixels: torch.Tensor, strength: float, draws: Draws, calibration: Calibration | None = None
     ) -> torch.Tensor:
+        return self.renderer(pixels, draws, calibration)(strength, None)
+
+    def renderer(self, pixels: torch.Tensor, draws: Draws, calibration: Calibration | None = None) -> Render:
+        """Gives these pixels at any strength. What the strengths share is made once, when it is first needed."""
         if pixels.ndim == 5 and not self.volumes:
             raise InputError(f"{self.name} works on images, not on volumes of shape {tuple(pixels.shape[1:])}.")
         if pixels.ndim == 4 and not self.images:
             raise InputError(f"{self.name} works on volumes, not on images.")
-        if strength == self.identity or not len(pixels):
-            return pixels.clone()
-        return self._apply(pixels, strength, draws, calibration or Calibration(pixels))
+        shared = cache(lambda: self._shared(pixels, draws, calibration or Calibration(pixels)))
 
-    def _apply(self, pixels: torch.Tensor, strength: float, draws: Draws, calibration: Calibration) -> torch.Tensor:
+        def render(strength: float, input_format: InputFormat | None) -> torch.Tensor:
+            if strength == self.identity or not len(pixels):
+                return normalise(pixels, input_format) if input_format else pixels.clone()
+            return shared()(strength, input_format)
+
+        return render
+
+    def _shared(self, pixels: torch.Tensor, draws: Draws, calibration: Calibration) -> Render:
         if not (self.by_slice and pixels.ndim == 5):
-            return self.function(pixels, draws, strength)
+            return self.function(pixels, draws)
         axis = 2 + calibration.through
-        return self.function(pixels.movedim(axis, 2).contiguous(), draws, strength).movedim(2, axis).contiguous()
+        render = self.function(pixels.movedim(axis, 2).contiguous(), draws)
+        return lambda strength, input_format: normalise(
+            render(strength, None).movedim(2, axis).contiguous(), input_format
+        )
+
+
+def unshared(function: Callable[..., torch.Tensor]) -> Function:
+    """For ``function(pixels, draws, strength)``, which returns pixels, and whose strengths share nothing."""
+
+    def staged(pixels: torch.Tensor, draws: Draws) -> Render:
+        return lambda strength, input_format: normalise(function(pixels, draws, strength), input_format)
+
+    return staged
 
 
 def tabled(name: str, function: Function, *rows: tuple[Any, ...]) -> Perturbation:
-    """A perturbation with a row of parameters for each severity, called as ``function(pixels, draws, *row)``."""
+    """A perturbation with a row of parameters for each severity."""
 
-    def apply(pixels: torch.Tensor, draws: Draws, severity: float) -> torch.Tensor:
-        return function(pixels, draws, *rows[int(severity) - 1])
+    def by_severity(pixels: torch.Tensor, draws: Draws) -> Render:
+        render = function(pixels, draws)
+        return lambda severity, input_format: render(*rows[int(severity) - 1], input_format)
 
-    return Perturbation(name=name, limits=(1, len(rows)), identity=None, measured=False, function=apply)
+    return Perturbation(name=name, limits=(1, len(rows)), identity=None, measured=False, function=by_severity)

@@ -2,26 +2,38 @@
 
 import torch
 
-from assay.perturb.base import Perturbation, tabled
+from assay.core.pixels import to_float
+from assay.perturb.base import Perturbation, Render, tabled
 from assay.perturb.draws import Draws
-from assay.perturb.floats import on_floats, tint
+from assay.perturb.floats import in_pieces, on_floats, tint
+from assay_kernels.backend import white
+from assay_kernels.blend import blend
+from assay_kernels.normalise import InputFormat
 
 _TINY = 1e-12
 
 
-@on_floats
-def brightness(images: torch.Tensor, draws: Draws, added: float) -> torch.Tensor:
+@in_pieces
+def brightness(pixels: torch.Tensor, draws: Draws) -> Render:
     """Raising V scales a pixel's channels together; black becomes grey."""
-    value = images.amax(dim=1, keepdim=True)
-    raised = (value + added).clamp_(0, 1)
-    return (images - value).mul_(raised / value.clamp(min=_TINY)).add_(raised)
+    value = to_float(pixels.amax(dim=1, keepdim=True))
+    black, inverse = (value == 0).float(), value.clamp(min=_TINY).reciprocal_()
+
+    def render(added: float, input_format: InputFormat | None) -> torch.Tensor:
+        gain = (value + added).clamp_(max=1).mul_(inverse)
+        return blend(pixels, (gain, pixels), (added, black), input_format=input_format)
+
+    return render
 
 
-@on_floats
-def contrast(images: torch.Tensor, draws: Draws, factor: float) -> torch.Tensor:
+@in_pieces
+def contrast(pixels: torch.Tensor, draws: Draws) -> Render:
     # One axis at a time: a single long sum is split among threads, in a way that depends on the batch.
-    means = images.mean(dim=-1, keepdim=True).mean(dim=tuple(range(2, images.ndim)), keepdim=True)
-    return (images * factor).add_(means * (1 - factor))
+    sums = pixels.sum(dim=-1, keepdim=True, dtype=torch.float32).sum(dim=tuple(range(2, pixels.ndim)), keepdim=True)
+    share = 1 / (pixels.shape[2:].numel() * white(pixels))
+    return lambda factor, input_format: blend(
+        pixels, (factor, pixels), (1 - factor, share, sums), input_format=input_format
+    )
 
 
 @on_floats

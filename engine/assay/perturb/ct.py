@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import torch
+from scipy.fft import next_fast_len
 from torch.nn import functional
 
 from assay.core.calibration import ASSUMED_FIELD, ASSUMED_SPANS, Calibration, Scan
-from assay.perturb.base import Perturbation
+from assay.perturb.base import Perturbation, Render
 from assay.perturb.draws import Draws
+from assay_kernels.photon_noise import photon_noise
 from assay_kernels.projection import project_lines
 
 _WATER = 0.02
@@ -27,14 +29,15 @@ _RAYS = 2**22
 
 @dataclass(frozen=True, kw_only=True)
 class Acquisition(Perturbation):
-    """`function` takes a `Calibration` in place of the pixels, and returns Hounsfield units."""
+    """`function` takes a `Calibration` in place of pixels, and gives the Hounsfield units at each strength."""
 
     volumes: bool = True
     caveat: Callable[[Scan | None], str | None] | None = None
     """What it has to assume about such a scan, if anything."""
 
-    def _apply(self, pixels: torch.Tensor, strength: float, draws: Draws, calibration: Calibration) -> torch.Tensor:
-        return calibration.pixels_of(self.function(calibration, draws, strength))
+    def _shared(self, pixels: torch.Tensor, draws: Draws, calibration: Calibration) -> Render:
+        changed = self.function(calibration, draws)
+        return lambda strength, input_format: calibration.pixels_of(changed(strength), input_format)
 
 
 def _centred(count: int, device: torch.device) -> torch.Tensor:
@@ -69,42 +72,49 @@ def _ramp(size: int, device: torch.device) -> torch.Tensor:
 def reconstruct(sinograms: torch.Tensor, height: int, width: int) -> torch.Tensor:
     """Filtered back-projection: the inverse of `project`."""
     rays, device = sinograms.shape[2], sinograms.device
-    size = 2 ** math.ceil(math.log2(2 * rays))
+    size = 2 * next_fast_len(rays, real=True)
     filtered = torch.fft.irfft(torch.fft.rfft(sinograms, size).mul_(_ramp(size, device)), size)[..., :rays]
     angles = _angles(device)
     start = _centred(height, device)[:, None] * angles.sin() - (width - 1) / 2 * angles.cos() + (rays - 1) / 2
     return project_lines(filtered, start.float(), angles.cos().expand_as(start).float(), width)
 
 
-def _noise(slices: torch.Tensor, pixel_size: torch.Tensor, draws: Draws, photons: float) -> torch.Tensor:
-    """The Hounsfield units that counting noise adds to (n, h, w) slices."""
+def _rays(height: int, width: int) -> int:
+    return math.ceil(math.hypot(height, width)) + 2
+
+
+def _scanned(slices: torch.Tensor, water: torch.Tensor) -> torch.Tensor:
+    """The line integrals through (n, h, w) slices, interpolated from fewer rays than the scanner has."""
     height, width = slices.shape[1:]
-    rays, shrink = math.ceil(math.hypot(height, width)) + 2, -(-max(height, width) // _COARSE)
-    water = (_WATER * pixel_size)[:, None, None]
+    rays, shrink = _rays(height, width), -(-max(height, width) // _COARSE)
     attenuation = (slices / 1000 + 1).clamp_(min=0).mul_(water * shrink)
     if shrink > 1:
         margins = [part for side in (width, height) for part in (-side % shrink // 2, (-side % shrink + 1) // 2)]
         attenuation = functional.avg_pool2d(functional.pad(attenuation, margins), shrink)
     coarse = -(-rays // shrink)
-    depth = functional.interpolate(project(attenuation, coarse, rays / coarse / shrink), rays, mode="linear")
-    expected = depth.clamp_(max=30).neg_().exp_().mul_(photons)
-    counting, electronic = draws.normal(2, _VIEWS, rays).unbind(1)
-    # Poisson's quantile by its Cornish-Fisher expansion. Where few counts make that rough, the detector's noise rules.
-    counts = (counting.square() + 2).div_(6).addcmul_(expected.sqrt(), counting).add_(expected).floor_().clamp_(min=0)
-    error = expected.clamp_(min=1).div_(counts.add_(electronic, alpha=math.sqrt(_ELECTRONIC)).clamp_(min=1)).log_()
-    return reconstruct(error, height, width).mul_(1000 / water)
+    return functional.interpolate(project(attenuation, coarse, rays / coarse / shrink), rays, mode="linear")
 
 
-def low_dose(scans: Calibration, draws: Draws, photons: float) -> torch.Tensor:
-    """Each slice is scanned by itself. Channels show one body, so they share its noise."""
+def low_dose(scans: Calibration, draws: Draws) -> Callable[[float], torch.Tensor]:
+    """Each slice is projected by itself, once for all doses. Channels show one body, so they share its noise."""
     values = scans.hounsfield
     stacks = values.mean(dim=1).movedim(scans.through + 1, 1) if values.ndim == 5 else values.mean(dim=1, keepdim=True)
-    slices, depth = stacks.flatten(0, 1), stacks.shape[1]
-    sizes, each = scans.pixel_size.repeat_interleave(depth), draws.for_slices(depth)
-    step = max(8, _RAYS * (1 if values.is_cpu else 32) // (2 * _VIEWS * max(slices.shape[1:])) // 8 * 8)
-    parts = (slice(at, at + step) for at in range(0, len(slices), step))
-    noise = torch.cat([_noise(slices[part], sizes[part], each[part], photons) for part in parts]).view(stacks.shape)
-    return values + (noise.movedim(1, scans.through + 1).unsqueeze(1) if values.ndim == 5 else noise)
+    slices, depth, (height, width) = stacks.flatten(0, 1), stacks.shape[1], stacks.shape[2:]
+    water, each = (_WATER * scans.pixel_size).repeat_interleave(depth)[:, None, None], draws.for_slices(depth)
+    step = max(8, _RAYS * (1 if values.is_cpu else 32) // (2 * _VIEWS * max(height, width)) // 8 * 8)
+    parts = [slice(at, at + step) for at in range(0, len(slices), step)]
+    integrals, rays = [_scanned(slices[part], water[part]) for part in parts], _rays(height, width)
+
+    def at_dose(photons: float) -> torch.Tensor:
+        pieces = []
+        for part, own in zip(parts, integrals, strict=True):
+            errors = photon_noise(own, each[part].normal(2, _VIEWS, rays), photons, math.sqrt(_ELECTRONIC))
+            pieces.append(reconstruct(errors, height, width))
+        noise = (pieces[0] if len(pieces) == 1 else torch.cat(pieces)).view(stacks.shape)
+        noise = noise.movedim(1, scans.through + 1).unsqueeze(1) if values.ndim == 5 else noise
+        return values.addcdiv(noise, water[::depth].view(-1, *[1] * (values.ndim - 1)), value=1000)
+
+    return at_dose
 
 
 def _approximation(scan: Scan | None) -> str | None:
@@ -123,17 +133,18 @@ def _window(scans: Calibration) -> tuple[torch.Tensor, torch.Tensor]:
     return (low + high) / 2, high - low
 
 
-def window_shift(scans: Calibration, draws: Draws, share: float) -> torch.Tensor:
+def window_shift(scans: Calibration, draws: Draws) -> Callable[[float], torch.Tensor]:
     """Up for half of the samples and down for the others."""
     width = _window(scans)[1]
-    return scans.hounsfield + torch.where(draws.uniform().view_as(width) < 0.5, share, -share) * width
+    signed = torch.where(draws.uniform().view_as(width) < 0.5, width, -width)
+    return lambda share: scans.hounsfield.add(signed, alpha=share)
 
 
-def window_width(scans: Calibration, draws: Draws, factor: float) -> torch.Tensor:
+def window_width(scans: Calibration, draws: Draws) -> Callable[[float], torch.Tensor]:
     """Wider for half of the samples and narrower for the others."""
     centre = _window(scans)[0]
-    gain = torch.where(draws.uniform().view_as(centre) < 0.5, factor, 1 / factor)
-    return (scans.hounsfield - centre).mul_(gain).add_(centre)
+    offsets, narrower = scans.hounsfield - centre, draws.uniform().view_as(centre) < 0.5
+    return lambda factor: torch.addcmul(centre, offsets, torch.where(narrower, factor, 1 / factor))
 
 
 PERTURBATIONS = (

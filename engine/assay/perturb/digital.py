@@ -1,27 +1,45 @@
 """Warping and compression."""
 
+from functools import lru_cache
+
 import torch
 from torch.nn import functional
 
-from assay.perturb.base import Perturbation
+from assay.core.pixels import to_float
+from assay.perturb.base import Perturbation, Render
 from assay.perturb.draws import Draws
 from assay.perturb.filters import gaussian
-from assay.perturb.floats import on_floats
+from assay.perturb.floats import in_pieces
+from assay_kernels.blend import blend
 from assay_kernels.jpeg import jpeg
+from assay_kernels.normalise import InputFormat
 
 
-def _smooth_field(draws: Draws, height: int, width: int) -> torch.Tensor:
-    """(n, 2, h, w) uniform noise in [-1, 1], smoothed by a Gaussian of 1% of each side, cut at 3 sigma."""
-    return 2 * gaussian(draws.uniform(2, height, width), (0.01 * height, 0.01 * width), 3, "symmetric") - 1
+@lru_cache(16)
+def _pixel_centres(height: int, width: int, device: torch.device) -> torch.Tensor:
+    """(2, h, w) x and y, from -1 to 1 across the image."""
+    y, x = ((torch.arange(side, device=device) + 0.5) * (2 / side) - 1 for side in (height, width))
+    return torch.stack(torch.meshgrid(x, y, indexing="xy"))
 
 
-@on_floats
-def elastic_transform(images: torch.Tensor, draws: Draws, alpha: float) -> torch.Tensor:
-    height, width = images.shape[2:]
-    across, down = _smooth_field(draws, height, width).mul_(alpha * 0.005 * height).unbind(1)
-    x, y = torch.arange(width, device=images.device), torch.arange(height, device=images.device)[:, None]
-    grid = torch.stack([(across + (x + 0.5)) * (2 / width) - 1, (down + (y + 0.5)) * (2 / height) - 1], dim=3)
-    return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+@in_pieces
+def elastic_transform(pixels: torch.Tensor, draws: Draws) -> Render:
+    """Each pixel moves by uniform noise in [-1, 1], smoothed by a Gaussian of 1% of each side, cut at 3 sigma."""
+    images, (height, width) = to_float(pixels), pixels.shape[2:]
+    field = gaussian(draws.uniform(2, height, width), (0.01 * height, 0.01 * width), 3, "symmetric").sub_(0.5)
+    if height != width:  # The displacement is a share of the height along both axes.
+        field[:, 0] *= height / width
+
+    def render(alpha: float, input_format: InputFormat | None) -> torch.Tensor:
+        grid = torch.add(_pixel_centres(height, width, pixels.device), field, alpha=0.02 * alpha).permute(0, 2, 3, 1)
+        warped = functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+        return blend(pixels, [warped], input_format=input_format)
+
+    return render
+
+
+def jpeg_compression(pixels: torch.Tensor, draws: Draws) -> Render:
+    return lambda quality, input_format: jpeg(pixels, round(quality), input_format)
 
 
 PERTURBATIONS = (
@@ -38,6 +56,6 @@ PERTURBATIONS = (
         severities=(25, 18, 15, 10, 7),
         limits=(1, 100),
         identity=None,
-        function=lambda pixels, draws, quality: jpeg(pixels, round(quality)),
+        function=jpeg_compression,
     ),
 )

@@ -7,17 +7,44 @@ from functools import lru_cache
 import numpy as np
 import torch
 
+from assay.core.pixels import to_float
+from assay_kernels.blend import blend
 from assay_kernels.convolution import Border, convolve, padded_axis
+from assay_kernels.normalise import InputFormat
 from assay_kernels.resample import Taps, as_taps
+
+_NARROW = 8
+"""Up to this radius a GPU, too, is quicker with the kernel than with kornia, which pads in passes of its own."""
 
 
 def gaussian(
-    images: torch.Tensor, sigma: float | tuple[float, float], cut: float = 4, border: Border = "edge"
+    images: torch.Tensor,
+    sigma: float | tuple[float, float],
+    cut: float = 4,
+    border: Border = "edge",
+    *,
+    dtype: torch.dtype = torch.float32,
+    input_format: InputFormat | None = None,
 ) -> torch.Tensor:
-    """Blur floats in [0, 1] with a Gaussian cut at `cut` sigmas. `sigma` may be one per axis."""
+    """Blur pixels with a Gaussian cut at `cut` sigmas, into pixels of `dtype`. `sigma` may be one per axis."""
     sigmas = sigma if isinstance(sigma, tuple) else (sigma, sigma)
     radii = int(cut * sigmas[0] + 0.5), int(cut * sigmas[1] + 0.5)
-    return (_with_kernel if images.is_cpu else _with_kornia)(images, sigmas, radii, border)
+    if not images.is_cpu and max(radii) > _NARROW:
+        blurred = _with_kornia(to_float(images), sigmas, radii, border)
+        return blend(blurred.new_empty(blurred.shape, dtype=dtype), [blurred], input_format=input_format)
+    down, across = (_line(axis, sigmas[axis], radii[axis], images.device) for axis in (0, 1))
+    if radii[1]:
+        images = convolve(images, *down, radii[0], border, dtype=torch.float32)
+    last = across if radii[1] else down
+    return convolve(images, *last, radii[1] or radii[0], border, dtype=dtype, input_format=input_format)
+
+
+@lru_cache(64)
+def _line(axis: int, sigma: float, radius: int, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """The shifts and weights of a Gaussian along one axis."""
+    shifts = torch.zeros((1, 2, 2 * radius + 1), dtype=torch.int32, device=device)
+    shifts[:, axis] = torch.arange(-radius, radius + 1, device=device)
+    return shifts, _bell(sigma, radius, device)
 
 
 @lru_cache(64)
@@ -36,33 +63,21 @@ def _with_kornia(
     return filter2d_separable(padded(images, *radii, border), across, down, padding="valid")
 
 
-def _with_kernel(
-    images: torch.Tensor, sigmas: tuple[float, float], radii: tuple[int, int], border: Border
-) -> torch.Tensor:
-    """On a CPU, kornia takes several times as long."""
-    for axis, (sigma, radius) in enumerate(zip(sigmas, radii, strict=True)):
-        if axis and not radius:
-            break
-        shifts = torch.zeros((len(images), 2, 2 * radius + 1), dtype=torch.int32, device="cpu")
-        shifts[:, axis] = torch.arange(-radius, radius + 1, device="cpu")
-        images = convolve(images, shifts, _bell(sigma, radius, images.device), radius, border)
-    return images
+@lru_cache(32)
+def _fading(radius: int, sigma: float, device: torch.device) -> torch.Tensor:
+    return torch.softmax(-(torch.arange(2 * radius + 1, device=device) ** 2) / (2 * sigma**2), dim=0)
 
 
-def filtered_normal(
-    noise: torch.Tensor, mean: float, spread: float, average: Callable[[torch.Tensor], torch.Tensor]
-) -> torch.Tensor:
-    """A normal field after an averaging filter. Filters clamp to [0, 1], so `noise` goes through scaled into it."""
-    return average(noise.div_(16).add_(0.5)).sub_(0.5).mul_(16 * spread).add_(mean)
+def streaks(degrees: torch.Tensor, most_radius: int) -> Callable[..., torch.Tensor]:
+    """A function that smears each image along its own angle, with 2 radius + 1 taps that fade as half a Gaussian."""
+    angle, steps = degrees.double().deg2rad_(), torch.arange(2 * most_radius + 1, device=degrees.device)
+    shifts = (torch.stack([angle.sin(), angle.cos()], dim=1).unsqueeze(2) * steps).sub_(0.5).ceil_().int()
 
+    def smeared(pixels: torch.Tensor, radius: int, sigma: float, input_format: InputFormat | None) -> torch.Tensor:
+        weights = _fading(radius, sigma, pixels.device)
+        return convolve(pixels, shifts[..., : len(weights)], weights, 2 * radius, input_format=input_format)
 
-def streak(pixels: torch.Tensor, radius: int, sigma: float, degrees: torch.Tensor) -> torch.Tensor:
-    """Smear each image along its own angle, with 2 radius + 1 taps that fade as one side of a Gaussian."""
-    steps = torch.arange(2 * radius + 1, device=pixels.device)
-    weights = torch.softmax(-(steps**2) / (2 * sigma**2), dim=0)
-    angle = degrees.double().deg2rad()
-    shifts = (torch.stack([angle.sin(), angle.cos()], dim=1).unsqueeze(2) * steps - 0.5).ceil().int()
-    return convolve(pixels, shifts, weights, 2 * radius)
+    return smeared
 
 
 @lru_cache(256)

@@ -13,11 +13,12 @@ from torch.nn import functional
 
 from assay.core.hashing import digest
 from assay.core.pixels import luma
-from assay.perturb.base import Perturbation, tabled
+from assay.perturb.base import Perturbation, Render, tabled
 from assay.perturb.draws import Draws
 from assay.perturb.filters import tile_size, tiled
-from assay.perturb.floats import on_floats
-from assay.perturb.weather import plasma
+from assay.perturb.floats import in_pieces
+from assay_kernels.blend import blend
+from assay_kernels.plasma import plasma
 
 _SIDE = 512
 _LOOKS = (
@@ -56,7 +57,7 @@ def procedural_textures() -> Textures:
         draws = Draws.of(0, "frost pane", torch.tensor([number], device="cpu"))
         layers = (
             torch.from_numpy(_crystals(draws)),
-            plasma(draws.fork("cloud"), _SIDE, 1.05)[0],
+            plasma(draws.fork("cloud").uniform(_SIDE * _SIDE), 1.05)[0],
             draws.fork("grain").normal(_SIDE, _SIDE)[0],
         )
         pattern = sum(
@@ -84,15 +85,16 @@ def _enlarged(
 def frost(own: Textures | None = None) -> Perturbation:
     enlarged = lru_cache(2)(partial(_enlarged, procedural_textures if own is None else lambda: own))
 
-    @on_floats
-    def frosted(images: torch.Tensor, draws: Draws, image_weight: float, frost_weight: float) -> torch.Tensor:
-        height, width = tile_size(*images.shape[2:])
-        bank, spare = enlarged(height, width, images.device)
+    @in_pieces
+    def frosted(pixels: torch.Tensor, draws: Draws) -> Render:
+        height, width = tile_size(*pixels.shape[2:])
+        bank, spare = enlarged(height, width, pixels.device)
         chance = draws.uniform(3)
         pane = (chance[:, 0] * len(bank)).long()
         top, left = (chance[:, 1:] * spare[pane]).long().unbind(1)
-        ice = tiled(bank.unfold(2, height, 1).unfold(3, width, 1)[pane, :, top, left], *images.shape[2:])
-        return (images * image_weight).add_((ice if images.shape[1] == 3 else luma(ice)).mul_(frost_weight))
+        ice = tiled(bank.unfold(2, height, 1).unfold(3, width, 1)[pane, :, top, left], *pixels.shape[2:])
+        ice = ice if pixels.shape[1] == 3 else luma(ice)
+        return lambda kept, added, input_format: blend(pixels, (kept, pixels), (added, ice), input_format=input_format)
 
     entry = tabled("frost", frosted, (1, 0.4), (0.8, 0.6), (0.7, 0.7), (0.65, 0.7), (0.6, 0.75))
     return entry if own is None else replace(entry, version=digest(texture.contiguous().numpy() for texture in own))

@@ -5,8 +5,9 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from assay.perturb.base import Perturbation
+from assay.perturb.base import Perturbation, Render, unshared
 from assay.perturb.draws import Draws
+from assay_kernels.normalise import InputFormat
 from assay_kernels.resample import Taps, as_taps, resample
 
 
@@ -24,9 +25,12 @@ def _block_taps(size: int, scale: float, device: torch.device) -> tuple[Taps, Ta
     return down, as_taps(nearest[None, None], np.ones(1), device)
 
 
-def pixelate(pixels: torch.Tensor, draws: Draws, scale: float) -> torch.Tensor:
-    down, up = zip(*(_block_taps(size, scale, pixels.device) for size in pixels.shape[2:]), strict=True)
-    return resample(resample(pixels, *down), *up)
+def pixelate(pixels: torch.Tensor, draws: Draws) -> Render:
+    def render(scale: float, input_format: InputFormat | None) -> torch.Tensor:
+        down, up = zip(*(_block_taps(size, scale, pixels.device) for size in pixels.shape[2:]), strict=True)
+        return resample(resample(pixels, *down), *up, input_format=input_format)
+
+    return render
 
 
 @lru_cache(256)
@@ -75,7 +79,7 @@ PERTURBATIONS = (
             severities=severities,
             limits=(1, 64),
             identity=1,
-            function=function,
+            function=unshared(function),
             images=function is low_resolution,
             volumes=True,
             by_slice=True,

@@ -4,7 +4,7 @@ import torch
 
 from assay.perturb.base import tabled
 from assay.perturb.draws import Draws
-from assay.perturb.filters import filtered_normal, gaussian, padded
+from assay.perturb.filters import gaussian, padded
 from assay.perturb.floats import on_floats, tint
 
 _WATER, _MUD = (175, 238, 238), (63, 42, 20)
@@ -74,7 +74,8 @@ def spatter(
     images: torch.Tensor, draws: Draws, mean: float, spread: float, sigma: float, threshold: float, water: float
 ) -> torch.Tensor:
     """`water` is the drops' brightness; at 0 they are mud."""
-    liquid = filtered_normal(draws.normal(1, *images.shape[2:]), mean, spread, lambda noise: gaussian(noise, sigma))
+    noise = draws.normal(1, *images.shape[2:]).div_(16).add_(0.5)  # Scaled into [0, 1], to which blurring clamps.
+    liquid = gaussian(noise, sigma).sub_(0.5).mul_(16 * spread).add_(mean)
     wet = liquid > threshold
     if water:
         return images + _water(liquid.mul_(wet)).mul_(water) * tint(_WATER, images.shape[1], images.device)

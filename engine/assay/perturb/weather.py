@@ -2,58 +2,59 @@
 
 import torch
 
-from assay.core.pixels import luma
-from assay.perturb.base import tabled
+from assay.core.pixels import luma, to_float
+from assay.perturb.base import Render, tabled
 from assay.perturb.draws import Draws
-from assay.perturb.filters import filtered_normal, streak, tile_size, tiled, zoom_taps
-from assay.perturb.floats import on_floats
+from assay.perturb.filters import streaks, tile_size, tiled, zoom_taps
+from assay.perturb.floats import in_pieces
+from assay_kernels.blend import blend
+from assay_kernels.normalise import InputFormat
+from assay_kernels.plasma import plasma
 from assay_kernels.resample import resample
 
+_SPREAD, _MOST_RADIUS = 0.3, 12
+"""The deviation of the field that snowflakes are cut from, and the longest streak of any severity."""
 
-@on_floats
-def snow(
-    images: torch.Tensor,
-    draws: Draws,
-    mean: float,
-    zoom: float,
-    threshold: float,
-    radius: int,
-    sigma: float,
-    kept: float,
-) -> torch.Tensor:
-    height, width = images.shape[2:]
-    rows, columns = (zoom_taps(size, (zoom,), images.device) for size in (height, width))
-    field = filtered_normal(draws.normal(1, height, width), mean, 0.3, lambda noise: resample(noise, rows, columns))
-    flakes = streak(
-        field.mul_(field >= threshold).clamp_(max=1), radius, sigma, 90 * draws.fork("angle").uniform() - 135
-    )
+
+@in_pieces
+def snow(pixels: torch.Tensor, draws: Draws) -> Render:
+    images, (height, width) = to_float(pixels), pixels.shape[2:]
     whitened = torch.maximum(images, luma(images).mul_(1.5).add_(0.5))
-    return whitened.mul_(1 - kept).add_(images * kept).add_(flakes + flakes.flip(2, 3))
+    noise = draws.normal(1, height, width).div_(16).add_(0.5)  # Scaled into [0, 1], to which resampling clamps.
+    smeared = streaks(draws.fork("angle").uniform().mul_(90).sub_(135), _MOST_RADIUS)
+
+    def render(
+        mean: float,
+        zoom: float,
+        threshold: float,
+        radius: int,
+        sigma: float,
+        kept: float,
+        input_format: InputFormat | None,
+    ) -> torch.Tensor:
+        field = resample(noise, *(zoom_taps(size, (zoom,), pixels.device) for size in (height, width)))
+        # The field's own values are gain * (field - zero). Those under the threshold become 0, and none exceeds 1.
+        gain = 16 * _SPREAD
+        zero = 0.5 - mean / gain
+        field = torch.threshold_(field.sub_(zero), threshold / gain, 0)
+        flakes = smeared(blend(field, (gain, field)), radius, sigma, None)
+        terms = (kept, pixels), (1 - kept, whitened), (flakes,), (flakes.flip(2, 3),)
+        return blend(pixels, *terms, input_format=input_format)
+
+    return render
 
 
-def plasma(draws: Draws, side: int, decay: float) -> torch.Tensor:
-    """(n, side, side) diamond-square maps that wrap round, each scaled to [0, 1]. `side` is a power of two."""
-    noise = draws.uniform(side * side).mul_(2).sub_(1)
-    known, roughness = torch.zeros_like(noise[:, :1, None]), 1.0
-    while (size := known.shape[1]) < side:
-        jitter = noise[:, size**2 : 4 * size**2].view(-1, 3, size, size) * roughness
-        below, beside = known + known.roll(-1, 1), known + known.roll(-1, 2)
-        centres = (below + below.roll(-1, 2)) / 4 + jitter[:, 0]
-        finer = known.new_empty(len(known), 2 * size, 2 * size)
-        finer[:, ::2, ::2], finer[:, 1::2, 1::2] = known, centres
-        finer[:, ::2, 1::2] = (beside + centres + centres.roll(1, 1)) / 4 + jitter[:, 1]
-        finer[:, 1::2, ::2] = (below + centres + centres.roll(1, 2)) / 4 + jitter[:, 2]
-        known, roughness = finer, roughness / decay**2
-    known = known.sub_(known.amin(dim=(1, 2), keepdim=True))
-    return known.div_(known.amax(dim=(1, 2), keepdim=True).clamp(min=1e-12))
+@in_pieces
+def fog(pixels: torch.Tensor, draws: Draws) -> Render:
+    height, width = pixels.shape[2:]
+    noise = draws.uniform(4 ** (max(tile_size(height, width)) - 1).bit_length())
+    brightest = to_float(pixels.amax(dim=(1, 2, 3), keepdim=True))
 
+    def render(density: float, decay: float, input_format: InputFormat | None) -> torch.Tensor:
+        cloud, gain = tiled(plasma(noise, decay)[:, None], height, width), brightest / (brightest + density)
+        return blend(pixels, (gain, pixels), (density, gain, cloud), input_format=input_format)
 
-@on_floats
-def fog(images: torch.Tensor, draws: Draws, density: float, decay: float) -> torch.Tensor:
-    height, width = images.shape[2:]
-    cloud = tiled(plasma(draws, 1 << (max(tile_size(height, width)) - 1).bit_length(), decay)[:, None], height, width)
-    brightest = images.amax(dim=(1, 2, 3), keepdim=True)
-    return (images + density * cloud).mul_(brightest / (brightest + density))
+    return render
 
 
 PERTURBATIONS = (

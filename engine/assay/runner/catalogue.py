@@ -18,7 +18,7 @@ from assay.data.decode.images import read_image
 from assay.data.headers import Unreadable
 from assay.data.sources.folders import open_folder
 from assay.metrics.corruption_error import ALEXNET
-from assay.perturb.base import Distortion, Perturbation
+from assay.perturb.base import Distortion, Perturbation, unshared
 from assay.perturb.catalogue import PERTURBATIONS
 from assay.perturb.custom import UserFunction
 from assay.perturb.frost import frost
@@ -109,7 +109,13 @@ def register(
     if not len(severities) or len(set(severities)) < len(severities):
         raise InputError(f"{name} needs at least one severity, and all of them different.")
     entry = Perturbation(
-        name=name, unit=unit, limits=limits, identity=identity, function=UserFunction(name, function), volumes=True
+        name=name,
+        unit=unit,
+        limits=limits,
+        identity=identity,
+        function=unshared(UserFunction(name, function)),
+        volumes=True,
+        is_registered=True,
     )
     _REGISTERED[name] = replace(entry, severities=tuple(map(entry.checked, severities)), version=_data_of(function))
     return function

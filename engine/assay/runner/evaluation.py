@@ -22,7 +22,6 @@ from assay.models.network import Network
 from assay.models.options import Model
 from assay.perturb.base import Perturbation
 from assay.perturb.ct import Acquisition
-from assay.perturb.custom import UserFunction
 from assay.perturb.draws import Draws
 from assay.results.contents import Identifier
 from assay.runner.conditions import conditions
@@ -145,7 +144,7 @@ class Evaluation:
             image = 0.05 + 0.9 * probes.fixed_image(seen.batch[0].shape[1:], 0).to(sample.device)
             found["gradient"] = probes.gradient(self.prepared.model, image)
         for series in plan:
-            if isinstance(own := series.distortion, Perturbation) and isinstance(own.function, UserFunction):
+            if isinstance(own := series.distortion, Perturbation) and own.is_registered:
                 found[f"perturbation/{series.name}"] = _behaviour_of(own, series.strengths, sample)
         return {name: behaviour.as_json() for name, behaviour in found.items()}
 

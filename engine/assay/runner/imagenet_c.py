@@ -22,7 +22,8 @@ from assay.perturb.base import Distortion
 from assay.perturb.draws import Draws
 from assay.runner.catalogue import SUITES
 from assay.runner.conditions import Selection, select
-from assay.runner.step import PerturbationSeries, Series, Step
+from assay.runner.step import FormatOf, PerturbationSeries, Series, Step
+from assay_kernels.normalise import normalise
 
 _NAMES = (*SUITES["imagenet-c"], *SUITES["imagenet-c-extra"])
 _OFFICIAL_IMAGES = 50_000
@@ -35,7 +36,7 @@ class StoredSeries(PerturbationSeries):
 
     tree: CorruptedTree
 
-    def versions(self, step: Step, batch: Batch, draws: Draws) -> Iterator[torch.Tensor]:
+    def versions(self, step: Step, batch: Batch, draws: Draws, format_of: FormatOf) -> Iterator[torch.Tensor]:
         """The batch's images at each severity. They were cropped before they were corrupted, so they are not again."""
         first, severities, reading = self.tree.first, self.severities, step.loader.reading
         ids = np.array([f"{severity}/{name}" for severity in severities for name in first.ids[batch.indices]], object)
@@ -50,7 +51,8 @@ class StoredSeries(PerturbationSeries):
                 while not all(index in arrived for index in wanted):
                     piece = next(pieces)
                     arrived |= zip(piece.indices.tolist(), piece.pixels, strict=True)
-                yield torch.stack(torch.broadcast_tensors(*(arrived.pop(index) for index in wanted)))
+                pixels = torch.stack(torch.broadcast_tensors(*(arrived.pop(index) for index in wanted)))
+                yield normalise(pixels, format_of(pixels))
 
 
 def open_tree(data: Data) -> CorruptedTree | None:

@@ -19,9 +19,11 @@ from assay.data.loader import Clock, Loader
 from assay.models.prepare import PreparedModel, explaining_failures
 from assay.perturb.base import Distortion, Perturbation
 from assay.perturb.draws import Draws
-from assay.perturb.noise import Fused
 from assay.tasks.base import Task
 from assay.tasks.records import Pending
+from assay_kernels.normalise import InputFormat
+
+FormatOf = Callable[[torch.Tensor], InputFormat | None]
 
 
 @dataclass(kw_only=True)
@@ -124,27 +126,22 @@ class Series(ABC):
 class PerturbationSeries(Series):
     """Every member gets the same perturbed pixels."""
 
-    def versions(self, step: Step, batch: Batch, draws: Draws) -> Iterator[torch.Tensor]:
-        """The batch at each strength."""
+    def versions(self, step: Step, batch: Batch, draws: Draws, format_of: FormatOf) -> Iterator[torch.Tensor]:
+        """The batch at each strength: as pixels, or as a model's input if `format_of` gives a format for them."""
         assert isinstance(self.distortion, Perturbation)
-        calibration = step.loader.calibration(batch)
-        return (self.distortion(batch.pixels, strength, draws, calibration) for strength in self.strengths)
+        render = self.distortion.renderer(batch.pixels, draws, step.loader.calibration(batch))
+        return (render(strength, format_of(batch.pixels)) for strength in self.strengths)
 
     def run(self, step: Step, batch: Batch, passes: Sequence[CleanPass], draws: Draws) -> Iterator[Pending]:
         # Samples of a rare shape come a few at a time, so several strengths fill their batch.
         several, model = max(1, step.batch_size() // len(batch)), passes[0].member.model
-        # A kernel can write the model's input, if nothing else needs the pixels: no model, no resize, no stopwatch.
-        unshared = len(passes) == 1 and not model.network.wrapper and step.clock is nullcontext
-        if isinstance(self.distortion, Fused) and several == 1 and unshared:
-            for strength in self.strengths:
-                images = self.distortion.normalised(strength, draws, batch.pixels, model.input_format(batch.pixels))
-                yield from step.score(passes[0], [images], normalised=True)
-            return
-        versions = self.versions(step, batch, draws)
+        # The model's input is written directly, if nothing else needs the pixels: no model, no resize, no stopwatch.
+        direct = len(passes) == 1 and not model.network.wrapper and step.clock is nullcontext
+        versions = self.versions(step, batch, draws, model.input_format if direct else lambda _: None)
         for done in range(0, len(self.strengths), several):
             with step.clock(self.name):
                 pixels = [next(versions) for _ in self.strengths[done : done + several]]
-            yield from _interleaved(step.score(clean, pixels) for clean in passes)
+            yield from _interleaved(step.score(clean, pixels, normalised=direct) for clean in passes)
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,9 @@ def convolve(
     weights: torch.Tensor,
     rows: torch.Tensor,
     columns: torch.Tensor,
+    repeats_edge: bool,
+    gain: float,
     top: float,
 ) -> None:
-    arrays = (tensor.numpy() for tensor in (planes, out, shifts, weights, rows, columns))
+    arrays = (tensor.numpy() for tensor in (planes, out, shifts, weights * gain, rows, columns))
     spread(_convolve, len(planes), planes.numel() * (0.5 + len(weights) / 16), *arrays, top)

@@ -126,7 +126,7 @@ def _jpeg(start: int, stop: int, pixels: np.ndarray, out: np.ndarray, matrices: 
                     out[sample, channel, y, x] = as_pixel(value * gain, top)
 
 
-def jpeg(pixels: torch.Tensor, matrices: torch.Tensor, top: float) -> torch.Tensor:
-    out = torch.empty_like(pixels)
+def jpeg(pixels: torch.Tensor, out: torch.Tensor, matrices: torch.Tensor, top: float) -> None:
+    if pixels.shape[1] != 3:
+        pixels, out = (each.flatten(0, 1).unsqueeze(1) for each in (pixels, out))
     spread(_jpeg, len(pixels), 2 * pixels.numel(), pixels.numpy(), out.numpy(), matrices.numpy(), top)
-    return out

@@ -7,13 +7,10 @@ import torch
 from llvmlite import ir
 from numba import float32, uint64, void
 from numba.extending import intrinsic
-from torch.nn import functional
 
+from assay_kernels.backend import LANES
 from assay_kernels.cpu.jit import jit
 from assay_kernels.cpu.threads import spread
-
-_LANES = 8
-"""Images share their positions, so this many lie side by side and one vector instruction serves them all."""
 
 
 @intrinsic
@@ -21,7 +18,7 @@ def _accumulate(_context: Any, total: Any, at: Any, line: Any, place: Any, share
     """total[at:][:8] += the blend of line[place:][:8] and the 8 after. Numba leaves so short a loop unvectorised."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = ir.VectorType(ir.FloatType(), _LANES)
+        vector = ir.VectorType(ir.FloatType(), LANES)
 
         def lanes(array: int, offset: int = 0) -> Any:
             data = context.make_array(signature.args[array])(context, builder, values[array]).data
@@ -31,7 +28,7 @@ def _accumulate(_context: Any, total: Any, at: Any, line: Any, place: Any, share
 
         before, left, right = (builder.load(pointer, align=4) for pointer in (lanes(0), lanes(2), lanes(2, 1)))
         shares = builder.insert_element(vector(ir.Undefined), values[4], ir.IntType(32)(0))
-        shares = builder.shuffle_vector(shares, shares, ir.VectorType(ir.IntType(32), _LANES)(None))
+        shares = builder.shuffle_vector(shares, shares, ir.VectorType(ir.IntType(32), LANES)(None))
         blend = builder.fadd(left, builder.fmul(shares, builder.fsub(right, left)))
         builder.store(builder.fadd(before, blend), lanes(0), align=4)
 
@@ -43,8 +40,8 @@ def _project_lines(
     first: int, stop: int, lines: np.ndarray, out: np.ndarray, start: np.ndarray, step: np.ndarray
 ) -> None:
     """`lines` is (groups, k, (length + 3) * lanes), with a zero before each line and two after."""
-    rows, width = start.shape[0], out.shape[2] // _LANES
-    last = float32(lines.shape[2] // _LANES - 2)
+    rows, width = start.shape[0], out.shape[2] // LANES
+    last = float32(lines.shape[2] // LANES - 2)
     places, shares = np.empty(width, np.int32), np.empty(width, np.float32)
     for item in range(first, stop):
         group, row = divmod(item, rows)
@@ -57,14 +54,9 @@ def _project_lines(
                 places[j] = np.int32(position)
                 shares[j] = position - float32(places[j])
             for j in range(width):
-                _accumulate(total, uint64(j * _LANES), line, uint64(places[j] * _LANES), shares[j])
+                _accumulate(total, uint64(j * LANES), line, uint64(places[j] * LANES), shares[j])
 
 
 def project_lines(lines: torch.Tensor, out: torch.Tensor, start: torch.Tensor, step: torch.Tensor) -> None:
-    groups = -(-len(lines) // _LANES)
-    padded = functional.pad(lines, (1, 2, 0, 0, 0, groups * _LANES - len(lines)))
-    abreast = padded.unflatten(0, (groups, _LANES)).movedim(1, 3).contiguous().flatten(2)
-    sums = torch.empty((groups, *out.shape[1:], _LANES), dtype=torch.float32, device="cpu")
-    arrays = (tensor.numpy() for tensor in (abreast, sums.flatten(2), start, step))
-    spread(_project_lines, groups * len(start), sums.numel() * lines.shape[1] / 4, *arrays)
-    out.copy_(sums.movedim(3, 1).flatten(0, 1)[: len(out)])
+    arrays = (tensor.numpy() for tensor in (lines.flatten(2), out.flatten(2), start, step))
+    spread(_project_lines, len(lines) * len(start), out.numel() * lines.shape[1] / 4, *arrays)

@@ -22,6 +22,17 @@ def locate(count: tl.int64, BLOCK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
+def locate_planes(count: tl.int64, planes: tl.int32, GROUP: tl.constexpr, BLOCK: tl.constexpr) -> tuple[tl.tensor, ...]:
+    """This program's planes, (GROUP, 1), and its places in each, (1, BLOCK). A last, short group repeats a plane.
+
+    A thread that takes the same place in several planes works out its taps once for all of them.
+    """
+    group, first = locate(count, BLOCK)
+    own = tl.minimum(group * GROUP + tl.arange(0, GROUP), planes - 1)
+    return own[:, None], first.to(tl.int32) + tl.arange(0, BLOCK)[None]
+
+
+@triton.jit
 def as_pixels(values: tl.tensor, top: tl.tensor, kind: tl.constexpr) -> tl.tensor:
     """Clamp to [0, top] and convert, rounding if the `kind` is 8-bit."""
     values = tl.minimum(tl.maximum(values, 0.0), top)
@@ -46,13 +57,43 @@ def store(
             tl.store(out + first * copies + at, pixels.to(tl.float32) * gain + bias, mask=mask)
 
 
+@triton.jit
+def store_plane(
+    out: tl.tensor,
+    plane: tl.tensor,
+    channels: tl.tensor,
+    count: tl.tensor,
+    index: tl.tensor,
+    values: tl.tensor,
+    top: tl.tensor,
+    input_format: tl.tensor,
+) -> None:
+    """Clamp values to [0, top], round them if that is an 8-bit white, and `store` them in one plane of `count`."""
+    values = tl.minimum(tl.maximum(values, 0.0), top)
+    values = tl.where(top > 1, tl.floor(values + 0.5), values)
+    if input_format is None:
+        tl.store(out + plane * count + index, values.to(out.dtype.element_ty), mask=index < count)
+    else:
+        scale, shift, _, copies, channel_step, pixel_step = input_format
+        first = out + plane // channels * channels * copies * count + index.to(tl.int64) * pixel_step
+        for copy in range(copies):
+            channel = plane % channels + copy
+            normalised = values * tl.load(scale + channel) + tl.load(shift + channel)
+            tl.store(first + channel * channel_step, normalised, mask=index < count)
+
+
 def start(kernel: Any, arguments: tuple[Any, ...], programs: int) -> None:
     """Run a kernel on the current stream of its first argument's device."""
     with torch.cuda.device_of(arguments[0]):
         kernel[(programs,)](*arguments)
 
 
-def launch(kernel: Any, out: torch.Tensor, count: int, *arguments: Any) -> None:
-    """Run ``kernel(out, count, *arguments, BLOCK)``. The grid has one axis, since the others stop at 65,535."""
+def launch(
+    kernel: Any, out: torch.Tensor, count: int, *arguments: Any, rows: int | None = None, block: int = BLOCK
+) -> None:
+    """Run ``kernel(out, count, *arguments, block)`` over `rows` of `count` values, by default those of `out`.
+
+    The grid has one axis, since the others stop at 65,535.
+    """
     if out.numel():
-        start(kernel, (out, count, *arguments, BLOCK), len(out) * triton.cdiv(count, BLOCK))
+        start(kernel, (out, count, *arguments, block), (len(out) if rows is None else rows) * triton.cdiv(count, block))

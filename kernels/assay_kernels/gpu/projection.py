@@ -17,21 +17,24 @@ def _project_lines(
     terms: tl.int32,
     length: tl.int32,
     width: tl.int32,
+    LANES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    image, first = locate(count, BLOCK)
-    index = first.to(tl.int32) + tl.arange(0, BLOCK)
-    row, column = tl.minimum(index, count - 1).to(tl.int32) // width, (index % width).to(tl.float32)
-    total = tl.zeros((BLOCK,), tl.float32)
+    """`lines` is (groups, terms, length, lanes), with a zero before each line and two after it."""
+    group, first = locate(count, BLOCK)
+    index, lane = first.to(tl.int32) + tl.arange(0, BLOCK)[:, None], tl.arange(0, LANES)[None, :]
+    row, column = tl.minimum(index, count - 1).to(tl.int32) // width * terms, (index % width).to(tl.float32)
+    total = tl.zeros((BLOCK, LANES), tl.float32)
     for k in range(terms):
-        position = tl.load(start + row * terms + k) + column * tl.load(step + row * terms + k)
-        floor = tl.floor(position)
-        place, line = floor.to(tl.int32), lines + (image * terms + k) * length
-        left = tl.load(line + place, mask=(place >= 0) & (place < length), other=0.0)
-        right = tl.load(line + place + 1, mask=(place >= -1) & (place < length - 1), other=0.0)
-        total += left + (position - floor) * (right - left)
-    tl.store(out + image * count + index, total, mask=index < count)
+        position = tl.load(start + row + k) + 1 + column * tl.load(step + row + k)
+        position = tl.minimum(tl.maximum(position, 0.0), length - 2.0)
+        place = position.to(tl.int32)
+        at = lines + (group * terms + k) * length * LANES + (place * LANES + lane)
+        left = tl.load(at)
+        total += left + (position - place) * (tl.load(at + LANES) - left)
+    tl.store(out + group * count * LANES + (index * LANES + lane), total, mask=index < count)
 
 
 def project_lines(lines: torch.Tensor, out: torch.Tensor, start: torch.Tensor, step: torch.Tensor) -> None:
-    launch(_project_lines, out, out.shape[1:].numel(), lines, start, step, *lines.shape[1:], out.shape[2])
+    sizes = *lines.shape[1:3], *out.shape[2:]
+    launch(_project_lines, out, out.shape[1:3].numel(), lines, start, step, *sizes, block=256)

@@ -4,10 +4,24 @@ import torch
 import triton
 import triton.language as tl
 
-from assay_kernels.gpu.launch import as_pixels, launch, locate
+from assay_kernels.gpu.launch import Fusion, launch, locate_planes, store_plane
+
+_GROUP = 8
 
 
-@triton.jit(do_not_specialize=["plane_size", "pitch", "height", "width", "layers", "row_taps", "column_taps"])
+@triton.jit(
+    do_not_specialize=[
+        "plane_count",
+        "plane_size",
+        "pitch",
+        "height",
+        "width",
+        "layers",
+        "row_taps",
+        "column_taps",
+        "channels",
+    ]
+)
 def _resample(
     out: tl.tensor,
     count: tl.int64,
@@ -17,6 +31,7 @@ def _resample(
     column_index: tl.tensor,
     column_weight: tl.tensor,
     top: tl.float32,
+    plane_count: tl.int32,
     plane_size: tl.int32,
     pitch: tl.int32,
     height: tl.int32,
@@ -24,12 +39,14 @@ def _resample(
     layers: tl.int32,
     row_taps: tl.int32,
     column_taps: tl.int32,
+    channels: tl.int32,
+    input_format: tl.tensor,
+    GROUP: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    plane, first = locate(count, BLOCK)
-    index = first.to(tl.int32) + tl.arange(0, BLOCK)
+    plane, index = locate_planes(count, plane_count, GROUP, BLOCK)
     y, x = tl.minimum(index // width, height - 1), index % width
-    total = tl.zeros((BLOCK,), tl.float32)
+    total = tl.zeros((GROUP, BLOCK), tl.float32)
     for layer in range(layers):
         for down in range(row_taps):
             at_row = (layer * row_taps + down) * height + y
@@ -38,7 +55,7 @@ def _resample(
                 at_column = (layer * column_taps + across) * width + x
                 value = tl.load(planes + plane * plane_size + (row + tl.load(column_index + at_column)))
                 total += weight * tl.load(column_weight + at_column) * value.to(tl.float32)
-    tl.store(out + plane * count + index, as_pixels(total, top, out.dtype.element_ty), mask=index < count)
+    store_plane(out, plane, channels, count, index, total, top, input_format)
 
 
 def resample(
@@ -49,8 +66,10 @@ def resample(
     column_index: torch.Tensor,
     column_weight: torch.Tensor,
     top: float,
+    input_format: Fusion = None,
 ) -> None:
-    sizes = planes.shape[1:].numel(), planes.shape[2], *out.shape[1:], *row_index.shape[:2], column_index.shape[1]
-    launch(
-        _resample, out, out.shape[1:].numel(), planes, row_index, row_weight, column_index, column_weight, top, *sizes
-    )
+    taps = row_index, row_weight, column_index, column_weight
+    sizes = planes.shape[1:].numel(), planes.shape[2], *out.shape[-2:], *row_index.shape[:2], column_index.shape[1]
+    count, channels = out.shape[-2:].numel(), len(planes) // max(1, len(out))
+    arguments = planes, *taps, top, len(planes), *sizes, channels, input_format, _GROUP
+    launch(_resample, out, count, *arguments, rows=triton.cdiv(len(planes), _GROUP), block=256)

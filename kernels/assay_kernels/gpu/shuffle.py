@@ -1,20 +1,45 @@
-"""GPU body of `assay_kernels.shuffle`: each pass's chains of copies, resolved exactly by pointer doubling."""
+"""Triton body of `assay_kernels.shuffle`: each pixel follows its chain of copies back to where it began."""
 
 import torch
+import triton
+import triton.language as tl
+
+from assay_kernels.gpu.launch import launch, locate
+
+
+@triton.jit(do_not_specialize=["passes", "channels", "height", "width", "reach"])
+def _shuffle(
+    out: tl.tensor,
+    count: tl.int64,
+    pixels: tl.tensor,
+    words: tl.tensor,
+    passes: tl.int32,
+    channels: tl.int32,
+    height: tl.int32,
+    width: tl.int32,
+    reach: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    sample, first = locate(count, BLOCK)
+    index = first.to(tl.int32) + tl.arange(0, BLOCK)
+    y, x = tl.minimum(index // width, height - 1), index % width
+    for done in range(passes):
+        own = words + (sample * passes + passes - 1 - done) * count
+        following = index < count
+        while tl.max(following.to(tl.int32)) > 0:
+            following &= (y > reach) & (y <= height - reach) & (x > reach) & (x <= width - reach)
+            word = tl.load(own + (y * width + x), mask=following, other=0)
+            down = tl.where(following, (((word >> 16) & 0xFFFF) * reach >> 15) - reach, 0)
+            across = tl.where(following, ((word & 0xFFFF) * reach >> 15) - reach, 0)
+            y, x = y + down, x + across
+            # A later pixel had been overwritten already, so follow it; an earlier one still held its own value.
+            following = down * width + across > 0
+    for channel in range(channels):
+        plane = (sample * channels + channel) * count
+        tl.store(out + plane + index, tl.load(pixels + plane + (y * width + x)), mask=index < count)
 
 
 def shuffle(pixels: torch.Tensor, words: torch.Tensor, reach: int) -> torch.Tensor:
-    height, width = pixels.shape[2:]
-    here = torch.arange(height * width, device=pixels.device)
-    y, x = here // width, here % width
-    visited = (y > reach) & (y <= height - reach) & (x > reach) & (x <= width - reach)
-    origin = here.expand(len(pixels), -1)
-    for word in words.flatten(2).unbind(1):
-        down, across = (((half & 0xFFFF) * reach >> 15) - reach for half in (word >> 16, word))
-        source = here + (down * width + across) * visited
-        # A later pixel has been overwritten already, so follow it; an earlier one still holds its own value.
-        follow = torch.where(source > here, source, here)
-        for _ in range((height * width).bit_length()):
-            follow = follow.gather(1, follow)
-        origin = origin.gather(1, source.gather(1, follow))
-    return pixels.flatten(2).gather(2, origin.unsqueeze(1).expand(-1, pixels.shape[1], -1)).view(pixels.shape)
+    out = torch.empty_like(pixels)
+    launch(_shuffle, out, pixels.shape[2:].numel(), pixels, words, words.shape[1], *pixels.shape[1:], reach, block=256)
+    return out

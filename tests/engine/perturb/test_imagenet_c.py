@@ -66,13 +66,13 @@ def test_random_corruptions_do_the_same_damage(shared, corrupt, device, name):
         assert got == pytest.approx(expected, rel=0.3 if name in ("fog", "frost") else 0.1), severity
 
 
-@pytest.mark.parametrize("route", [filters._with_kornia, filters._with_kernel])
 @pytest.mark.parametrize("size", [(1, 1), (30, 41)])
 @pytest.mark.parametrize(("border", "mode"), [("edge", "nearest"), ("symmetric", "reflect")])
-def test_both_gaussian_routes_are_scipys(route, size, border, mode):
+def test_both_gaussian_routes_are_scipys(size, border, mode):
     images = toys.images(2, size)[0] / 255
     expected = ndimage.gaussian_filter(images.numpy(), (0, 0, 1.5, 0.1), mode=mode)
-    np.testing.assert_allclose(route(images, (1.5, 0.1), (6, 0), border), expected, atol=1e-6)
+    np.testing.assert_allclose(filters.gaussian(images, (1.5, 0.1), border=border), expected, atol=1e-6)
+    np.testing.assert_allclose(filters._with_kornia(images, (1.5, 0.1), (6, 0), border), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", PERTURBATIONS)
@@ -80,7 +80,8 @@ def test_the_gpu_bodies_give_the_same_images(body, name, monkeypatch):
     pixels = toys.suited(toys.images(2, (33, 40))[0], name)
     got = Engine().perturb(pixels.to(body), name, 2).cpu()
     monkeypatch.undo()
-    assert (got.float() - Engine().perturb(pixels, name, 2)).abs().mean() < 0.1
+    error = (got.float() - Engine().perturb(pixels, name, 2)).abs() * (1 if got.dtype == torch.uint8 else 255)
+    assert error.max() <= 1 and error.mean() < 0.1
 
 
 @pytest.mark.gpu
