@@ -31,6 +31,7 @@ BENCHMARKS = (
     "architectures",
     "shortcuts",
     "cost",
+    "screening",
 )
 _UNIT = re.compile(r", (m?s\b|\w+/s)")
 """Marks a column of measurements, as in "Assay, ms per image"."""

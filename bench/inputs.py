@@ -77,10 +77,13 @@ def volume_table(root: Path, count: int, shape: tuple[int, ...]) -> Path:
     return root / "cases.csv"
 
 
+def test_data(name: str) -> Path:
+    return Path(os.environ.get("ASSAY_TEST_DATA", "../shared")) / "data" / name
+
+
 def labelled_photos(count: int, module: torch.nn.Module) -> tuple[torch.Tensor, torch.Tensor] | None:
     """The test data's ImageNet photos as uint8, through timm's own resize and crop; None where they are absent."""
-    folder = Path(os.environ.get("ASSAY_TEST_DATA", "../shared")) / "data/photos"
-    if not folder.is_dir():
+    if not (folder := test_data("photos")).is_dir():
         return None
     table = pd.read_csv(folder / "labels.csv").head(count)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module), normalize=False)

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+import types
 
 import lightning
 import torch
@@ -12,6 +13,7 @@ from torch import distributed, nn
 from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader, TensorDataset
 
+import assay
 from assay import Data, Engine, InputError, Model, cli
 from assay.integrations.lightning import RobustnessCallback
 from assay.runner import buffer
@@ -223,3 +225,8 @@ def with_an_augmenting_dataset():
 
 def command_then_group(*arguments):
     return eager_command(*arguments), distributed.is_initialized()
+
+
+def screened_sweep(plan):
+    result = assay.Engine("cpu", dtype="screened", distributed=True).sweep(toys.Coarse(), toys.images(200), plan)
+    return types.SimpleNamespace(samples=result.samples, metrics=result.metrics, settings=result.settings)

@@ -34,6 +34,13 @@ class Brightest(nn.Module):
         return self.drop(self.norm(self.mix(x - 0.45))).mean((2, 3))
 
 
+class Coarse(Brightest):
+    """Its scores lie on a pedestal, so float16 rounds them coarsely enough to change some decisions."""
+
+    def forward(self, x):
+        return super().forward(x) + 40
+
+
 def build():
     return Brightest()
 
@@ -50,7 +57,7 @@ def write_folder(root, names=NAMES, count=12, suffix=".png", **options):
 
 def is_probe():
     """Whether the caller runs for one of Assay's checks of the set-up, and not for the job itself."""
-    checks = ("_examined", "_fastest", "_probed", "check_normalisation", "observe")
+    checks = ("_examined", "_fastest", "_probed", "check_normalisation", "observe", "fastest_member", "_cast_once")
     return any(frame.f_code.co_name in checks for frame, _ in traceback.walk_stack(None))
 
 

@@ -26,7 +26,10 @@ class Engine:
         device: ``"auto"`` (a GPU if there is one), ``"cpu"``, ``"cuda"`` or ``"cuda:1"``.
         seed: Decides every random draw, together with each sample's key.
         batch_size: By default chosen from the image size and the device. It changes no result.
-        dtype: ``"float32"``, with TF32 off; or ``"bfloat16"`` or ``"float16"`` to run the model under autocast.
+        dtype: ``"auto"`` gives float32's predictions in the fastest way that it finds, and on a CPU is ``"float32"``,
+            which is plain arithmetic with TF32 off. ``"screened"`` runs a classifier's perturbed passes in float16 on
+            any device, and the close ones again in float32. ``"bfloat16"`` and ``"float16"`` run everything under
+            autocast, which may change predictions.
         loader: ``"pillow"``, ``"dali"``, or ``"auto"``: DALI on a GPU where it is installed.
         distributed: Share each job between the ranks of torch.distributed, which must all make the same calls and
             all get the result. Otherwise an Engine works in its own process and waits for no other rank.
@@ -45,7 +48,7 @@ class Engine:
         device: "str | torch.device" = "auto",
         seed: int = 0,
         batch_size: int | None = None,
-        dtype: "str | torch.dtype" = "float32",
+        dtype: "str | torch.dtype" = "auto",
         loader: str = "auto",
         distributed: bool = False,
         *,

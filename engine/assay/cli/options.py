@@ -56,7 +56,7 @@ def engine_options(
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     seed: Annotated[int, Option(help="Decides every random draw.")] = 0,
     batch_size: Annotated[int | None, Option(help="Default: from the image size and the device.")] = None,
-    dtype: Annotated[str, Option(help="float32, bfloat16 or float16.")] = "float32",
+    dtype: Annotated[str, Option(help="auto, screened, float32, bfloat16 or float16.")] = "auto",
     loader: Annotated[str, Option(help="auto, pillow or dali.")] = "auto",
     progress: Annotated[bool, Option(help="Show a progress bar on stderr.")] = True,
     frost_textures: Annotated[Path | None, Option(help="A folder of photographs for frost to use.")] = None,

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from assay.core.calibration import Scan
+from assay.core.pixels import send
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Batch:
 
     def take(self, rows: np.ndarray) -> "Batch":
         labels, scans = (own and [own[row] for row in rows] for own in (self.labels, self.scans))
-        return Batch(self.indices[rows], self.pixels[rows], labels, scans)
+        pixels = self.pixels[send(torch.from_numpy(rows), self.pixels.device)]
+        return Batch(self.indices[rows], pixels, labels, scans)
 
 
 def as_slice(rows: np.ndarray) -> slice | np.ndarray:

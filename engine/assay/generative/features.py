@@ -239,7 +239,7 @@ def open_sets(given: Sequence[Any], extraction: Extraction, context: Context, *,
         import_extra("cupy", "cuda")
     backbone_of = cache(partial(extraction.open, settings.device))
     sets = [_open_set(each, backbone_of, settings) for each in given]
-    context.ranks.agree({"data": [side.kind for side in sets], "seed": settings.seed, "dtype": settings.dtype})
+    context.ranks.agree({"data": [side.kind for side in sets], "seed": settings.seed, "dtype": settings.precision})
     if images := [side for side in sets if isinstance(side, ImageSet)]:
         backbone, samples = backbone_of(), [probe_samples(side.loader, settings.seed) for side in images]
         # Only saved statistics need this hash, which reads all the weights.

@@ -28,13 +28,14 @@ from assay.runner.evaluation import Evaluation, Request
 from assay.runner.job import Job
 from assay.runner.options import RunOptions
 from assay.runner.predictions import Predictions
+from assay.runner.recheck import with_rechecks
 from assay.runner.scoring import Scored, Scorer, float32_agreement, model_notes
 from assay.runner.settings import Settings
 from assay.runner.timing import latency
 from assay.store.samples import JoinedSamples
 
 _SHOWN = (*PARTS, "f1", "sensitivity", "specificity", "ece", "brier")
-_OF_EACH_MODEL = ("model", "preprocessing", "outputs", "speedups", "model_input", "random_model")
+_OF_EACH_MODEL = ("model", "preprocessing", "outputs", "screening", "speedups", "model_input", "random_model")
 _SWEPT = ("mpc", "rpc", "robustness")
 
 
@@ -216,7 +217,7 @@ class _Comparison(Job):
         self._collectors = {
             name: Collector(Evaluation(replace(request, model=model), context)) for name, model in models.items()
         }
-        self.workloads = list(self._collectors.values())
+        self.workloads = with_rechecks(list(self._collectors.values()))
         evaluations = [collector.evaluation for collector in self._collectors.values()]
         if len(kinds := {each.network.task for each in evaluations}) > 1 or not evaluations[0].task.comparable:
             raise InputError(

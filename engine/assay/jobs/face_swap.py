@@ -160,7 +160,7 @@ class _FaceSwap(Job):
             "expression": self._request.expression,
             "pictures": self._request.pictures,
             "seed": self._settings.seed,
-            "dtype": self._settings.dtype,
+            "dtype": self._settings.precision,
         }
 
     def identifier(self) -> Identifier:
@@ -224,7 +224,7 @@ class _FaceSwap(Job):
                 "expression": self._request.expression,
                 "loader": self._loader.reading.loader,
                 "seed": settings.seed,
-                "dtype": settings.dtype,
+                "dtype": settings.precision,
                 "device": str(device),
                 "seconds": round(time.perf_counter() - self._started, 2),
             },

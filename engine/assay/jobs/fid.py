@@ -84,7 +84,7 @@ class _Fid(Job):
                 "behaviour": extractor.behaviour.as_json(),
                 "preprocessing": extractor.backbone.describe(),
                 "decoder": self._decoders,
-                "dtype": self._settings.dtype,
+                "dtype": self._settings.precision,
             }
 
         def identity() -> dict[str, Any]:
@@ -137,7 +137,7 @@ class _Fid(Job):
                 "kid_pairs": self._kid_pairs or None,
                 "loader": ", ".join(dict.fromkeys(self._decoders)) or None,
                 "seed": settings.seed,
-                "dtype": settings.dtype if self._images else None,
+                "dtype": settings.precision if self._images else None,
                 "device": str(device),
                 "seconds": round(time.perf_counter() - self._context.started, 2),
             },

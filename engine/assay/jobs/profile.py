@@ -16,6 +16,7 @@ import pyarrow as pa
 import torch
 
 from assay.attacks.catalogue import Attack
+from assay.core.devices import finish
 from assay.core.errors import InputError
 from assay.data.loader import Clock
 from assay.jobs.sweep import plan_sweep
@@ -28,9 +29,10 @@ from assay.runner.driver import collect, job_context, publish, take_folder
 from assay.runner.evaluation import Evaluation
 from assay.runner.options import RunOptions
 from assay.runner.predictions import Predictions
+from assay.runner.recheck import with_rechecks
 from assay.runner.sampling import subset
 from assay.runner.settings import Settings
-from assay.runner.timing import finish, seconds_per_call
+from assay.runner.timing import median_seconds
 from assay.store.files import atomic
 from assay.store.lock import run_name
 from assay.store.samples import RecordedSamples
@@ -43,7 +45,7 @@ _ADVICE = {
     "transfer": "Keep the images as uint8, or on the device.",
     "perturbation": "Drop it or give it fewer strengths; or run several models in one plan, which share it.",
     "attack": "Lower --attack-steps or --attack-queries, or attack fewer images with --samples.",
-    "model": "Try --dtype bfloat16 or --compile, add ranks, or stop early with --tolerance.",
+    "model": "Try --dtype float16 or --compile, add ranks, or stop early with --tolerance.",
     "metrics": "Choose a cheaper headline metric, and leave out --keep-scores and --ap-intervals.",
     "ranks": "The ranks' shares take unequal times. Use more samples, or ranks of equal speed.",
 }
@@ -68,7 +70,7 @@ class _Stopwatch:
 def _sweep(evaluation: Evaluation, samples: np.ndarray, context: Context, clock: Clock = nullcontext) -> float:
     """The seconds that sweeping and scoring `samples` takes."""
     start = time.perf_counter()
-    collect([collector := Collector(evaluation, samples, clock)], context, "profile", clock)
+    collect(with_rechecks([collector := Collector(evaluation, samples, clock)]), context, "profile", clock)
     with clock("metrics"):
         context.ranks.first(lambda: Predictions(evaluation, collector.records()).metrics())
     return time.perf_counter() - start
@@ -80,8 +82,8 @@ def _batch_sizes(evaluation: Evaluation, sample: np.ndarray) -> pd.DataFrame:
     pixels = evaluation.resize(next(iter(evaluation.loader.again(sample).values())).pixels)
     for size in sorted({max(1, int(evaluation.loader.batch_size * 2.0**step)) for step in range(-2, 3)}):
         try:
-            call = partial(evaluation.model, pixels.repeat(size, *[1] * (pixels.ndim - 1)))
-            rows.append((size, size / seconds_per_call(call, settings.device, 0.2)))
+            call = partial(evaluation.member.perturbed_model, pixels.repeat(size, *[1] * (pixels.ndim - 1)))
+            rows.append((size, size / median_seconds(call, settings.device, 0.2)))
         except (RuntimeError, MemoryError) as error:
             if not out_of_memory(error):
                 raise
@@ -123,6 +125,9 @@ def profile(
         )
         identity = ranks.first(lambda: {"job": "profile", "run_id": run_name(None, [None])})
         take_folder(context, folder, identity.copy)
+        evaluation.tune(
+            np.arange(len(evaluation.source))
+        )  # As for the whole sweep, which is what the profile stands for.
         _sweep(evaluation, samples[: evaluation.loader.batch_size * ranks.size], context)
         if on_gpu:
             torch.cuda.reset_peak_memory_stats(settings.device)

@@ -37,6 +37,18 @@ def _scale_and_shift(
     return send(torch.from_numpy(scale).float(), device), send(torch.from_numpy(shift).float(), device)
 
 
+@dataclass(frozen=True)
+class FixedShape:
+    """A CUDA graph or compiled code, from normalised input of one shape and dtype to outputs without gradients."""
+
+    shape: torch.Size
+    dtype: torch.dtype
+    call: Forward
+
+    def fits(self, images: torch.Tensor) -> bool:
+        return images.shape == self.shape and images.dtype == self.dtype and not torch.is_grad_enabled()
+
+
 @dataclass(frozen=True, kw_only=True)
 class PreparedModel:
     """A function from pixels to a tensor of scores on the same device, or to a detector's `Detections`.
@@ -45,16 +57,19 @@ class PreparedModel:
         function: The network's own, or a faster replica that gives the same outputs.
         input_dtype: With `input_device`, what `function` takes. Few models need any but float32 and the run's device.
         scope: Is entered around each call.
+        full_batches: A faster way to call it, for input of one shape.
+        speedups: The names of those that it has, for a result's settings.
     """
 
     network: Network
     function: Forward
     channels_last: bool = False
-    folded: bool = False
+    speedups: tuple[str, ...] = ()
     input_dtype: torch.dtype = torch.float32
     input_device: torch.device | None = None
     autocast: torch.dtype | None = None
     scope: Callable[[], AbstractContextManager[Any]] = nullcontext
+    full_batches: FixedShape | None = None
 
     def __call__(self, pixels: torch.Tensor) -> Any:
         wrapper = self.network.wrapper
@@ -65,24 +80,26 @@ class PreparedModel:
 
     def input_format(self, pixels: torch.Tensor) -> InputFormat:
         scale, shift = _scale_and_shift(self.network.preprocessing, pixels.device, pixels.shape[1], pixels.dtype)
-        return InputFormat(scale, shift, self.channels_last)
+        dtype = self.autocast if self.input_dtype == self.autocast else torch.float32
+        return InputFormat(scale, shift, self.channels_last, dtype)
 
     def on_normalised(self, images: torch.Tensor) -> Any:
         """The one place where a user's model is called."""
+        if self.full_batches and self.full_batches.fits(images):
+            return self.full_batches.call(images)
         with self.scope(), torch.autocast(images.device.type, self.autocast) if self.autocast else nullcontext():
             outputs = self.function(images.to(self.input_device or images.device, self.input_dtype))
         return outputs if self.network.detector else send(self.network.select(outputs), images.device)
 
-    def at_precision(self, dtype: torch.dtype, compiled: bool = False) -> "PreparedModel":
-        """Under autocast or torch.compile, which a user asks for although they may change the outputs."""
-        function = torch.compile(self.function) if compiled else self.function
-        return replace(self, function=function, autocast=None if dtype == torch.float32 else dtype)
+    def faster(self, name: str, **changes: Any) -> "PreparedModel":
+        return replace(self, speedups=(*self.speedups, name), **changes)
 
     def describe(self) -> dict[str, Any]:
-        applied = ["channels-last"] * self.channels_last + ["batch norms folded"] * self.folded
-        unusual = [str(self.input_dtype).removeprefix("torch.")] * (self.input_dtype != torch.float32)
+        unusual = [str(self.input_dtype).removeprefix("torch.")] * (
+            self.input_dtype not in (torch.float32, self.autocast)
+        )
         unusual += ["on the CPU"] * (self.input_device is not None)
-        return {"speedups": ", ".join(applied) or None, "model_input": ", ".join(unusual) or None}
+        return {"speedups": ", ".join(self.speedups) or None, "model_input": ", ".join(unusual) or None}
 
 
 @dataclass(frozen=True)
@@ -100,6 +117,13 @@ class Preparation:
         """What tells this model from another with the same weights. Leave out samples that may not be read alike."""
         rounding = 8 * torch.finfo(self.model.input_dtype).eps
         return (self.seen.fixed + self.seen.real if on_samples else self.seen.fixed).widened(rounding)
+
+    def at_precision(self, dtype: torch.dtype, compiled: bool = False) -> PreparedModel:
+        """Under autocast or torch.compile, either of which may change the outputs."""
+        model = self.model if dtype == torch.float32 else replace(self.model, autocast=dtype)
+        if model.autocast and not self.is_random:
+            model = _cast_once(model, self.seen.batch)
+        return replace(model, function=torch.compile(model.function)) if compiled else model
 
 
 @contextmanager
@@ -164,15 +188,16 @@ def _faster_forms(model: PreparedModel, image: torch.Tensor) -> Iterator[Callabl
     module = model.function
     if not isinstance(module, nn.Module) or not speedups.has_convolutions(module):
         return
+    turned = model.faster("channels-last", channels_last=True)
     if speedups.can_replicate(module):
         if speedups.can_fold(module):
 
             def folded() -> nn.Module:
                 return speedups.folded(module, lambda replica: replace(model, function=replica)(image))
 
-            yield lambda: replace(model, function=speedups.channels_last(folded()), channels_last=True, folded=True)
-        yield lambda: replace(model, function=speedups.channels_last(module), channels_last=True)
-    yield lambda: replace(model, channels_last=True)
+            yield lambda: turned.faster("batch norms folded", function=speedups.channels_last(folded()))
+        yield lambda: replace(turned, function=speedups.channels_last(module))
+    yield lambda: turned
 
 
 def _fastest(model: PreparedModel, seen: probes.Observations) -> PreparedModel:
@@ -182,6 +207,24 @@ def _fastest(model: PreparedModel, seen: probes.Observations) -> PreparedModel:
             moved = distances(probes.run(faster := make(), *seen.batch), seen.expected.outputs)
             if (2 * moved <= seen.expected.tolerances).all() and moved.min() <= _MOST_MOVED:
                 return faster
+    return model
+
+
+def _cast_once(model: PreparedModel, images: Sequence[torch.Tensor]) -> PreparedModel:
+    """A model under autocast with its weights, and if possible its input, in that dtype already.
+
+    Autocast makes the same casts, so the outputs have to be the same to the bit. They are not if a layer does more.
+    """
+    module, dtype = model.function, model.autocast
+    if not (dtype and isinstance(module, nn.Module) and speedups.can_replicate(module)):
+        return model
+    for input_dtype in (dtype, model.input_dtype):
+        with suppress(*_FAILURES):
+            cast = model.faster(
+                "weights cast once", function=speedups.cast_once(module, dtype), input_dtype=input_dtype
+            )
+            if not distances(probes.run(cast, *images), probes.run(model, *images)).any():
+                return cast
     return model
 
 

@@ -4,7 +4,7 @@ Nothing here proves that a replica gives the original's outputs: `assay.models.p
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,6 +16,7 @@ from assay_kernels.normalise import CHANNELS_LAST
 
 _LIBRARIES = ("torch", "timm", "torchvision", "transformers")
 _NORMS = ("BatchNorm2d", "BatchNormAct2d")
+_AUTOCAST_LAYERS = (nn.modules.conv._ConvNd, nn.Linear, nn.MultiheadAttention)
 _REGISTRIES = [name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)]
 """Where a module keeps its parameters, buffers, children and hooks."""
 
@@ -85,14 +86,22 @@ def folded(module: nn.Module, run: Callable[[nn.Module], Any]) -> nn.Module:
     return replica
 
 
-def channels_last(module: nn.Module) -> nn.Module:
-    """With its convolutions' weights channels-last, which spares converting them in every call."""
+def _converted(module: nn.Module, weights: Iterable[torch.Tensor], convert: Callable[[torch.Tensor], Any]) -> nn.Module:
     replica = _replicate(module)
-    converted = {
-        id(weight): nn.Parameter(weight.detach().to(memory_format=CHANNELS_LAST[weight.ndim]), requires_grad=False)
-        for weight in module.parameters()
-        if weight.ndim in CHANNELS_LAST
-    }
+    converted = {id(weight): nn.Parameter(convert(weight.detach()), requires_grad=False) for weight in weights}
     for layer in replica.modules():
         layer._parameters.update({name: converted.get(id(own), own) for name, own in layer._parameters.items()})
     return replica
+
+
+def channels_last(module: nn.Module) -> nn.Module:
+    """With its convolutions' weights channels-last, which spares converting them in every call."""
+    weights = (weight for weight in module.parameters() if weight.ndim in CHANNELS_LAST)
+    return _converted(module, weights, lambda weight: weight.to(memory_format=CHANNELS_LAST[weight.ndim]))
+
+
+def cast_once(module: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """With those weights in `dtype` that autocast would otherwise cast in every call."""
+    layers = (layer for layer in module.modules() if isinstance(layer, _AUTOCAST_LAYERS))
+    weights = (weight for layer in layers for weight in layer.parameters(recurse=False) if weight.is_floating_point())
+    return _converted(module, weights, lambda weight: weight.to(dtype))

@@ -17,7 +17,6 @@ from assay.runner.evaluation import Evaluation
 from assay.runner.job import Stream, Workload
 from assay.runner.predictions import Predictions
 from assay.runner.rivals import check_normalisation
-from assay.runner.step import Step
 from assay.store.parts import Piece
 from assay.store.records import Records
 
@@ -35,7 +34,7 @@ class Collector(Workload):
 
     def __init__(self, evaluation: Evaluation, samples: np.ndarray | None = None, clock: Clock = nullcontext) -> None:
         super().__init__()
-        self.evaluation, self._used, self._clock = evaluation, samples, clock
+        self.evaluation, self._used, self.clock = evaluation, samples, clock
         self._records = Records(len(evaluation.conditions))
 
     def __len__(self) -> int:
@@ -46,6 +45,10 @@ class Collector(Workload):
         if not len(self._records.samples()):
             raise self.evaluation.loader.nothing_readable()
         return self._records.ordered(self._used)
+
+    def replace_records(self, tables: Piece) -> None:
+        self._records = Records(len(tables))
+        self._records.add(tables)
 
     def rounds(self) -> Iterator[np.ndarray]:
         """With a tolerance, each round's size follows from the records alone, so ranks and restarts change nothing."""
@@ -84,6 +87,7 @@ class Collector(Workload):
     def streams(self, group: Sequence["Collector"], indices: np.ndarray) -> Iterator[list[Stream]]:
         cohorts = defaultdict(list)
         for collector in group:
+            collector.evaluation.tune(indices)
             cohorts[collector._pixel_kind()].append(collector)
         shared = SharedDecoding(len(cohorts)) if len(cohorts) > 1 else None
         with ExitStack() as stack:
@@ -93,23 +97,15 @@ class Collector(Workload):
     def _stream(
         self, cohort: Sequence["Collector"], indices: np.ndarray, shared: SharedDecoding | None
     ) -> Iterator[Stream]:
-        evaluations, clock = [collector.evaluation for collector in cohort], self._clock
+        evaluations, clock = [collector.evaluation for collector in cohort], self.clock
         lead = min(evaluations, key=lambda evaluation: evaluation.loader.batch_size)
         loader = replace(lead.loader, reading=replace(lead.loader.reading, shared=shared))
 
         def current_size() -> int:
             return stream.batch_size
 
-        step = Step(
-            members=[evaluation.member() for evaluation in evaluations],
-            loader=loader,
-            resize=lead.resize,
-            plan=lead.request.plan,
-            seed=lead.settings.seed,
-            attack_options=lead.request.options.for_attacks(),
-            batch_size=current_size,
-            clock=clock,
-        )
+        members = [evaluation.member for evaluation in evaluations]
+        step = replace(lead.step(), members=members, loader=loader, batch_size=current_size, clock=clock)
 
         def sink(tables: Piece) -> None:
             with clock("metrics"):

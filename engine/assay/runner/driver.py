@@ -92,6 +92,11 @@ def _committing(workloads: Sequence[Workload]) -> Iterator[None]:
 
 def collect(workloads: Sequence[Workload], context: Context, title: str, clock: Clock = nullcontext) -> None:
     """Run each workload's rounds, with their samples shared between the ranks."""
+    for stage in sorted({workload.stage for workload in workloads}):
+        _collect_stage([workload for workload in workloads if workload.stage == stage], context, title, clock)
+
+
+def _collect_stage(workloads: Sequence[Workload], context: Context, title: str, clock: Clock) -> None:
     ranks, rounds = context.ranks, [workload.rounds() for workload in workloads]
 
     def next_round() -> list[tuple[list[int], int, np.ndarray]]:
@@ -111,9 +116,13 @@ def collect(workloads: Sequence[Workload], context: Context, title: str, clock: 
     while plans := ranks.first(next_round):
         for numbers, total, lacking in plans:
             group = [workloads[number] for number in numbers]
+            samples = np.unique(owners := lacking // group[0].per_sample)
+            total = total if group[0].per_sample == 1 else len(samples)
             with (
-                progress_bar(title, total, total - len(lacking), context.settings.progress) as advance,
-                group[0].streams(group, ranks.share(lacking)) as streams,
+                progress_bar(
+                    group[0].title or title, total, total - len(samples), context.settings.progress
+                ) as advance,
+                group[0].streams(group, lacking[np.isin(owners, ranks.share(samples))]) as streams,
                 reserved_heap(context.settings.device) if streams else nullcontext(),
             ):
                 run_streams(streams, advance)
@@ -148,8 +157,8 @@ def _loop(stream: Stream, advance: Advance) -> Generator[int, None, None]:
             rest = batch
             while len(rest):
                 part = rest[: stream.batch_size]
-                if (records := _step(stream, part, advance)) is not None:
-                    buffer.add(part.indices, records)
+                if (records := _step(stream, part, advance, buffer)) is not None:
+                    buffer.add(part.indices, records, part.pixels.device)
                     rest = rest[len(part) :]
             yield len(batch)
     except InputError:
@@ -159,20 +168,23 @@ def _loop(stream: Stream, advance: Advance) -> Generator[int, None, None]:
         buffer.flush()
 
 
-def _step(stream: Stream, batch: Batch, advance: Advance) -> list[Pending] | None:
+def _step(stream: Stream, batch: Batch, advance: Advance, buffer: RecordBuffer) -> list[Pending] | None:
     """A batch's records; or None if memory ran out, with the stream's batch size halved."""
-    records = []
-    try:
-        for record in stream.step(batch):
-            records.append(record)
-            advance(len(batch) / stream.records)
-    except (RuntimeError, MemoryError) as error:
-        if not out_of_memory(error) or stream.batch_size == 1:
-            raise
-        advance(-len(records) * len(batch) / stream.records)
-        stream.batch_size = max(1, len(batch) // 2)
-        return None
-    return records
+    records: list[Pending] = []
+    made = stream.step(batch)
+    while True:
+        try:
+            records.append(next(made))
+        except StopIteration:
+            return records
+        except (RuntimeError, MemoryError) as error:
+            if not out_of_memory(error) or stream.batch_size == 1:
+                raise
+            advance(-len(records) * len(batch) / stream.records)
+            stream.batch_size = max(1, len(batch) // 2)
+            return None
+        advance(len(batch) / stream.records)
+        buffer.deliver()  # A batch may take minutes, and the one before it should be saved meanwhile.
 
 
 def publish(context: Context, folder: Path | None, make: Callable[[], Result]) -> Result:

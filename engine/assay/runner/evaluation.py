@@ -1,5 +1,6 @@
 """One model on one data set, clean and under any further conditions: opened, probed, and ready to run."""
 
+import copy
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -7,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from assay.core.behaviour import Behaviour
@@ -24,12 +26,13 @@ from assay.perturb.base import Perturbation
 from assay.perturb.ct import Acquisition
 from assay.perturb.draws import Draws
 from assay.results.contents import Identifier
+from assay.runner.arithmetic import fastest_member
 from assay.runner.conditions import conditions
 from assay.runner.context import Context
 from assay.runner.loading import check_same_data, open_loader, probe_samples
 from assay.runner.options import RunOptions
 from assay.runner.settings import Settings
-from assay.runner.step import AttackSeries, Member, Series
+from assay.runner.step import AttackSeries, Member, Series, Step
 from assay.store.lock import run_name
 from assay.tasks.base import Task, TaskOptions
 from assay.tasks.registry import open_task
@@ -102,7 +105,8 @@ class Evaluation:
 
     Attributes:
         prepared: The model in float32, and what its probes showed.
-        model: The model at the Engine's precision.
+        member: The model as the steps run it.
+        screening: What screening did, once it has ended.
         resize: What is done to the pixels before they are perturbed.
     """
 
@@ -125,14 +129,39 @@ class Evaluation:
         check_same_data(source, context.ranks, self.loader)
         self._weights = self.network.weights_digest()
         self.prepared = context.prepare(self.network, samples)
-        self.model = self.prepared.model.at_precision(getattr(torch, settings.dtype), settings.compile)
+        model = self.prepared.at_precision(getattr(torch, settings.precision), settings.compile)
+        self.member, self._is_tuned = Member(model=model, task=self.task, is_random=self.prepared.is_random), False
+        self.screening: dict[str, float] | None = None
         if not self.prepared.seen.takes_batches:
             self.loader = replace(self.loader, batch_size=1)
         self._behaviour = self._probed(samples[0])
         context.ranks.agree({"behaviour": self._behaviour})
 
-    def member(self) -> Member:
-        return Member(model=self.model, task=self.task, is_random=self.prepared.is_random)
+    def step(self) -> Step:
+        """What puts a batch through this model alone."""
+        return Step(
+            members=[self.member],
+            loader=self.loader,
+            resize=self.resize,
+            plan=self.request.plan,
+            seed=self.settings.seed,
+            attack_options=self.request.options.for_attacks(),
+            batch_size=lambda: self.loader.batch_size,
+        )
+
+    def tune(self, samples: np.ndarray) -> None:
+        """Choose the arithmetic, the first time that there are samples to run."""
+        # A tolerance stops by the records as they come, so they have to be float32's from the start.
+        if len(samples) and not self._is_tuned and not self.request.options.tolerance:
+            self.member, self._is_tuned = fastest_member(self.step(), samples, self.prepared, self.settings), True
+
+    def in_float32(self, plan: Sequence[Series]) -> "Evaluation":
+        """The same model on the same data in plain float32, under another plan."""
+        plain = copy.copy(self)
+        plain.request, plain.conditions, plain._is_tuned = replace(self.request, plan=plan), conditions(plan), True
+        plain.task = copy.copy(self.task)
+        plain.member = replace(self.member, model=self.prepared.model, task=plain.task, screen=None)
+        return plain
 
     def _probed(self, sample: torch.Tensor) -> dict[str, Any]:
         """What the user's code computes: the model, its gradient if that is used, and registered perturbations."""
@@ -163,7 +192,7 @@ class Evaluation:
             "attack_effort": asdict(request.options.for_attacks()),
             "attack_targets": source.attack_targets and digest([repr(source.attack_targets)]),
             "seed": settings.seed,
-            "dtype": settings.dtype,
+            "dtype": settings.precision,
             "compile": settings.compile,
             "samples": request.options.samples,
             "tolerance": request.options.tolerance,
@@ -211,7 +240,9 @@ class Evaluation:
             "perturb_at": request.options.perturb_at if network.detector and request.plan else None,
             "loader": source.decoder(self.loader.reading),
             **settings.describe(),
-            **self.model.describe(),
+            **self.member.perturbed_model.describe(),
+            "dtype": "screened" if self.screening else settings.precision,
+            "screening": self.screening,
             "random_model": self.prepared.is_random or None,
             "batch_size": self.loader.batch_size,
             "seconds": round(time.perf_counter() - self.started, 2),

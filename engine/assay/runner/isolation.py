@@ -65,6 +65,9 @@ def isolated(device: torch.device) -> Iterator[None]:
         undo.enter_context(rng.preserved(device))
         if device.type == "cuda":
             undo.enter_context(torch.cuda.device(device))
+            # cuDNN would time its algorithms for every new shape, and might choose others in the next run.
+            undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+            torch.backends.cudnn.benchmark = False
         undo.enter_context(full_precision(device.type == "cuda" or torch.cuda.is_initialized()))
         # Not inference mode: a tensor that the model caches under it could not be trained with afterwards.
         undo.enter_context(torch.inference_mode(False))

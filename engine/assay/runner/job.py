@@ -27,7 +27,7 @@ class Stream:
     """
 
     batches: Iterable[Batch]
-    step: Callable[[Batch], Iterable[Pending]]
+    step: Callable[[Batch], Iterator[Pending]]
     records: int
     sink: Callable[[Piece], None]
     batch_size: int
@@ -37,7 +37,14 @@ class Workload(ABC):
     """Samples to put through a model, and what has come of them: one model's records, or a sum over a set of images.
 
     Its samples are numbered from 0 to its length. Each rank runs a share, and the first ends up with everything.
+
+    Attributes:
+        stage: A workload begins once those of earlier stages have ended.
+        per_sample: If each sample has several items of work, how many. It is then the items that are numbered.
+        title: Of its progress bar, if that is not the job's name.
     """
+
+    stage, per_sample, title = 0, 1, ""
 
     def __init__(self) -> None:
         self.parts = Parts()

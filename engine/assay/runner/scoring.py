@@ -1,6 +1,5 @@
 """Evaluations and sweeps as jobs: from one model's records to a Result."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -18,8 +17,10 @@ from assay.runner.examples import Examples
 from assay.runner.job import Job
 from assay.runner.predictions import Predictions
 from assay.runner.ranks import Ranks
+from assay.runner.recheck import with_rechecks
+from assay.runner.step import PerturbationSeries
 
-_AGREEMENT_SAMPLES = 64
+_AGREEMENT_SAMPLES, _AGREEMENT_PASSES = 64, 512
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,18 +38,27 @@ Scorer = Callable[[Predictions], Scored]
 
 
 def float32_agreement(predictions: Predictions, context: Context) -> float | None:
-    """Of a few samples, the share on which plain float32 comes to the same. None if that is what ran."""
-    evaluation, settings = predictions.evaluation, context.settings
-    if (settings.dtype == "float32" and not settings.compile) or not evaluation.request.has_clean:
+    """Of a few passes, the share on which plain float32 comes to the same. None if that is what ran.
+
+    They are clean, and at each perturbation's greatest strength, where decisions are closest.
+    """
+    evaluation, settings, plan = predictions.evaluation, context.settings, predictions.evaluation.request.plan
+    if settings.precision == "float32" and not settings.compile:
         return None
-    rows = np.sort(np.argsort(evaluation.source.keys[predictions.samples], kind="stable")[:_AGREEMENT_SAMPLES])
-    plain = copy.copy(evaluation)
-    plain.request, plain.conditions = replace(evaluation.request, plan=()), evaluation.conditions[:1]
-    plain.model, plain.task = evaluation.prepared.model, copy.copy(evaluation.task)
+    lasts = np.cumsum([len(series.strengths) for series in plan])
+    harshest = {
+        last: replace(series, strengths=series.strengths[-1:])
+        for last, series in zip(lasts, plan, strict=True)
+        if isinstance(series, PerturbationSeries)
+    }
+    count = min(_AGREEMENT_SAMPLES, _AGREEMENT_PASSES // (1 + len(harshest)))
+    rows = np.sort(np.argsort(evaluation.source.keys[predictions.samples], kind="stable")[:count])
+    plain = evaluation.in_float32(list(harshest.values()))
     alone = replace(context, ranks=Ranks(), settings=replace(settings, progress=False))
     collect([collector := Collector(plain, predictions.samples[rows])], alone, "float32")
-    plain.task.begin_scoring(reference := collector.records()[0])
-    return float(plain.task.agreement(predictions.by_sample[0].take(rows), reference).mean())
+    plain.task.begin_scoring((references := collector.records())[0])
+    pairs = zip((0, *harshest), references, strict=True)
+    return float(np.mean([plain.task.agreement(predictions.by_sample[at].take(rows), own) for at, own in pairs]))
 
 
 def model_notes(evaluation: Evaluation, agreement: float | None) -> list[str]:
@@ -59,7 +69,7 @@ def model_notes(evaluation: Evaluation, agreement: float | None) -> list[str]:
             "Attacks average over several draws, and judge the input that they end on by a fresh one."
         )
     if agreement is not None and agreement < 0.99:
-        notes.append(f"Only {agreement:.1%} of a sample of clean results are the same as plain float32 gives.")
+        notes.append(f"Only {agreement:.1%} of a sample of results are the same as plain float32 gives.")
     return notes
 
 
@@ -70,7 +80,7 @@ class EvaluationJob(Job):
         context.check_folders(request.folder)
         self.name, self.folder, self._score, self._context = request.job, request.folder, score, context
         self._collector = Collector(Evaluation(request, context))
-        self.workloads = [self._collector]
+        self.workloads = with_rechecks([self._collector])
 
     def identifier(self) -> Identifier:
         return self._collector.evaluation.identifier()

@@ -29,7 +29,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_choice("device", self.wanted_device.partition(":")[0], ("auto", "cpu", "cuda"))
-        check_choice("dtype", self.dtype, ("float32", "bfloat16", "float16"))
+        check_choice("dtype", self.dtype, ("auto", "screened", "float32", "bfloat16", "float16"))
         check_choice("loader", self.loader, ("auto", "pillow", "dali"))
         if not isinstance(self.seed, Integral):
             raise InputError(f"seed must be a whole number, not {self.seed!r}.")
@@ -52,8 +52,13 @@ class Settings:
             own = int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
         return torch.device("cuda", int(index or own))
 
+    @property
+    def precision(self) -> str:
+        """The dtype whose predictions a job gives, by whatever arithmetic it comes to them."""
+        return "float32" if self.dtype in ("auto", "screened") else self.dtype
+
     def describe(self) -> dict[str, Any]:
-        return {"seed": self.seed, "dtype": self.dtype, "compile": self.compile or None, "device": str(self.device)}
+        return {"seed": self.seed, "dtype": self.precision, "compile": self.compile or None, "device": str(self.device)}
 
     def environment(self) -> dict[str, Any]:
         import torch

@@ -26,15 +26,41 @@ from assay_kernels.normalise import InputFormat
 FormatOf = Callable[[torch.Tensor], InputFormat | None]
 
 
+@dataclass(frozen=True)
+class Screen:
+    """A model in float16, and the margin under which its decisions are to be made again in float32."""
+
+    model: PreparedModel
+    bound: float
+
+
 @dataclass(kw_only=True)
 class Member:
-    """One of the models that a step runs."""
+    """One of the models that a step runs. With a `screen`, that takes the perturbed passes."""
 
     model: PreparedModel
     task: Task
+    screen: Screen | None = None
     is_random: bool = False
     has_run: bool = False
     has_gradients: bool = False
+
+    def meet(self, batch: Batch) -> None:
+        """A task learns the model's classes from its first clean batch. Give it one, unless it has had one."""
+        if not self.has_run:
+            self.task.targets(batch[:2], self.model(batch[:2].pixels))
+            self.has_run = True
+
+    @property
+    def perturbed_model(self) -> PreparedModel:
+        return self.screen.model if self.screen else self.model
+
+    def perturbed_record(self, outputs: Any, targets: Any) -> Pending:
+        record = self.task.record(outputs, targets, clean=False)
+        if self.screen and isinstance(record, dict):
+            margin = self.task.decide(outputs, len(targets))["_margin"]
+            return record | {"_margin": margin, "_bound": torch.full_like(margin, self.screen.bound)}
+        return record
 
 
 @dataclass
@@ -82,14 +108,14 @@ class Step:
 
     def score(self, clean: CleanPass, versions: Sequence[torch.Tensor], normalised: bool = False) -> Iterator[Pending]:
         """A record for each version of the batch. They go through the model in one call if it gives one tensor."""
-        model, task = clean.member.model, clean.member.task
+        model = clean.member.perturbed_model
         joined = len(versions) > 1 and torch.is_tensor(clean.outputs) and clean.outputs.ndim > 1
         for pixels in [torch.cat(list(versions))] if joined else versions:
             with self.clock("model"):
                 outputs = model.on_normalised(pixels) if normalised else model(pixels)
             with self.clock("metrics"):
                 parts = outputs.split(len(versions[0])) if joined else [outputs]
-                records = [task.record(part, clean.targets, clean=False) for part in parts]
+                records = [clean.member.perturbed_record(part, clean.targets) for part in parts]
             yield from records
 
 
@@ -134,7 +160,7 @@ class PerturbationSeries(Series):
 
     def run(self, step: Step, batch: Batch, passes: Sequence[CleanPass], draws: Draws) -> Iterator[Pending]:
         # Samples of a rare shape come a few at a time, so several strengths fill their batch.
-        several, model = max(1, step.batch_size() // len(batch)), passes[0].member.model
+        several, model = max(1, step.batch_size() // len(batch)), passes[0].member.perturbed_model
         # The model's input is written directly, if nothing else needs the pixels: no model, no resize, no stopwatch.
         direct = len(passes) == 1 and not model.network.wrapper and step.clock is nullcontext
         versions = self.versions(step, batch, draws, model.input_format if direct else lambda _: None)

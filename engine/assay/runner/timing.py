@@ -7,16 +7,11 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from assay.core.devices import finish
 from assay.runner.evaluation import Evaluation
 
 
-def finish(device: torch.device) -> None:
-    """Wait for a GPU's queue, so that the host's clock tells its time."""
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-
-
-def seconds_per_call(call: Callable[[], object], device: torch.device, budget: float) -> float:
+def median_seconds(call: Callable[[], object], device: torch.device, budget: float) -> float:
     """The median of 3 to 25 calls, as many as fit the `budget` of seconds, after two to warm up."""
     times: list[float] = []
     while len(times) < 5 or (len(times) < 27 and sum(times[2:]) < budget):
@@ -30,4 +25,4 @@ def seconds_per_call(call: Callable[[], object], device: torch.device, budget: f
 def latency(evaluation: Evaluation, sample: np.ndarray) -> float:
     """Seconds from one sample's pixels on the device to the model's outputs."""
     (batch,) = evaluation.loader.again(sample).values()
-    return seconds_per_call(lambda: evaluation.model(batch.pixels), evaluation.settings.device, 0.05)
+    return median_seconds(lambda: evaluation.member.model(batch.pixels), evaluation.settings.device, 0.05)

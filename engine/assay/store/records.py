@@ -13,6 +13,11 @@ _JOINED = 16
 """So many small tables become one, since each has an overhead of some kilobytes."""
 
 
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    """Only screened records have margins, and ranks or restarts may differ in whether they screen."""
+    return pa.concat_tables(tables, promote_options="default")
+
+
 def _is_matrix(column: pa.ChunkedArray) -> bool:
     return pa.types.is_large_list(column.type) and pa.types.is_primitive(column.type.value_type)
 
@@ -45,7 +50,7 @@ class Records:
         for kept, table in zip(self._tables, piece, strict=True):
             kept.append(table)
             if len(kept) >= _JOINED and sum(map(len, kept[-_JOINED:])) <= _JOINED * len(table):
-                kept[-_JOINED:] = [pa.concat_tables(kept[-_JOINED:]).combine_chunks()]
+                kept[-_JOINED:] = [_joined(kept[-_JOINED:]).combine_chunks()]
 
     def hand_over(self) -> list[Piece]:
         """Give up everything that is held."""
@@ -59,7 +64,7 @@ class Records:
         places = np.full(len(held), -1)
         places[rows] = np.arange(len(rows))
         for tables in self._tables:
-            table = pa.concat_tables(tables)
+            table = _joined(tables)
             tables.clear()
             names = table.column_names
             large = [name for name in names if table[name].nbytes > _LARGE and _is_matrix(table[name])]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import torch
 
@@ -125,6 +126,19 @@ class Task(ABC):
     @abstractmethod
     def objective(self, batch: Batch, outputs: Any, targets: Any, aim: Draws | None) -> Objective:
         """What an attack on this batch climbs, and when it has won. A targeted attack brings draws to `aim` with."""
+
+    @property
+    def can_screen(self) -> bool:
+        """Whether only its decisions on perturbed samples count, so that `decide` and `amend` can serve screening."""
+        return False
+
+    def decide(self, outputs: Any, samples: int) -> Record:
+        """The part of a record that needs no labels, with a ``prediction`` and the ``_margin`` by which it won."""
+        raise NotImplementedError
+
+    def amend(self, records: pd.DataFrame, clean: pa.Table) -> pd.DataFrame:
+        """Bring the rest of a condition's records into line with new decisions."""
+        raise NotImplementedError
 
     def settle(self, kept: Record, outputs: Any, targets: Any) -> Pending:
         """A condition's record, from what was kept of an attack's best attempts. `outputs` are the clean ones."""

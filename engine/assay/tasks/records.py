@@ -24,21 +24,21 @@ Pending = Record | Future[Record]
 
 def _column(pieces: Sequence[torch.Tensor]) -> Any:
     if pieces[0].ndim == 3:
-        tables = [piece.cpu().numpy() for piece in pieces]
+        tables = [piece.numpy() for piece in pieces]
         real = [~np.isnan(table[..., 0]) for table in tables]
         values = np.concatenate([table[rows] for table, rows in zip(tables, real, strict=True)])
         offsets = offsets_of(np.concatenate([rows.sum(axis=1) for rows in real]))
         return pa.LargeListArray.from_arrays(
             offsets, pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
         )
-    values = torch.cat(list(pieces)).cpu().numpy()
+    values = torch.cat(list(pieces)).numpy()
     if values.ndim == 1:
         return pa.array(values)
     return pa.LargeListArray.from_arrays(np.arange(len(values) + 1) * values.shape[1], values.ravel())
 
 
 def as_table(samples: np.ndarray, pieces: Sequence[Record]) -> pa.Table:
-    """Records that follow one another, as one table."""
+    """Records on the host that follow one another, as one table."""
     # Copied into Arrow's own memory: small blocks that last would splinter the heap that torch's large ones use.
     columns = {name: pa.concat_arrays([_column([piece[name] for piece in pieces])]) for name in pieces[0]}
     return pa.table({"sample": pa.array(samples, pa.int32()), **columns})

@@ -1,6 +1,7 @@
 import io
 import itertools
 import threading
+from types import SimpleNamespace
 
 import nibabel
 import numpy as np
@@ -196,8 +197,7 @@ def test_masks_are_scored_while_the_device_goes_on(device, monkeypatch):
 
     expected, waiting = sweep("cpu"), set()
     if device == "cpu":
-        monkeypatch.setattr(
-            "assay.tasks.segmentation.host_scoring.arrival", lambda _: lambda: waiting.add(threading.current_thread())
-        )
+        event = SimpleNamespace(synchronize=lambda: waiting.add(threading.current_thread()))
+        monkeypatch.setattr("assay.tasks.segmentation.host_scoring.marker", lambda _: event)
     pd.testing.assert_frame_equal(sweep(device), expected)
     assert device == "cuda" or (waiting and threading.current_thread() not in waiting)

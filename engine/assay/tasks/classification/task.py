@@ -32,6 +32,8 @@ from assay.tasks.pooling import first_samples, group_labels, pooled_log_chances,
 from assay.tasks.records import Record, as_table, matrix
 
 METRICS = ("accuracy", *counting.ALL_RATES, "auc")
+_SATURATED = 4.0
+"""The log-odds beyond which float16 probabilities are too coarse to tell a margin."""
 _NO_POSITIVE = "with two named classes, say which is positive: --positive NAME (positive=...)"
 
 
@@ -107,14 +109,33 @@ class Classification(Task):
             return self._past_threshold(logits, self._positive).argmax(dim=1)
         return self._encoded(batch.labels, logits.device)
 
-    def _score(self, outputs: Any, labels: torch.Tensor) -> tuple[torch.Tensor, Record]:
-        """The logits that decide, and the part of a record that every condition has."""
-        scores, logits = self._logits(outputs, len(labels))
+    def _decision(self, outputs: Any, samples: int) -> tuple[torch.Tensor, Record]:
+        """The logits that decide, and what they come to."""
+        scores, logits = self._logits(outputs, samples)
         decisive = self._past_threshold(logits, self._positive)
         chosen = decisive.argmax(dim=1)
         prediction = torch.where(is_usable(scores), chosen, -1)
         confidence = logits.softmax(dim=1).gather(1, chosen[:, None])[:, 0]
-        return decisive, {"prediction": prediction.int(), "correct": prediction == labels, "confidence": confidence}
+        return decisive, {"prediction": prediction.int(), "confidence": confidence}
+
+    def _score(self, outputs: Any, labels: torch.Tensor) -> tuple[torch.Tensor, Record]:
+        """The logits that decide, and the part of a record that every condition has."""
+        decisive, record = self._decision(outputs, len(labels))
+        return decisive, {"prediction": record["prediction"], "correct": record["prediction"] == labels} | record
+
+    @property
+    def can_screen(self) -> bool:
+        return not self._keep_scores
+
+    def decide(self, outputs: Any, samples: int) -> Record:
+        decisive, record = self._decision(outputs, samples)
+        first, second = decisive.topk(2, dim=1).values.unbind(1)
+        margin = (first - second).clamp_(max=_SATURATED) if self._probabilities else first - second
+        return record | {"_margin": torch.where(as_scores(outputs, samples).isfinite().all(dim=1), margin, torch.nan)}
+
+    def amend(self, records: pd.DataFrame, clean: pa.Table) -> pd.DataFrame:
+        truth = clean["label" if "label" in clean.column_names else "prediction"].to_numpy()
+        return records.assign(correct=records["prediction"] == truth)
 
     def record(self, outputs: Any, targets: torch.Tensor, *, clean: bool) -> Record:
         _, record = self._score(outputs, targets)

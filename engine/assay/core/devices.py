@@ -1,0 +1,37 @@
+"""Working beside a GPU without waiting for it."""
+
+import time
+from collections.abc import Callable
+
+import torch
+
+_SMALLEST_BUCKET = 8
+
+
+def marker(device: torch.device) -> torch.cuda.Event | None:
+    """An event that is over once the GPU has done what is now in its queue. None for a CPU, which has no queue."""
+    return torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
+
+
+def finish(device: torch.device) -> None:
+    """Wait for a GPU's queue, so that the host's clock tells its time."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def seconds_per_call(call: Callable[[], object], device: torch.device, calls: int = 4) -> float:
+    """The mean of a few calls in a row, after one to warm up. As in a loop, the host may run ahead of a GPU."""
+    call()
+    finish(device)
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    finish(device)
+    return (time.perf_counter() - start) / calls
+
+
+def bucket(count: int, most: int, device: torch.device) -> int:
+    """The batch size at which to run `count` samples. cuDNN plans anew for every shape, so a GPU gets only a few."""
+    if device.type != "cuda" or not count:
+        return count
+    return min(most, max(_SMALLEST_BUCKET, 1 << (count - 1).bit_length()))
