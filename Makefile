@@ -9,6 +9,7 @@ demo: $(VENV)/.base
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 -m "not gpu"
+	$(BIN)/pytest -n 2 -m gpu -p tests.simulated_gpu tests/engine tests/simulated_gpu
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

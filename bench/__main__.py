@@ -9,14 +9,19 @@ from pathlib import Path
 
 import torch
 
-import assay
-from assay.cli.allocator import keep_freed_memory
+from bench.sections import rows_of
 from bench.timing import Ratio, hardware
 
-ON_GPU = ("noise", "sweep", "imagenet_c", "medical", "fid")
-"""These need no network and no test data."""
-BENCHMARKS = (
-    *ON_GPU,
+ON_GPU = {"gpu_sweep": 170, "gpu_evaluate": 110, "fid": 60, "noise": 70, "loading": 30, "corruptions": 60}
+"""The most important first, each with its most seconds. They need no network and no test data."""
+GPU_SECONDS = 450
+ON_CPU = (
+    "noise",
+    "sweep",
+    "imagenet_c",
+    "medical",
+    "fid",
+    "loading",
     "corruptions",
     "agreement",
     "attacks",
@@ -31,28 +36,28 @@ BENCHMARKS = (
     "architectures",
     "shortcuts",
     "cost",
-    "screening",
 )
+BENCHMARKS = tuple(dict.fromkeys((*ON_CPU, *ON_GPU, "screening")))
 _UNIT = re.compile(r", (m?s\b|\w+/s)")
 """Marks a column of measurements, as in "Assay, ms per image"."""
 
 
-def _section(name: str, device: torch.device, ratios: dict[str, Ratio]) -> Iterator[str]:
+def _section(name: str, device: torch.device, seconds: float | None, ratios: dict[str, Ratio]) -> Iterator[str]:
     yield f"\n## {name}"
     columns: list[str] = []
-    try:
-        for row in importlib.import_module(f"bench.{name}").run(device):
-            if list(row) != columns:
-                columns = list(row)
-                yield f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}"
-            yield f"| {' | '.join(map(str, row.values()))} |"
-            naming = (cell for key, cell in list(row.items())[:2] if not _UNIT.search(key))
-            case = ", ".join(str(cell) for cell in naming if isinstance(cell, str | int))
-            ratios |= {
-                f"{name}: {case}: {key}": cell for key, cell in row.items() if isinstance(cell, Ratio) and cell.target
-            }
-    except (ModuleNotFoundError, assay.InputError) as error:
-        yield f"\nThe rest was not run: {error}"
+    for row in rows_of(f"bench.{name}", device, seconds):
+        if isinstance(row, str):
+            yield f"\nThe rest was not run: {row}"
+            continue
+        if list(row) != columns:
+            columns = list(row)
+            yield f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}"
+        yield f"| {' | '.join(map(str, row.values()))} |"
+        naming = (cell for key, cell in list(row.items())[:2] if not _UNIT.search(key))
+        case = ", ".join(str(cell) for cell in naming if isinstance(cell, str | int))
+        ratios |= {
+            f"{name}: {case}: {key}": cell for key, cell in row.items() if isinstance(cell, Ratio) and cell.target
+        }
 
 
 def _plot(ratios: dict[str, Ratio], path: Path) -> None:
@@ -71,13 +76,14 @@ def _plot(ratios: dict[str, Ratio], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; default: all")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; default: those for the device"
+    )
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for results.md and ratios.png")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark called {', '.join(unknown)}")
-    keep_freed_memory()  # As the command does, and for the peers too.
     arguments.out.mkdir(parents=True, exist_ok=True)
     device, ratios = arguments.device, dict[str, Ratio]()
     with (arguments.out / "results.md").open("w") as file:
@@ -87,9 +93,10 @@ def main() -> None:
             print(line, file=file, flush=True)
 
         say(hardware(device))
-        for name in arguments.names or (ON_GPU if device.type == "cuda" else BENCHMARKS):
+        is_limited, deadline = device.type == "cuda" and not arguments.names, time.perf_counter() + GPU_SECONDS
+        for name in arguments.names or (ON_GPU if is_limited else ON_CPU):
             start = time.perf_counter()
-            for line in _section(name, device, ratios):
+            for line in _section(name, device, min(ON_GPU[name], deadline - start) if is_limited else None, ratios):
                 say(line)
             say(f"\n{name} took {time.perf_counter() - start:.0f} s.")
         say(f"\n{sum(ratio.met for ratio in ratios.values())} of {len(ratios)} targets were met.")

@@ -19,6 +19,7 @@ import assay
 from assay.data.decode.sample import Decoded
 from assay.data.sources.files import FileSource
 from assay.perturb.base import Perturbation
+from assay_kernels.normalise import normalise
 from bench.inputs import image_folder
 from bench.timing import Ratio, Row
 
@@ -65,22 +66,25 @@ def _timing(spent: list[float]) -> Iterator[None]:
     def timed(owner: Any, name: str) -> Any:
         function = getattr(owner, name)
 
-        def call(*arguments: Any) -> Any:
-            start = time.thread_time()
-            result = function(*arguments)
-            spent.append(time.thread_time() - start)
-            return result
+        return mock.patch.object(owner, name, lambda *arguments: spending(function, *arguments))
 
-        return mock.patch.object(owner, name, call)
+    def spending(function: Any, *arguments: Any) -> Any:
+        start = time.thread_time()
+        result = function(*arguments)
+        spent.append(time.thread_time() - start)
+        return result
 
-    threads = torch.get_num_threads()
+    def renderer(*arguments: Any) -> Any:
+        """A lone model's input is written with its perturbation, but normalising is not what a plan shares."""
+        render = spending(untimed, *arguments)
+        return lambda strength, input_format: normalise(spending(render, strength, None), input_format)
+
+    threads, untimed = torch.get_num_threads(), Perturbation.renderer
     torch.set_num_threads(1)  # So that each call's work is its own thread's.
     with (
         timed(FileSource, "decoded"),
         timed(Decoded, "pixels"),
-        timed(Perturbation, "__call__"),
-        # A lone model's noise is fused with its normalisation, which is not what a plan shares.
-        mock.patch("assay.runner.step.Fused", type(None)),
+        mock.patch.object(Perturbation, "renderer", renderer),
     ):
         yield
     torch.set_num_threads(threads)

@@ -19,7 +19,7 @@ from bench.peers import fid as peers
 from bench.peers.fid import DIMENSIONS
 from bench.timing import Ratio, Row, bare, best_batch, cold_start, race
 
-SAMPLES, IMAGES = (200, 10_000), 256
+SAMPLES, IMAGES = (10_000, 200), 256
 MEMORY_IMAGES = 6_000, 24_000
 """Both are past the features that KID keeps."""
 

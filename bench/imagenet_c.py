@@ -16,7 +16,7 @@ import assay
 from bench.inputs import image_folder
 from bench.timing import Ratio, Row, bare, best_batch, cold_start, command, fastest, race
 
-MODELS = {"cpu": {"mobilenetv3_small_100": (64, 4), "resnet18": (16, 2)}, "cuda": {"resnet50": (1024, None)}}
+MODELS = {"mobilenetv3_small_100": (64, 4), "resnet18": (16, 2)}
 """Each with its images, and its target against the peer."""
 
 
@@ -32,13 +32,13 @@ def _peers(name: str, weights: Path, folder: Path, scores: np.ndarray) -> dict[s
     return peers
 
 
-def _row(name: str, count: int, target: float | None, device: torch.device, root: Path) -> Row:
+def _row(name: str, count: int, target: float, device: torch.device, root: Path) -> Row:
     module = timm.create_model(name).eval().to(device, memory_format=torch.channels_last)
     folder, batch = image_folder(root / "images", count), best_batch(module, (3, 224, 224), device)
     torch.save(module.state_dict(), weights := root / "weights.pt")
     result = (sweep := partial(assay.Engine(device, progress=False).sweep, module, folder, "imagenet-c"))()
     contenders = {"Assay": sweep, "bare": partial(bare, module, batch, count * len(result.table))}
-    if target and importlib.util.find_spec("imagecorruptions"):
+    if importlib.util.find_spec("imagecorruptions"):
         contenders |= _peers(name, weights, folder, result.samples["scores"][0])
     times = race(contenders, device, 1, warm=False)
     line = "sweep", f"timm:{name}", folder, "-p", "imagenet-c", "--weights", weights, "--device", device
@@ -48,13 +48,13 @@ def _row(name: str, count: int, target: float | None, device: torch.device, root
         "model": name,
         "images": count,
         **{f"{key}, s": timing for key, timing in times.items()},
-        "share of bare": Ratio.of(times, "bare", None if target else 0.85, share=True),
+        "share of bare": Ratio.of(times, "bare", share=True),
         **{f"x {kind}": Ratio.of(times, kind, target) for kind in ("usual", "tuned") if kind in times},
         **cold,
     }
 
 
 def run(device: torch.device) -> Iterator[Row]:
-    for name, (count, target) in MODELS[device.type].items():
+    for name, (count, target) in MODELS.items():
         with TemporaryDirectory() as scratch:
             yield _row(name, count, target, device, Path(scratch))

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,8 +17,8 @@ from typing import Any
 
 import torch
 
+from assay.core.devices import finish
 from assay.runner.isolation import isolated
-from assay.runner.timing import finish
 
 Row = dict[str, object]
 _LEAST_SECONDS = 0.2
@@ -60,9 +61,9 @@ class Ratio:
         return (f"{self.value:.0%}" if self.share else f"{self.value:.1f}x") + " (**missed**)" * (not self.met)
 
 
-def seconds(call: Callable[[], object], device: torch.device) -> float:
-    """Seconds per call, repeating short ones. Peers get Assay's own settings: no TF32, and a warm allocator."""
-    with isolated(device):
+def seconds(call: Callable[[], object], device: torch.device, torch_defaults: bool = False) -> float:
+    """Seconds per call, repeating short ones. Peers get Assay's own float32, without TF32, unless `torch_defaults`."""
+    with nullcontext() if torch_defaults else isolated(device):
         stamps = [time.perf_counter()]
         while stamps[-1] - stamps[0] < _LEAST_SECONDS:
             call()
@@ -72,12 +73,19 @@ def seconds(call: Callable[[], object], device: torch.device) -> float:
 
 
 def race(
-    contenders: Mapping[str, Callable[[], object]], device: torch.device, rounds: int = 5, warm: bool = True
+    contenders: Mapping[str, Callable[[], object]],
+    device: torch.device,
+    rounds: int = 5,
+    warm: bool = True,
+    *,
+    torch_defaults: bool = False,
 ) -> dict[str, Timing]:
     """Warm each contender up, then time them in turns, so that a noisy neighbour slows them all alike."""
     for call in contenders.values() if warm else ():
         call()
-    times = zip(*([seconds(call, device) for call in contenders.values()] for _ in range(rounds)), strict=True)
+    times = zip(
+        *([seconds(call, device, torch_defaults) for call in contenders.values()] for _ in range(rounds)), strict=True
+    )
     medians = ((statistics.median(each), max(each) - min(each)) for each in times)
     return {name: Timing(median, span / median) for name, (median, span) in zip(contenders, medians, strict=True)}
 

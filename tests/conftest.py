@@ -17,6 +17,11 @@ settings.load_profile("quick")
 ROOT = Path(__file__).parents[1]
 
 
+def pytest_ignore_collect(collection_path, config):
+    if collection_path.name == "simulated_gpu" and not config.pluginmanager.has_plugin("tests.simulated_gpu"):
+        return True
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from PIL import Image
 from sklearn import metrics
 from torch.utils.data import DataLoader
 from torchvision import datasets, io
+from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
 from bench import networks
@@ -59,3 +61,18 @@ def score(
         for own in chances:
             _four(truth[rows], own[rows])
     return [_four(truth, own) for own in chances]
+
+
+@torch.inference_mode()
+def users_loop(
+    module: torch.nn.Module, folder: Path, size: int, batch: int, workers: int, *, autocast: bool
+) -> np.ndarray:
+    """Each file's predicted class on the module's device, with 8-bit pixels as far as that, and one wait at the end."""
+    device, predictions = next(module.parameters()).device, []
+    transform = v2.Compose([v2.Resize(size * 8 // 7), v2.CenterCrop(size), v2.PILToTensor()])
+    files = DataLoader(datasets.ImageFolder(folder, transform), batch, num_workers=workers, pin_memory=workers > 0)
+    for pixels, _ in files:
+        images = pixels.to(device, non_blocking=True).contiguous(memory_format=torch.channels_last) / 255
+        with torch.autocast(device.type, torch.float16, enabled=autocast):
+            predictions.append(module(images).argmax(dim=1))
+    return torch.cat(predictions).cpu().numpy()

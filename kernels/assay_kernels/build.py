@@ -21,6 +21,7 @@ from assay_kernels.blend import blend
 from assay_kernels.convolution import Border, convolve
 from assay_kernels.jpeg import jpeg
 from assay_kernels.json_rows import json_rows
+from assay_kernels.nms import nms
 from assay_kernels.normalise import InputFormat
 from assay_kernels.photon_noise import photon_noise
 from assay_kernels.plasma import plasma
@@ -39,6 +40,7 @@ def exercise() -> None:
         draw(keys, 1, 64)
     project_lines(torch.zeros((2, 4, 32)), torch.zeros((32, 4)), torch.zeros((32, 4)), 32)
     photon_noise(torch.zeros((2, 32)), torch.zeros((2, 2, 32)), 1e4, 3)
+    nms(torch.zeros((2, 32, 4)), torch.zeros((2, 32)), keys, 0.5, 300)
     plasma(torch.zeros((2, 64)), 2)
     shuffle(torch.zeros((2, 3, 32, 32)), 2, 1, keys, 1)
     taps = Taps(torch.zeros((1, 2, 32), dtype=torch.int32), torch.zeros((1, 2, 32)))

@@ -7,9 +7,13 @@ import torch
 from torch.nn import functional
 
 from assay.attacks.objective import Objective, Record, Verdict
+from assay.core.devices import bucket
 from assay.core.errors import InputError
 from assay.models.network import Forward
 from assay.perturb.draws import Draws
+
+_GPU_STEPS = 8
+"""Steps between two looks at which samples survive."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +41,9 @@ def _gradient(loss: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
 class Arena:
     """An attack works on whole-batch tensors, while the model sees only the samples that still survive.
 
+    Finding out which those are makes a GPU wait, so there it is done every few steps, and the batch is filled up to one
+    of a few sizes with samples that have fallen. What the model makes of those is ignored.
+
     `start` is the verdict on the clean batch.
 
     Attributes:
@@ -59,9 +66,16 @@ class Arena:
         self._low = self._high = clean
         self._loss, self._rank, done, record = start
         self._record = dict(record)
-        self._rows = (~done).nonzero()[:, 0]
-        self._no_gradient, self._linear = torch.zeros_like(done), torch.zeros_like(done)
+        self._alive, self._no_gradient, self._linear = ~done, torch.zeros_like(done), torch.zeros_like(done)
         self._signs = torch.zeros_like(clean)
+        self._regroup()
+
+    def _regroup(self) -> None:
+        """Choose the rows that the model will see, and learn whether it is linear about any survivor."""
+        survivors, linear = torch.stack([self._alive, self._alive & self._linear]).sum(dim=1).tolist()
+        rows = self._alive.argsort(descending=True, stable=True)
+        self._rows, self._any_linear = rows[: bucket(survivors, len(rows), rows.device)], linear > 0
+        self._steps = 0
 
     @property
     def over(self) -> bool:
@@ -74,15 +88,15 @@ class Arena:
                 self._low, self._high = (self.clean - budget).clamp_(min=0), (self.clean + budget).clamp_(max=1)
                 yield budget
                 self._finish(budget)
-            stalled = torch.zeros_like(self._no_gradient).index_copy_(0, self._rows, self._no_gradient[self._rows])
-            self.records.append(self._record | {"no_gradient": stalled})
+            self.records.append(self._record | {"no_gradient": self._no_gradient & self._alive})
 
     def _finish(self, budget: float) -> None:
         """Where a step left a gradient's signs as they were, the model is linear and that climb has ended.
 
         One step for each other loss then finds every other peak: for a linear model, the exact worst case.
         """
-        for objective in self._objective.alternatives() if self._linear[self._rows].any() else ():
+        self._regroup()
+        for objective in self._objective.alternatives() if self._any_linear else ():
             if not self.over and (signs := self._run(objective, self.clean, True)[1]) is not None:
                 self._run(objective, self.clean + budget * signs, False)
 
@@ -103,7 +117,10 @@ class Arena:
             verdict = objective(self._forward(inputs), rows)
             loss = verdict.loss.sum()
         self._keep(rows, verdict)
-        self._rows = rows[~verdict.done]
+        self._alive[rows] &= ~verdict.done
+        self._steps += 1
+        if self._steps >= (_GPU_STEPS if rows.is_cuda else 1):
+            self._regroup()
         losses = torch.full_like(self._loss, -torch.inf).index_copy_(0, rows, verdict.loss.detach())
         if not differentiate or self.over:
             return losses, None
@@ -118,6 +135,7 @@ class Arena:
     def _keep(self, rows: torch.Tensor, verdict: Verdict) -> None:
         loss, rank = verdict.loss.detach(), verdict.rank
         better = (rank > self._rank[rows]) | ((rank == self._rank[rows]) & (loss > self._loss[rows]))
+        better &= self._alive[rows]
         for kept, new in ((self._loss, loss), (self._rank, rank)):
             kept[rows] = torch.where(better, new, kept[rows])
         for name, column in verdict.record.items():
@@ -161,7 +179,7 @@ class RandomArena(Arena):
         draws: Draws,
     ) -> None:
         super().__init__(forward, objective, clean, start, budgets, draws)
-        self._rows = torch.arange(len(clean), device=clean.device)
+        self._rows, self._alive = torch.arange(len(clean), device=clean.device), torch.ones_like(self._alive)
         self._best, self._loss = clean, torch.full_like(start.loss, -torch.inf)
 
     def budgets(self) -> Iterator[float]:

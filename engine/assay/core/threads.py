@@ -2,9 +2,15 @@
 
 import ctypes
 import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
+
+T = TypeVar("T")
 
 
 def _without_openmp() -> None:
@@ -18,5 +24,31 @@ def _without_openmp() -> None:
         process.omp_set_num_threads(1)
 
 
-def side_pool(threads: int, name: str) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, f"assay-{name}", _without_openmp)
+def _start(device: torch.device | None) -> None:
+    _without_openmp()
+    if device and device.type == "cuda":  # A new thread is on device 0, and would open a context there.
+        torch.cuda.set_device(device)
+
+
+@contextmanager
+def side_work(threads: int, name: str, device: torch.device) -> Iterator[ThreadPoolExecutor]:
+    """A `side_pool` that drops the tasks which it has not begun when the block ends."""
+    pool = side_pool(threads, name, device)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def side_pool(threads: int, name: str, device: torch.device | None = None) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, f"assay-{name}", _start, (device,))
+
+
+def early(items: Iterable[T], count: int) -> Iterator[T]:
+    """The same items, each made `count` turns before it is given. For items that stand for work under way."""
+    made = deque[T]()
+    for item in items:
+        made.append(item)
+        if len(made) > count:
+            yield made.popleft()
+    yield from made

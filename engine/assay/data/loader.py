@@ -1,20 +1,24 @@
 """From a source to batches on the device, prepared ahead of the model by one background thread."""
 
 import importlib.util
+import os
+from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch.utils._pytree import tree_leaves
 
 from assay.core.calibration import Calibration
+from assay.core.devices import marker
 from assay.core.errors import InputError, listing
 from assay.core.pixels import send
-from assay.core.threads import side_pool
+from assay.core.threads import side_work
 from assay.data.batch import Batch, regroup
 from assay.data.decode.options import ReadOptions
 from assay.data.sources.base import Source
@@ -25,6 +29,7 @@ Clock = Callable[[str], AbstractContextManager[Any]]
 
 _AHEAD = 2
 """Batches prepared while the model works on one."""
+_MOST_THREADS = 32
 
 
 def choose_loader(loader: str, device: torch.device) -> str:
@@ -40,38 +45,78 @@ def is_crowded(reading: ReadOptions) -> bool:
     return reading.device.type == "cpu" and reading.threads > 1 and usable_cores() < 2 * reading.threads
 
 
+def reading_threads(device: torch.device) -> int:
+    """Beside a GPU, this rank's share of the cores; torchrun leaves torch itself a single thread."""
+    if device.type != "cuda":
+        return torch.get_num_threads()
+    return int(np.clip(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1, _MOST_THREADS))
+
+
 def read_in_turn(
     source: Source, indices: np.ndarray, reading: ReadOptions, size: int, clock: Clock = nullcontext, burst: int = 1
 ) -> Generator[Batch, None, None]:
     """`load`, without a background thread. After the first batch, `burst` of them are decoded at a time."""
     chunks = np.split(indices, range(size, len(indices), size * burst)) if len(indices) else []
-    batches = regroup(source.read(chunks, reading), size)
-    while True:
-        with clock("decode"):
-            batch = next(batches, None)
-        if batch is None:
-            return
-        with clock("transfer"):
-            batch = replace(batch, pixels=send(batch.pixels.contiguous(), reading.device))
-        yield batch
+
+    def on_device() -> Iterator[Batch]:
+        # Files come in large, pinned pieces, which are quickest joined on the device.
+        pieces = source.read(chunks, reading) if source.from_disk else regroup(source.read(chunks, reading), size)
+        while True:
+            with clock("decode"):
+                piece = next(pieces, None)
+            if piece is None:
+                return
+            with clock("transfer"):
+                piece = replace(piece, pixels=send(piece.pixels.contiguous(), reading.device))
+            yield piece
+
+    yield from regroup(on_device(), size) if source.from_disk else on_device()
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for each GPU, since torch keeps apart the memory of each stream."""
+    return torch.cuda.Stream(device)
+
+
+def _tensors(batch: Batch, from_disk: bool) -> list[torch.Tensor]:
+    """Those that may be on the GPU. A file's labels never are, unless they are images themselves."""
+    if from_disk and batch.pixels.numel():
+        return [batch.pixels]
+    held = tree_leaves([batch.pixels, batch.labels, [scan.hounsfield for scan in batch.scans or ()]])
+    return [leaf for leaf in held if torch.is_tensor(leaf) and leaf.is_cuda]
 
 
 def load(source: Source, indices: np.ndarray, reading: ReadOptions, size: int) -> Generator[Batch, None, None]:
-    """Yield each of `indices` once, in batches of up to `size`. Close the generator to stop early."""
-    stream = torch.cuda.current_stream(reading.device) if reading.device.type == "cuda" else None
+    """Yield each of `indices` once, in batches of up to `size`. Close the generator to stop early.
 
-    def fetch(batches: Iterator[Batch]) -> Batch | None:
-        # On the caller's stream, the copies are ordered before the work that reads them.
-        with torch.cuda.stream(stream) if stream else nullcontext():
-            return next(batches, None)
+    On a GPU, decoding and uploads have a stream of their own, so they wait for no work of the model's.
+    """
+    device = reading.device
+    side = _side_stream(device) if device.type == "cuda" else None
+    if side and not source.from_disk:
+        side.wait_stream(torch.cuda.current_stream(device))
+
+    def fetch(earlier: torch.cuda.Event | None = None) -> tuple[Batch | None, torch.cuda.Event | None]:
+        if earlier:  # The host could run far ahead of the GPU, and fill its memory with batches.
+            earlier.synchronize()
+        with torch.cuda.stream(side) if side else nullcontext():
+            return next(batches, None), marker(device)
 
     with (
-        closing(read_in_turn(source, indices, reading, size)) as batches,
-        side_pool(1, "load") as thread,
+        closing(read_in_turn(source, indices, replace(reading, ahead=True), size)) as batches,
+        side_work(1, "load", device) as thread,
     ):
-        ahead = [thread.submit(fetch, batches) for _ in range(_AHEAD)]
-        while (batch := ahead.pop(0).result()) is not None:
-            ahead.append(thread.submit(fetch, batches))
+        ahead = deque(thread.submit(fetch) for _ in range(_AHEAD))
+        while True:
+            batch, ready = ahead.popleft().result()
+            if batch is None:
+                return
+            ahead.append(thread.submit(fetch, marker(device)))
+            if ready:
+                (stream := torch.cuda.current_stream(device)).wait_event(ready)
+                for tensor in _tensors(batch, source.from_disk):
+                    tensor.record_stream(stream)
             yield batch
 
 
@@ -108,7 +153,7 @@ class Loader:
 
     def again(self, indices: np.ndarray) -> dict[int, Batch]:
         """Read a few samples once more, leaving out any that have since become unreadable."""
-        reading = replace(self.reading, loader="pillow", skip_unreadable=True, skipped={})
+        reading = replace(self.reading, dali=None, skip_unreadable=True, skipped={})
         return {int(batch.indices[0]): batch for batch in load(self.source, np.unique(indices), reading, 1)}
 
     def skipped(self) -> pd.DataFrame:
@@ -118,7 +163,7 @@ class Loader:
 
     def first_readable(self, indices: np.ndarray) -> Batch | None:
         """The first of these samples that can be read, as a batch of one."""
-        options = replace(self.reading, loader="pillow", skip_unreadable=True, skipped={})
+        options = replace(self.reading, dali=None, skip_unreadable=True, skipped={})
         for tried in (indices[:1], indices[1:64], indices[64:]):
             with closing(read_in_turn(self.source, tried, options, 1)) as batches:
                 if len(tried) and (batch := next(batches, None)):

@@ -37,6 +37,8 @@ class Bundles(Source):
     `pixels` is the size of a typical image.
     """
 
+    from_disk = True
+
     columns: Mapping[str, FileSource]
     pixels: int
 

@@ -13,7 +13,7 @@ import imagecodecs
 import numpy as np
 import torch
 
-from assay.core.errors import InputError, import_extra, listing
+from assay.core.errors import InputError, listing
 from assay.core.hashing import deferred, digest
 from assay.core.pixels import send
 from assay.data.batch import Batch, as_slice, regroup
@@ -235,8 +235,6 @@ def _open_set(given: Any, backbone_of: Callable[[], Backbone], settings: Setting
 def open_sets(given: Sequence[Any], extraction: Extraction, context: Context, *, to_save: bool) -> list[FeatureSet]:
     """Open the sets, and the network if any holds images. `to_save` says that their statistics will be saved."""
     settings = context.settings
-    if settings.device.type == "cuda":
-        import_extra("cupy", "cuda")
     backbone_of = cache(partial(extraction.open, settings.device))
     sets = [_open_set(each, backbone_of, settings) for each in given]
     context.ranks.agree({"data": [side.kind for side in sets], "seed": settings.seed, "dtype": settings.precision})

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 
 from assay.core.errors import InputError
-from assay.core.pixels import to_dtype, to_float
+from assay.core.pixels import send, to_dtype, to_float
 from assay.core.preprocessing import Size
 
 _PADDING = 114 / 255
@@ -25,8 +25,13 @@ class Detections(NamedTuple):
     real: torch.Tensor
 
 
-Decode = Callable[[Any, Size], Sequence[Mapping[str, Any]]]
-"""From a model's outputs and its input's size to torchvision's dict for each image, in pixels of that input."""
+Decode = Callable[[Any, Size], Detections | Sequence[Mapping[str, Any]]]
+"""From a model's outputs and its input's size to boxes in pixels of that input: padded, or as torchvision's dicts."""
+
+
+def corners(centres: torch.Tensor) -> torch.Tensor:
+    """From cxcywh to xyxy."""
+    return torch.cat([centres[..., :2] - centres[..., 2:] / 2, centres[..., :2] + centres[..., 2:] / 2], dim=-1)
 
 
 def as_given(outputs: Any, size: Size) -> Any:
@@ -76,9 +81,13 @@ class Detector:
             rows, columns = self.size[0] - height, self.size[1] - width
             top, left = rows // 2, columns // 2
             images = functional.pad(to_float(images), (left, columns - left, top, rows - top), value=_PADDING)
-        boxes, scores, labels, real = _padded(self.decode(model(images), (images.shape[2], images.shape[3])), images)
+        found = self.decode(model(images), (images.shape[2], images.shape[3]))
+        boxes, scores, labels, real = found if isinstance(found, Detections) else _padded(found, images)
+        boxes, scores, labels = (send(each, images.device) for each in (boxes.double(), scores.double(), labels.long()))
         shares = torch.stack([(boxes[..., 0::2] - left) / width, (boxes[..., 1::2] - top) / height], dim=3).flatten(2)
-        return Detections(shares.clamp(0, 1) if self.fit == "letterbox" else shares, scores, labels, real)
+        return Detections(
+            shares.clamp(0, 1) if self.fit == "letterbox" else shares, scores, labels, send(real, images.device)
+        )
 
     def describe(self) -> dict[str, str]:
         fits = {
@@ -94,7 +103,8 @@ class Detector:
         return {"geometry": geometry, "decoding": self.decoding}
 
 
-def _padded(outputs: Any, images: torch.Tensor) -> list[torch.Tensor]:
+def _padded(outputs: Any, images: torch.Tensor) -> Detections:
+    """In a number of launches that does not grow with the images."""
     keys = ("boxes", "scores", "labels")
     if (
         not isinstance(outputs, list | tuple)
@@ -104,20 +114,20 @@ def _padded(outputs: Any, images: torch.Tensor) -> list[torch.Tensor]:
         raise InputError(
             "A detector must return a list of dicts of 'boxes' (pixel xyxy), 'scores' and 'labels', one per image."
         )
-    columns: list[list[torch.Tensor]] = [[], [], [], []]
-    for each in outputs:
-        boxes, scores, labels = (torch.as_tensor(each[key], device=images.device) for key in keys)
+    found = [[torch.as_tensor(each[key]) for key in keys] for each in outputs]
+    for boxes, scores, labels in found:
         if not scores.shape == labels.shape == (boxes.numel() // 4,) or (boxes.numel() and boxes.shape[1:] != (4,)):
             raise InputError(
                 f"A detector returned boxes, scores and labels of the shapes {tuple(boxes.shape)}, "
                 f"{tuple(scores.shape)} and {tuple(labels.shape)}; they must be (k, 4), (k,) and (k,)."
             )
-        values = (
-            boxes.reshape(-1, 4).double(),
-            scores.double(),
-            labels.long(),
-            torch.ones_like(labels, dtype=torch.bool),
-        )
-        for column, value in zip(columns, values, strict=True):
-            column.append(value)
-    return [pad_sequence(column, batch_first=True) for column in columns]
+    counts = np.array([len(scores) for _, scores, _ in found])
+    real = np.arange(counts.max()) < counts[:, None]
+    places = send(torch.from_numpy(np.flatnonzero(real)), images.device)
+
+    def column(number: int, *shape: int) -> torch.Tensor:
+        parts = [send(each[number], images.device) for each in found if len(each[1])]
+        values = torch.cat(parts) if parts else torch.empty((0, *shape), device=images.device)
+        return values.new_zeros((real.size, *shape)).index_copy(0, places, values).view(*real.shape, *shape)
+
+    return Detections(column(0, 4), column(1), column(2), torch.from_numpy(real))

@@ -118,11 +118,17 @@ class Preparation:
         rounding = 8 * torch.finfo(self.model.input_dtype).eps
         return (self.seen.fixed + self.seen.real if on_samples else self.seen.fixed).widened(rounding)
 
-    def at_precision(self, dtype: torch.dtype, compiled: bool = False) -> PreparedModel:
+    def at_precision(self, dtype: torch.dtype, compiled: bool = False, *, exact_biases: bool = False) -> PreparedModel:
         """Under autocast or torch.compile, either of which may change the outputs."""
         model = self.model if dtype == torch.float32 else replace(self.model, autocast=dtype)
         if model.autocast and not self.is_random:
             model = _cast_once(model, self.seen.batch)
+        if (
+            exact_biases
+            and isinstance(cast := model.function, nn.Module)
+            and isinstance(own := self.model.function, nn.Module)
+        ):
+            model = model if cast is own else replace(model, function=speedups.with_exact_biases(cast, own))
         return replace(model, function=torch.compile(model.function)) if compiled else model
 
 

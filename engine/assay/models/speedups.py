@@ -105,3 +105,22 @@ def cast_once(module: nn.Module, dtype: torch.dtype) -> nn.Module:
     layers = (layer for layer in module.modules() if isinstance(layer, _AUTOCAST_LAYERS))
     weights = (weight for layer in layers for weight in layer.parameters(recurse=False) if weight.is_floating_point())
     return _converted(module, weights, lambda weight: weight.to(dtype))
+
+
+class _Conv2dWithExactBias(nn.Conv2d):
+    def _conv_forward(self, images: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        outputs = super()._conv_forward(images, weight, None)
+        return outputs if bias is None else outputs.add_(bias.view(-1, 1, 1))
+
+
+def with_exact_biases(cast: nn.Module, original: nn.Module) -> nn.Module:
+    """A module that was `cast_once`, with its convolutions' biases in float32 again.
+
+    A rounded bias is wrong in the same way at every pixel, so pooling does not average it out. In MobileNetV3 that is a
+    third of float16's error. cuDNN leaves the bias to a second kernel anyway.
+    """
+    replica = _replicate(cast)
+    for layer, own in zip(replica.modules(), original.modules(), strict=True):
+        if type(layer) is nn.Conv2d:
+            layer.__class__, layer._parameters["bias"] = _Conv2dWithExactBias, own._parameters["bias"]
+    return replica

@@ -33,13 +33,15 @@ _ROUNDING = {None: 2 * TOLERANCE, torch.float16: 0.01, torch.bfloat16: 0.05}
 class _HostWatch(TorchDispatchMode):
     """Notices what a graph cannot replay: an operation that reads a value, or that has an operand on the host."""
 
-    involves_host = False
+    def __init__(self, images: torch.Tensor) -> None:
+        super().__init__()
+        self._images, self.involves_host = images, False
 
     def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         result = function(*arguments, **options or {})
         reads = torch.Tag.data_dependent_output in function.tags or torch.Tag.dynamic_output_shape in function.tags
         operands = (leaf for leaf in tree_leaves((arguments, options, result)) if torch.is_tensor(leaf))
-        self.involves_host |= reads or any(each.is_cpu and each.numel() > 1 for each in operands)
+        self.involves_host |= reads or any(each.device != self._images.device and each.numel() > 1 for each in operands)
         return result
 
 
@@ -72,7 +74,7 @@ def tuned(model: PreparedModel, pixels: torch.Tensor, calls: float) -> PreparedM
         return model
     images = normalise(pixels, model.input_format(pixels))
     others = images.flip(-1)  # A graph that ignored its input would pass a test on the images that it was made with.
-    with _HostWatch() as watch:
+    with _HostWatch(images) as watch:
         expected = model.on_normalised(others)
     if watch.involves_host:
         return model

@@ -28,7 +28,7 @@ def _screen(
     step: Step, batches: list[Batch], prepared: Preparation, settings: Settings, full: torch.Tensor
 ) -> Screen | None:
     (member,) = step.members
-    rough = prepared.at_precision(torch.float16, settings.compile)
+    rough = prepared.at_precision(torch.float16, settings.compile, exact_biases=True)
     member.meet(batches[0])
     try:
         found = pilot.run_pilot(step, batches, member.task, member.model, rough)

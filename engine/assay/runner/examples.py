@@ -51,7 +51,8 @@ class Examples:
     """Chooses pictures while the records are at hand, and draws them when they are wanted. It holds no model."""
 
     def __init__(self, loader: Loader, seed: int, resize: Callable[[torch.Tensor], torch.Tensor]) -> None:
-        self._loader, self._seed, self._resize = loader, seed, resize
+        self._loader = replace(loader, reading=replace(loader.reading, dali=None))  # Its pipeline holds GPU memory.
+        self._seed, self._resize = seed, resize
         self._pictures: list[_Picture] = []
 
     def add_strips(self, task: Task, plan: Sequence[Series], records: Sequence[pa.Table]) -> None:

@@ -9,8 +9,9 @@ import torch
 from assay.core import rng
 from assay.core.fingerprint import fingerprint
 from assay.core.preprocessing import Preprocessing, Size
+from assay.data.decode.dali import decoder_for
 from assay.data.decode.options import ReadOptions
-from assay.data.loader import Loader, choose_loader
+from assay.data.loader import Loader, choose_loader, reading_threads
 from assay.data.sources.base import Source
 from assay.runner.ranks import Ranks
 from assay.runner.settings import Settings
@@ -35,20 +36,24 @@ def open_loader(
     hounsfield: bool = True,
 ) -> Loader:
     """`model_size` is what a detector will resize to, which decides how many images fit a batch."""
-    reading = ReadOptions(
-        preprocessing=preprocessing,
-        device=settings.device,
-        loader=choose_loader(settings.loader, settings.device),
-        hounsfield=hounsfield,
-        skip_unreadable=skip_unreadable,
-        worker_seed=settings.seed,
-    )
     size = preprocessing.size or model_size
     whole = not size or source.has_masks
     own = source.typical_pixels() if whole or (hounsfield and source.has_scans) else 0
     own = own if whole else own // 4  # Hounsfield units keep their size too, but the model never sees them.
     pixels = int(max(own, math.prod(size or ())))
-    return Loader(source, reading, int(settings.batch_size or default_batch_size(pixels, settings.device)), pixels)
+    device, threads = settings.device, reading_threads(settings.device)
+    batch_size = int(settings.batch_size or default_batch_size(pixels, device))
+    with_dali = choose_loader(settings.loader, device) == "dali"
+    reading = ReadOptions(
+        preprocessing=preprocessing,
+        device=device,
+        dali=decoder_for(preprocessing, device, threads, batch_size) if with_dali else None,
+        hounsfield=hounsfield,
+        skip_unreadable=skip_unreadable,
+        worker_seed=settings.seed,
+        threads=threads,
+    )
+    return Loader(source, reading, batch_size, pixels)
 
 
 def probe_samples(loader: Loader, seed: int) -> list[torch.Tensor]:

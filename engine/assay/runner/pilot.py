@@ -22,8 +22,8 @@ from assay.tasks.base import Task
 PASSES = 256
 MOST_RECHECKED = 0.5
 """Beyond this share of close decisions, float16 is of no use."""
-_SAFETY = 2
-"""The bound, as a multiple of the largest error in the pilot."""
+_SAFETY = 1.5
+"""The first bound, as a multiple of the largest error in the pilot. Rechecking may widen it."""
 
 
 def margin_errors(rough: pd.DataFrame, exact: pd.DataFrame) -> np.ndarray:

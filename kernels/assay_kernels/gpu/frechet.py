@@ -1,5 +1,6 @@
 """GPU body of `assay_kernels.frechet`: CuPy for `syrk`, which torch lacks, and torch for the factorisations."""
 
+import importlib.util
 from collections.abc import Sequence
 
 import torch
@@ -16,7 +17,13 @@ def empty_scatter(mean: torch.Tensor) -> torch.Tensor:
 
 
 def syrk(rows: torch.Tensor, scatter: torch.Tensor) -> None:
-    """In torch's own memory and on its stream, so nothing is copied and nothing waits."""
+    """In torch's own memory and on its stream, so nothing is copied and nothing waits.
+
+    Without CuPy the whole product is formed, which is twice the arithmetic.
+    """
+    if not importlib.util.find_spec("cupy"):
+        scatter.addmm_(rows.T, rows).triu_()
+        return
     import cupy
     from cupy import cublas
 

@@ -92,7 +92,7 @@ def test_every_input_is_inside_its_budget_and_accuracy_is_what_the_inputs_show(n
 
 def test_budgets_nest_broken_samples_leave_and_one_gradient_serves_fgsm():
     model, images, labels = linear(3)
-    result = Engine().sweep(spy := Recorder(model), (images, labels), {"fgsm": BUDGETS[::-1]})
+    result = Engine("cpu").sweep(spy := Recorder(model), (images, labels), {"fgsm": BUDGETS[::-1]})
     survivors = (result.table["value"] * 120).round().astype(int).tolist()
     assert survivors == sorted(survivors, reverse=True)
     calls = [(len(x), differentiated) for x, differentiated in spy._calls]

@@ -1,3 +1,7 @@
+import gc
+import itertools
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -5,8 +9,13 @@ from PIL import Image
 from torchvision import transforms
 
 from assay import Data, Engine, InputError, Model
+from assay.core.preprocessing import Preprocessing
 from assay.data import headers
+from assay.data.decode import dali
+from assay.data.loader import reading_threads
 from assay.data.sources import files
+from assay.data.sources.registry import open_source
+from assay.runner.loading import open_loader
 from tests import toys
 
 
@@ -99,3 +108,67 @@ def test_a_picture_that_pillow_would_refuse_is_given_the_stated_limit(tmp_path):
     Image.new("1", (14_000, 14_000)).save(tmp_path / "vast.png")
     with pytest.raises(InputError, match="over the limit of 80,000,000 pixels"):
         Engine("cpu").evaluate(toys.Spy(), tmp_path)
+
+
+@pytest.fixture
+def pipelines(monkeypatch):
+    """The DALI pipelines that have been built."""
+    pytest.importorskip("nvidia.dali")
+    built, build = [], dali._build
+    monkeypatch.setattr(dali, "_build", lambda design: built.append(build(design)) or built[-1])
+    return built
+
+
+def test_one_pipeline_serves_a_run(tmp_path, pipelines):
+    for name, severity in itertools.product(("fog", "snow"), range(1, 6)):
+        toys.write_folder(tmp_path / name / str(severity), seed=severity + len(name))
+    model = Model(toys.Coarse(), classes=toys.NAMES, size=(20, 24))
+    results = [
+        Engine(batch_size=5, loader=loader, dtype="screened").sweep(model, tmp_path) for loader in ("dali", "pillow")
+    ]
+    assert len(pipelines) == 1 and results[0].samples["prediction"].equals(results[1].samples["prediction"])
+    gc.collect()
+    assert not dali._IN_USE  # The results do not keep it.
+
+
+def test_grey_files_leave_the_others_in_one_piece(tmp_path, loader):
+    paths, _ = toys.write_folder(tmp_path)
+    for path in paths[::5]:
+        Image.open(tmp_path / path).convert("L").save(tmp_path / path)
+    opened = open_loader(
+        open_source(Data(tmp_path)), Preprocessing(size=(8, 8)), Engine("cpu", loader=loader)._settings
+    )
+    assert sorted(piece.pixels.shape[:2] for piece in opened.source.read([np.arange(12)], opened.reading)) == [
+        (3, 1),
+        (9, 3),
+    ]
+
+
+@pytest.mark.parametrize("count", [2, 200])
+def test_a_broken_dali_is_an_error(count, tmp_path, pipelines, monkeypatch):
+    toys.write_folder(tmp_path, count=count)
+    monkeypatch.setattr("nvidia.dali.Pipeline.share_outputs", mock.Mock(side_effect=RuntimeError("nvJPEG is absent")))
+    with pytest.raises(InputError, match=r"(?s)DALI does not work here: nvJPEG is absent.*--loader pillow"):
+        Engine(loader="dali").evaluate(Model(toys.Brightest(), classes=toys.NAMES, mean=0, std=1), tmp_path)
+    assert len(pipelines) < 20
+
+
+def test_an_interrupted_pipeline_mixes_up_no_files(tmp_path, pipelines):
+    toys.write_folder(tmp_path)
+    source, preprocessing = open_source(Data(tmp_path)), Preprocessing()
+    decoder = dali.decoder_for(preprocessing, torch.device("cpu"), 1, 4)
+    first, second = ([dali.as_file(at, source.encoded(at), preprocessing)] for at in (0, 1))
+    decoder.submit(second)
+    with (
+        mock.patch.object(pipelines[0], "schedule_run", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        decoder.submit(second)
+    ((_, pixels),) = decoder.collect(decoder.submit(first))
+    assert np.array_equal(pixels[0].permute(1, 2, 0), Image.open(source.path(0)))
+
+
+def test_a_rank_reads_with_its_share_of_the_cores(monkeypatch):
+    monkeypatch.setattr("assay.data.loader.usable_cores", lambda: 96)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
+    assert reading_threads(torch.device("cuda")) == 12

@@ -29,7 +29,7 @@ class Seen(torch.nn.Module):
 def seen(source, **options):
     """The first sample, as the model gets it."""
     Engine().evaluate(Seen(), Data(source, **options), pictures=False)
-    return Seen.pixels[0].numpy()
+    return Seen.pixels[0].cpu().numpy()
 
 
 def unit(values):

@@ -112,18 +112,19 @@ def test_models_of_any_size_share_one_decoding_and_score_as_they_do_alone(tmp_pa
     models = {name: Model(model, mean=model.mean or 0, std=model.std or 1) for name, model in models.items()}
     decoded, decode = [], EncodedImage.decode
     monkeypatch.setattr(EncodedImage, "decode", lambda file: decoded.append(file.encoded) or decode(file))
-    Engine(batch_size=4).compare(models, tmp_path / "data", ["quick", "pgd"], tmp_path / "run", run_id="1")
+    plain = Engine(batch_size=4, dtype="float32", loader="pillow")
+    plain.compare(models, tmp_path / "data", ["quick", "pgd"], tmp_path / "run", run_id="1")
     assert len(decoded) == 30 + 3 * len(models)  # Two more each for the probes, and one for latency.
     assert all(part.training for part in net.modules())
     result = assay.load(tmp_path / "run")
     for name, model in models.items():
-        alone = Engine().sweep(model, tmp_path / "data", ["quick", "pgd"])
+        alone = plain.sweep(model, tmp_path / "data", ["quick", "pgd"])
         assert result.tables["conditions"].query("model == @name")["value"].tolist() == alone.table["value"].tolist()
         assert [result.metrics[f"{key}/{name}"] for key in ("mpc", "robustness", "mpc_low")] == [
             alone.metrics[key] for key in ("mpc", "robustness", "mpc_low")
         ]
     with pytest.raises(InputError, match="differs in k"):
-        Engine().compare(models, tmp_path / "data", ["quick", "pgd"], tmp_path / "run", run_id="1", k=0.1)
+        plain.compare(models, tmp_path / "data", ["quick", "pgd"], tmp_path / "run", run_id="1", k=0.1)
 
 
 def test_parameters_by_layer_in_torch_and_onnx(tmp_path):

@@ -62,12 +62,12 @@ def test_a_stopped_run_carries_on_and_a_finished_one_is_returned(tmp_path):
     model, data = Interruptible(), toys.images()
     Interruptible.stop_at = 16 * 3 + 5
     with pytest.raises(KeyboardInterrupt):
-        Engine(batch_size=4).sweep(model, data, out=tmp_path)
+        Engine(batch_size=4, dtype="float32").sweep(model, data, out=tmp_path)
     with pytest.raises(InputError, match="has not finished"):
         assay.load(tmp_path)
     for calls in (16 * 3, 0):
         Interruptible.calls, Interruptible.stop_at = 0, None
-        resumed = Engine(batch_size=6).sweep(model, data, out=tmp_path)
+        resumed = Engine(batch_size=6, dtype="float32").sweep(model, data, out=tmp_path)
         assert model.calls == calls
     whole = Engine().sweep(model, data)
     pd.testing.assert_frame_equal(resumed.table, whole.table)

@@ -1,99 +1,206 @@
 """The DALI loader: one pipeline that decodes, resizes and crops, on the GPU or in DALI's CPU mode."""
 
+import threading
+import weakref
+from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from assay.core.errors import import_extra
+from assay.core.errors import InputError, import_extra
+from assay.core.pixels import send
+from assay.core.preprocessing import Preprocessing
 from assay.data.decode.jpeg_png import EncodedImage
-from assay.data.decode.options import ReadOptions
 from assay.data.headers import MAX_PIXELS
 
 _FILTERS = {"nearest": "NN", "bilinear": "LINEAR", "bicubic": "CUBIC", "lanczos": "LANCZOS3"}
+_MOST_REFUSED, _MOST_REFUSED_SHARE = 4, 0.01
+"""DALI may refuse the odd file that is sound. Once it has refused this many, and this share, it is broken."""
+
+Piece = tuple[np.ndarray, torch.Tensor]
+"""Samples' indices, and their (n, channels, height, width) pixels."""
 
 
-@dataclass(frozen=True)
-class _Job:
-    """One file for the pipeline. Sizes are computed here, since DALI rounds them differently from torchvision."""
+class File(NamedTuple):
+    """`geometry` is the size to resize to, the crop's corner and its size. DALI would round them unlike torchvision."""
 
+    sample: int
+    image: EncodedImage
     encoded: np.ndarray
-    resized: np.ndarray
-    corner: np.ndarray
-    size: np.ndarray
+    geometry: np.ndarray
+
+
+@lru_cache(2**12)
+def _geometry(preprocessing: Preprocessing, height: int, width: int) -> np.ndarray | None:
+    resized, corner, size = preprocessing.geometry(height, width)
+    return np.array([*resized, *corner, *size], np.int32) if resized[0] * resized[1] <= MAX_PIXELS else None
+
+
+def as_file(sample: int, image: EncodedImage | None, preprocessing: Preprocessing) -> File | None:
+    """None for what DALI is not given."""
+    if image is None or (geometry := _geometry(preprocessing, image.height, image.width)) is None:
+        return None
+    return File(sample, image, np.frombuffer(image.encoded, np.uint8), geometry)
+
+
+class Design(NamedTuple):
+    """All that a pipeline depends on. `interpolation` is None where pictures keep their size."""
+
+    device: torch.device
+    threads: int
+    batch_size: int
     grey: bool
+    interpolation: str | None
+
+
+def _build(design: Design) -> Any:
+    dali, on_gpu = import_extra("nvidia.dali", "cuda"), design.device.type == "cuda"
+    pipeline = dali.Pipeline(
+        design.batch_size,
+        design.threads,
+        design.device.index if on_gpu else None,
+        prefetch_queue_depth=1,
+        exec_dynamic=True,
+    )
+    with pipeline:
+        images = dali.fn.decoders.image(
+            dali.fn.external_source(name="encoded", no_copy=True),
+            device="mixed" if on_gpu else "cpu",
+            output_type=dali.types.GRAY if design.grey else dali.types.RGB,
+            adjust_orientation=False,
+            jpeg_fancy_upsampling=True,
+        )
+        if design.interpolation:
+            geometry = dali.fn.external_source(name="geometry")
+            size = dali.fn.cast(geometry[:2], dtype=dali.types.FLOAT)
+            interpolation = getattr(dali.types, f"INTERP_{_FILTERS[design.interpolation]}")
+            images = dali.fn.resize(images, size=size, interp_type=interpolation, antialias=True)
+            images = dali.fn.slice(images, start=geometry[2:4], shape=geometry[4:], axes=(0, 1))
+        pipeline.set_outputs(dali.fn.transpose(images, perm=(2, 0, 1)))
+    pipeline.build()
+    return pipeline
+
+
+def _broken(error: Exception) -> InputError:
+    cause = " ".join(str(error).split())[:600]
+    return InputError(
+        f"DALI does not work here: {cause}\nMend its installation, or use --loader pillow (loader='pillow')."
+    )
+
+
+@dataclass(eq=False)
+class Order:
+    """Files that the pipeline has been given. It reads their bytes in place, until there are `pieces`."""
+
+    files: Sequence[File]
+    pieces: list[Piece] | None = None
 
 
 class DaliDecoder:
-    """Decodes ordinary JPEG and PNG files, and leaves out those that it fails on."""
+    """Decodes ordinary JPEG and PNG files, and leaves out those that it fails on. Several threads may share it."""
 
-    def __init__(self, reading: ReadOptions, batch_size: int) -> None:
-        self._reading, self._batch_size = reading, batch_size
-        self._pipeline = self._build()
+    def __init__(self, design: Design) -> None:
+        self.design, self._lock = design, threading.Lock()
+        self._pipeline: Any = None  # Before the orders, so that it has stopped when their bytes are freed.
+        self._orders = deque[Order]()
+        self._given = self._refused = 0
 
-    def _build(self) -> Any:
-        dali = import_extra("nvidia.dali", "cuda")
-        device, preprocessing = self._reading.device, self._reading.preprocessing
-        on_gpu = device.type == "cuda"
-        pipeline = dali.Pipeline(
-            self._batch_size, self._reading.threads, device.index if on_gpu else None, prefetch_queue_depth=1
-        )
-        with pipeline:
-            encoded, resized, corner, size = (
-                dali.fn.external_source(name=name) for name in ("encoded", "resized", "corner", "size")
-            )
-            images = dali.fn.decoders.image(
-                encoded,
-                device="mixed" if on_gpu else "cpu",
-                output_type=dali.types.GRAY if preprocessing.channels == 1 else dali.types.RGB,
-                adjust_orientation=False,
-                jpeg_fancy_upsampling=True,
-            )
-            if preprocessing.size:
-                interpolation = getattr(dali.types, f"INTERP_{_FILTERS[preprocessing.interpolation]}")
-                images = dali.fn.resize(images, size=resized, interp_type=interpolation, antialias=True)
-                images = dali.fn.slice(images, start=corner, shape=size, axes=(0, 1))
-            pipeline.set_outputs(dali.fn.transpose(images, perm=(2, 0, 1)))
-        pipeline.build()
-        return pipeline
+    def submit(self, files: Sequence[File]) -> Order:
+        """Start on some files, without waiting for them or for earlier ones."""
+        if not files:
+            return Order(files, [])
+        with self._in_step():
+            self._given += len(files)
+            self._orders.append(order := Order(files))
+            self._feed(files)
+        return order
 
-    def _job(self, image: EncodedImage) -> _Job | None:
-        resized, corner, size = self._reading.preprocessing.geometry(image.height, image.width)
-        geometry = np.array(resized, np.float32), np.array(corner, np.int32), np.array(size, np.int32)
-        job = _Job(np.frombuffer(image.encoded, np.uint8), *geometry, grey=image.grey)
-        return job if resized[0] * resized[1] <= MAX_PIXELS else None
+    def collect(self, order: Order) -> list[Piece]:
+        """Wait for an order's pixels, which are on the pipeline's device."""
+        with self._in_step():
+            while order.pieces is None:
+                try:
+                    self._orders[0].pieces = self._outputs(self._orders[0].files)
+                    self._orders.popleft()
+                except RuntimeError:
+                    self._pipeline = None
+                    self._start_again()
+        return order.pieces
 
-    def _run(self, jobs: Sequence[_Job]) -> Any:
-        names = ("encoded", "resized", "corner", "size") if self._reading.preprocessing.size else ("encoded",)
-        for name in names:
-            self._pipeline.feed_input(name, [getattr(job, name) for job in jobs])
-        return self._pipeline.run()[0]
+    @contextmanager
+    def _in_step(self) -> Iterator[None]:
+        """Hold the pipeline, with its outputs in the sequence of the orders. After an interruption they may not be."""
+        with self._lock:
+            try:
+                if self._pipeline is None:
+                    self._start_again()
+                yield
+            except BaseException:
+                self._pipeline = None
+                raise
 
-    def decode(self, files: Sequence[EncodedImage | None]) -> Iterator[tuple[list[int], torch.Tensor]]:
-        """Yield rows of `files` with their (n, channels, height, width) pixels, on the reading's device."""
-        jobs = {row: job for row, image in enumerate(files) if image and (job := self._job(image))}
-        yield from self._decode(jobs)
+    def _start_again(self) -> None:
+        """Carry out, one at a time, the orders of a pipeline that has been given up."""
+        while self._orders:
+            self._orders[0].pieces = list(self._by_halves(self._orders[0].files))
+            self._orders.popleft()
 
-    def _decode(self, jobs: dict[int, _Job]) -> Iterator[tuple[list[int], torch.Tensor]]:
-        if not jobs:
-            return
+    def _feed(self, files: Sequence[File]) -> None:
         try:
-            images = self._run(list(jobs.values()))
-        except RuntimeError:
-            # One bad file fails its whole batch, without a name. Halving finds it, and leaves the rest with DALI.
-            self._pipeline = self._build()
-            rows = list(jobs)
-            for half in (rows[::2], rows[1::2]) if len(rows) > 1 else ():
-                yield from self._decode({row: jobs[row] for row in half})
-            return
-        # DALI reuses its buffers, so every piece is a copy.
-        if images.is_dense_tensor() and len({job.grey for job in jobs.values()}) == 1:
-            pieces = [(list(jobs), torch.from_dlpack(images.as_tensor()))]
+            self._pipeline = self._pipeline or _build(self.design)
+        except RuntimeError as error:
+            raise _broken(error) from error
+        self._pipeline.feed_input("encoded", [file.encoded for file in files])
+        if self.design.interpolation:
+            self._pipeline.feed_input("geometry", np.array([file.geometry for file in files]))
+        self._pipeline.schedule_run()
+
+    def _by_halves(self, files: Sequence[File]) -> Iterator[Piece]:
+        """One bad file fails its whole batch, without a name. Halving finds it, and leaves the rest with DALI."""
+        self._feed(files)
+        try:
+            yield from self._outputs(files)
+        except RuntimeError as error:
+            self._pipeline = None
+            if len(files) > 1:
+                yield from self._by_halves(files[::2])
+                yield from self._by_halves(files[1::2])
+            elif files[0].image.decode() is not None:
+                self._refused += 1
+                if self._refused >= max(min(_MOST_REFUSED, self._given), _MOST_REFUSED_SHARE * self._given):
+                    raise _broken(error) from error
+
+    def _outputs(self, files: Sequence[File]) -> list[Piece]:
+        (images,) = self._pipeline.share_outputs()
+        self._pipeline.release_outputs()
+        samples, grey = np.array([file.sample for file in files]), np.array([file.image.grey for file in files])
+        if not images.is_dense_tensor():
+            whole = (torch.from_dlpack(images[row]).unsqueeze(0) for row in range(len(files)))
+            pieces = [(samples[row : row + 1], own[:, :1] if grey[row] else own) for row, own in enumerate(whole)]
+        elif (pixels := torch.from_dlpack(images.as_tensor())).shape[1] == 1 or not grey.any():
+            pieces = [(samples, pixels)]
         else:
-            pieces = [([row], torch.from_dlpack(images[at]).unsqueeze(0)) for at, row in enumerate(jobs)]
-        copies = [(rows, (pixels[:, :1] if jobs[rows[0]].grey else pixels).clone()) for rows, pixels in pieces]
-        if self._reading.device.type == "cuda":  # Only the loader's thread waits, for the copies to have been made.
+            kinds = (np.flatnonzero(~grey), pixels), (np.flatnonzero(grey), pixels[:, :1])
+            pieces = [
+                (samples[rows], own[send(torch.from_numpy(rows), own.device)]) for rows, own in kinds if len(rows)
+            ]
+        if self.design.device.type == "cuda":
+            # In torch's own memory, the pixels can be handed to another stream. Only the loader's stream is waited for.
+            pieces = [(own, pixels.clone()) for own, pixels in pieces]
             torch.cuda.current_stream().synchronize()
-        yield from copies
+        return pieces
+
+
+_IN_USE = weakref.WeakValueDictionary[Design, DaliDecoder]()
+
+
+def decoder_for(preprocessing: Preprocessing, device: torch.device, threads: int, batch_size: int) -> DaliDecoder:
+    """The loaders of a run share one, for as long as any of them is kept."""
+    interpolation = preprocessing.interpolation if preprocessing.size else None
+    design = Design(device, threads, batch_size, preprocessing.channels == 1, interpolation)
+    return _IN_USE.setdefault(design, DaliDecoder(design))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import torch
 
 from assay.core.preprocessing import Preprocessing
+from assay.data.decode.dali import DaliDecoder
 from assay.data.decode.sample import SharedDecoding
 
 
@@ -14,7 +15,10 @@ class ReadOptions:
 
     preprocessing: Preprocessing
     device: torch.device
-    loader: str = "pillow"
+    dali: DaliDecoder | None = None
+    """Decodes the files that it can. Without it, and for the others, Pillow's libraries do."""
+    ahead: bool = False
+    """Whether to start on the next chunks before they are asked for."""
     hounsfield: bool = True
     """Whether CT files keep their values from before the window, at their own size."""
     worker_seed: int = 0
@@ -25,3 +29,7 @@ class ReadOptions:
     skipped: dict[int, str] = field(default_factory=dict)
     shared: SharedDecoding | None = None
     threads: int = field(default_factory=torch.get_num_threads)
+
+    @property
+    def loader(self) -> str:
+        return "dali" if self.dali else "pillow"

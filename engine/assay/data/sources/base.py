@@ -47,6 +47,8 @@ class Source(ABC):
 
     is_stored: ClassVar[bool] = True
     """Whether the samples lie ready. Otherwise the user's code makes them, perhaps differently each time."""
+    from_disk: ClassVar[bool] = False
+    """Otherwise the samples may be the user's tensors, which a GPU may still be working on."""
 
     name: str
     ids: np.ndarray

@@ -1,26 +1,20 @@
-"""Files as a source, read on several threads."""
+"""Files as a source."""
 
-import itertools
 import math
 import os
 import stat
-import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from assay.core.errors import InputError
 from assay.core.hashing import digest, file_digest, key_of
 from assay.core.preprocessing import Preprocessing
-from assay.core.threads import side_pool
 from assay.data.batch import Batch
-from assay.data.decode.dali import DaliDecoder
 from assay.data.decode.images import resized
 from assay.data.decode.jpeg_png import EncodedImage, parse_header
 from assay.data.decode.options import ReadOptions
@@ -29,6 +23,7 @@ from assay.data.headers import MAX_FILE_BYTES, Unreadable, read_whole
 from assay.data.paths import is_picture, list_files
 from assay.data.scans.windows import Scaling
 from assay.data.sources.base import Chunks, Source
+from assay.data.sources.reading import read_files
 
 
 def file_keys(ids: np.ndarray) -> np.ndarray:
@@ -57,6 +52,8 @@ def _stamp(path: str) -> int:
 @dataclass(kw_only=True)
 class FileSource(Source):
     """Files whose `ids` are their paths from `root`, as are their `masks`. A folder is a DICOM series."""
+
+    from_disk = True
 
     root: Path
     masks: np.ndarray | None = None
@@ -120,65 +117,4 @@ class FileSource(Source):
             return super().typical_pixels()
 
     def read(self, chunks: Chunks, reading: ReadOptions) -> Iterator[Batch]:
-        return _read_files(self, chunks, reading)
-
-
-_SEARCH_SECONDS = 3
-"""How long to look for more unreadable files after the first, so that one error can name them all."""
-
-
-def _one_by_one(source: FileSource, reading: ReadOptions, indices: np.ndarray) -> list[Batch]:
-    """One thread's share, as a piece for each shape."""
-    kinds = defaultdict(list)
-    for index in indices.tolist():
-        try:
-            make = partial(source.decoded, index)
-            decoded = reading.shared.get(index, make) if reading.shared else make()
-            pixels = decoded.pixels(reading.preprocessing)
-        except Unreadable as error:
-            reading.skipped[index] = str(error)
-            continue
-        source.note(*decoded.notes)
-        scan = decoded.scan
-        if scan.hounsfield is not None and not reading.hounsfield:
-            scan = replace(scan, hounsfield=None)
-        kinds[pixels.shape, pixels.dtype, scan.kind].append((index, pixels, scan, decoded.mask))
-    return [
-        Batch(
-            np.array(own),
-            torch.from_numpy(np.array(planes)),
-            source.labels_of(own) if source.masks is None else list(masks),
-            None if source.only_pictures else list(scans),
-        )
-        for own, planes, scans, masks in (zip(*samples, strict=True) for samples in kinds.values())
-    ]
-
-
-def _unreadable(source: FileSource, reading: ReadOptions) -> InputError:
-    reasons = reading.skipped
-    lines = [f"  {source.path(index)}: {reasons[index]}" for index in sorted(reasons)[:20]]
-    more = [f"  and {len(reasons) - len(lines):,} more"] * (len(reasons) > len(lines))
-    advice = "Mend or remove them, or leave them out with --skip-unreadable (assay.Data(..., skip_unreadable=True))."
-    return InputError("\n".join(["These files cannot be read:", *lines, *more, *[advice] * reading.may_skip]))
-
-
-def _read_files(source: FileSource, chunks: Chunks, reading: ReadOptions) -> Iterator[Batch]:
-    deadline = None
-    with side_pool(reading.threads, "decode") as pool:
-        decoder = DaliDecoder(reading, max(map(len, chunks), default=1)) if source.decoder(reading) == "dali" else None
-        for chunk in chunks:
-            pieces, left = [], np.ones(len(chunk), bool)
-            if decoder:
-                opened = pool.map(lambda share: [*map(source.encoded, share)], np.array_split(chunk, reading.threads))
-                files = list(itertools.chain.from_iterable(opened))
-                for rows, pixels in decoder.decode(files):
-                    pieces.append(Batch(chunk[rows], pixels, source.labels_of(chunk[rows].tolist())))
-                    left[rows] = False
-            shares = np.array_split(chunk[left], min(left.sum(), 8 * reading.threads)) if left.any() else ()
-            pieces += [piece for own in pool.map(partial(_one_by_one, source, reading), shares) for piece in own]
-            if not reading.skipped or reading.skip_unreadable:
-                yield from pieces
-            elif time.monotonic() > (deadline := deadline or time.monotonic() + _SEARCH_SECONDS):
-                break
-    if deadline is not None:
-        raise _unreadable(source, reading)
+        return read_files(self, chunks, reading)

@@ -11,6 +11,7 @@ from PIL import Image
 
 from assay.core.errors import InputError, import_extra, listing
 from assay.core.preprocessing import Preprocessing, Size
+from assay.models.adapters.detr import decoder_of
 from assay.models.adapters.transforms import not_followed, probe_picture, reproduces
 from assay.models.adapters.zoo import IMAGENET_CLASSES, fetching, imagenet_classes
 from assay.models.checkpoints import State, load_state
@@ -71,14 +72,7 @@ def _classes(labels: dict[int, str]) -> list[tuple[str, ...]]:
 
 
 def _detector(processor: Any, config: dict[str, Any], name: str) -> Detector:
-    def decode(outputs: Any, size: Size) -> Any:
-        found = processor.post_process_object_detection(
-            outputs, threshold=-1.0, target_sizes=[size] * len(outputs.logits)
-        )
-        # Only NaN scores fail that threshold; pass the failure on.
-        failure = {"boxes": [[0.0] * 4], "scores": [float("nan")], "labels": [0]}
-        return [each if len(each["scores"]) else failure for each in found]
-
+    decode = decoder_of(processor)
     size, decoding = config.get("size") or {}, f"{type(processor).__name__}'s post-processing, with no threshold"
     if size.get("height"):
         return Detector(size=(size["height"], size["width"]), decode=decode, decoding=decoding)

@@ -4,10 +4,12 @@ import torch
 
 from assay.core.errors import InputError
 from assay.core.preprocessing import Size
-from assay.models.detectors import Detector
+from assay.models.detectors import Detections, Detector, corners
+from assay_kernels.nms import nms
 
-LEAST_SCORE, MOST_BOXES, MOST_CANDIDATES, NMS_IOU = 0.001, 300, 30_000, 0.7
-"""The values that Ultralytics validates with."""
+LEAST_SCORE, MOST_BOXES, MOST_CANDIDATES = 0.001, 300, 30_000
+NMS_IOU = {"columns": 0.7, "rows": 0.6}
+"""The values that Ultralytics validates with. The IoU is YOLOv8's or YOLOv5's, by the layout."""
 
 _MOST_FINAL = 1000
 
@@ -31,33 +33,36 @@ def _layout(shape: torch.Size, size: Size, classes: int | None) -> str:
     )
 
 
-def _suppressed(centres: torch.Tensor, class_scores: torch.Tensor, iou: float) -> dict[str, torch.Tensor]:
-    from torchvision.ops import batched_nms, box_convert
-
-    scores, labels = class_scores.max(dim=1)
-    rows = (~(scores <= LEAST_SCORE)).nonzero()[:, 0]  # NaN stays, to be reported.
-    rows = rows[scores[rows].argsort(descending=True, stable=True)[:MOST_CANDIDATES]]
-    boxes = box_convert(centres[rows], "cxcywh", "xyxy")
-    kept = batched_nms(boxes, scores[rows], labels[rows], iou)[:MOST_BOXES]
-    return {"boxes": boxes[kept], "scores": scores[rows[kept]], "labels": labels[rows[kept]]}
+def _suppressed(centres: torch.Tensor, class_scores: torch.Tensor, iou: float) -> Detections:
+    """From (n, boxes, 4) and (n, boxes, classes). A box is a candidate for each class that it scores enough in."""
+    scores = class_scores.flatten(1)
+    counts = (~(scores <= LEAST_SCORE)).sum(dim=1).clamp_(max=MOST_CANDIDATES)  # NaN stays, to be reported.
+    # On a CPU the count can be read for nothing, and spares most of the sorting.
+    scores, pairs = scores.topk(max(1, int(counts.max())) if scores.is_cpu else min(scores.shape[1], MOST_CANDIDATES))
+    boxes = corners(centres).take_along_dim((pairs // class_scores.shape[2])[..., None], dim=1)
+    labels = pairs % class_scores.shape[2]
+    kept = nms(boxes, labels, counts, iou, MOST_BOXES)
+    places = kept.clamp(min=0)
+    return Detections(
+        boxes.take_along_dim(places[..., None], dim=1), scores.gather(1, places), labels.gather(1, places), kept >= 0
+    )
 
 
 def yolo_detector(size: Size, classes: int | None, nms_iou: float | None) -> Detector:
-    iou = NMS_IOU if nms_iou is None else nms_iou
-    if not 0 < iou <= 1:
-        raise InputError(f"nms_iou must be above 0 and at most 1, not {iou}.")
+    if nms_iou is not None and not 0 < nms_iou <= 1:
+        raise InputError(f"nms_iou must be above 0 and at most 1, not {nms_iou}.")
 
-    def decode(outputs: torch.Tensor, size: Size) -> list[dict[str, torch.Tensor]]:
-        layout = _layout(outputs.shape, size, classes)
+    def decode(outputs: torch.Tensor, size: Size) -> Detections:
+        layout, rows = _layout(outputs.shape, size, classes), outputs.float()
         if layout == "final":
-            kept = (rows[~(rows[:, 4] <= LEAST_SCORE)] for rows in outputs.float())
-            return [{"boxes": rows[:, :4], "scores": rows[:, 4], "labels": rows[:, 5]} for rows in kept]
+            return Detections(rows[..., :4], rows[..., 4], rows[..., 5], ~(rows[..., 4] <= LEAST_SCORE))
         if layout == "columns":
-            return [_suppressed(rows[:, :4], rows[:, 4:], iou) for rows in outputs.float().transpose(1, 2)]
-        return [_suppressed(rows[:, :4], rows[:, 4:5] * rows[:, 5:], iou) for rows in outputs.float()]
+            return _suppressed(rows.mT[..., :4], rows.mT[..., 4:], nms_iou or NMS_IOU[layout])
+        return _suppressed(rows[..., :4], rows[..., 4:5] * rows[..., 5:], nms_iou or NMS_IOU[layout])
 
+    iou = f"{nms_iou:g}" if nms_iou else "{columns} ({rows} for a head with objectness)".format(**NMS_IOU)
     decoding = (
-        f"YOLO: each box's best class, above {LEAST_SCORE}; NMS within classes at IoU {iou:g}, keeping {MOST_BOXES}, "
-        "unless the export has final boxes; clipped to the image"
+        f"YOLO: each class of a box that scores above {LEAST_SCORE}; NMS within classes at IoU {iou}, keeping "
+        f"{MOST_BOXES}, unless the export has final boxes; clipped to the image"
     )
     return Detector(size=size, fit="letterbox", decode=decode, decoding=decoding)

@@ -126,7 +126,8 @@ class Segmentation(Task):
 
     def record(self, outputs: torch.Tensor, targets: Targets, *, clean: bool, kept: Record | None = None) -> Pending:
         stacks = self._predictions(outputs, [mask.shape for mask in targets.masks])
-        return self._host_scorer.add(partial(self._scored, targets, clean, kept or {}), [is_usable(outputs), *stacks])
+        on_host = {name: column.to("cpu", non_blocking=True) for name, column in (kept or {}).items()}
+        return self._host_scorer.add(partial(self._scored, targets, clean, on_host), [is_usable(outputs), *stacks])
 
     def _scored(self, targets: Targets, clean: bool, kept: Record, arrays: list[np.ndarray]) -> Record:
         finite, masks = arrays[0], (mask for stack in arrays[1:] for mask in stack)

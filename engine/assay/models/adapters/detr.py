@@ -1,0 +1,59 @@
+"""The outputs of transformers' detectors.
+
+A processor's own post-processing waits for the GPU three times for each image. Most do one of two things, so those
+are done here for the whole batch, once a test has shown that the processor gives the same.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from assay.core.preprocessing import Size
+from assay.models.detectors import Decode, Detections, corners
+
+_TESTED_SIZE = 48, 64
+
+
+def _found(centres: torch.Tensor, scores: torch.Tensor, labels: torch.Tensor, size: Size) -> Detections:
+    boxes = corners(centres)
+    in_pixels = torch.stack([boxes[..., 0::2] * size[1], boxes[..., 1::2] * size[0]], dim=3).flatten(2)
+    return Detections(in_pixels, scores, labels, torch.ones_like(labels, dtype=torch.bool))
+
+
+def best_class(outputs: Any, size: Size) -> Detections:
+    """DETR's: a softmax whose last class means no object."""
+    scores, labels = outputs.logits.softmax(dim=2)[..., :-1].max(dim=2)
+    return _found(outputs.pred_boxes, scores, labels, size)
+
+
+def best_pairs(most: int | None) -> Decode:
+    """RT-DETR's and Deformable DETR's: the `most` likely pairs of a query and a class, by default one per query."""
+
+    def decode(outputs: Any, size: Size) -> Detections:
+        _, queries, classes = outputs.logits.shape
+        scores, pairs = outputs.logits.sigmoid().flatten(1).topk(min(most or queries, queries * classes))
+        centres = outputs.pred_boxes.take_along_dim((pairs // classes)[..., None], dim=1)
+        return _found(centres, scores, pairs % classes, size)
+
+    return decode
+
+
+def decoder_of(processor: Any) -> Decode:
+    def own(outputs: Any, size: Size) -> Any:
+        found = processor.post_process_object_detection(
+            outputs, threshold=-1.0, target_sizes=[size] * len(outputs.logits)
+        )
+        # Only NaN scores fail that threshold; pass the failure on.
+        failure = {"boxes": [[0.0] * 4], "scores": [float("nan")], "labels": [0]}
+        return [each if len(each["scores"]) else failure for each in found]
+
+    values = torch.rand((1, 150, 9), generator=torch.Generator().manual_seed(0), device="cpu")
+    outputs = SimpleNamespace(logits=values[..., 4:], pred_boxes=values[..., :4])
+    expected = [own(outputs, _TESTED_SIZE)[0][key] for key in ("boxes", "scores", "labels")]
+
+    def agrees(decode: Decode) -> bool:
+        pairs = zip(decode(outputs, _TESTED_SIZE), expected, strict=False)
+        return all(ours[0].shape == theirs.shape and torch.allclose(ours[0], theirs) for ours, theirs in pairs)  # type: ignore[index]
+
+    return next(filter(agrees, (best_class, best_pairs(None), best_pairs(100))), own)
