@@ -57,7 +57,7 @@ def write_folder(root, names=NAMES, count=12, suffix=".png", **options):
 
 def is_probe():
     """Whether the caller runs for one of Assay's checks of the set-up, and not for the job itself."""
-    checks = ("_examined", "_fastest", "_probed", "check_normalisation", "observe", "fastest_member", "_cast_once")
+    checks = ("_examined", "_fastest", "_probed", "check_conventions", "observe", "fastest_member", "_cast_once")
     return any(frame.f_code.co_name in checks for frame, _ in traceback.walk_stack(None))
 
 

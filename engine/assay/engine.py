@@ -263,6 +263,7 @@ class Engine:
         truth_classes: Sequence[str] | str | Path | None = None,
         prediction_classes: Sequence[str] | str | Path | None = None,
         keep_difficult: bool = False,
+        annotated_on: str | None = None,
         export: str | Path | None = None,
         pictures: bool = True,
         out: str | Path | None = None,
@@ -281,12 +282,14 @@ class Engine:
             max_detections: The most that AP keeps for each image and class.
             images: The images' folder, for their sizes and for the report.
             image_size: The side, or (height, width), of every image.
-            truth_format: ``yolo``, ``xyxyn``, ``xyxy``, ``xywh`` or ``cxcywh``, where the values leave it open.
+            truth_format: ``yolo``, ``xyxyn``, ``xyxy``, ``xywh`` or ``cxcywh``, where the values leave it open;
+                for longer YOLO lines, ``pose`` or ``polygon``.
             prediction_format: Likewise.
             confidence: Its place in a line of text: ``"last"`` or ``"second"``.
             truth_classes: The names of numbered classes: a list, a file with one on each line, or a ``data.yaml``.
             prediction_classes: Likewise.
             keep_difficult: Count truths that are marked difficult, instead of treating them as crowds.
+            annotated_on: As in `assay.Data`. It brings the truth onto the upright `images`.
             export: A new folder for the matched pairs, as two txt files per image whose lines correspond.
 
         Example:
@@ -313,6 +316,7 @@ class Engine:
                 rules=rules,
                 images=images,
                 image_size=image_size,
+                annotated_on=annotated_on,
                 export=export,
                 pictures=pictures,
                 out=out,
@@ -568,6 +572,12 @@ class Engine:
         from assay.jobs.read import read_all
 
         return read_all(data, size, channels, self._settings)
+
+    def names(self, data: Any) -> "pd.DataFrame":
+        """The key to a result's pseudonyms: each ``id`` with its ``sample``, and ``group`` with its ``group_name``."""
+        from assay.jobs.names import names
+
+        return names(data)
 
     def catalogue(self) -> "pd.DataFrame":
         """Every perturbation and attack, with its unit, range, severities and suites."""

@@ -63,7 +63,7 @@ def under_a_cap(path):
     resource.setrlimit(resource.RLIMIT_DATA, (held + 2**30,) * 2)
     if path.suffix == ".json":
         return Engine().detections(path, path)
-    return Engine("cpu").sweep(toys.Brightest(), Data(path))
+    return Engine("cpu").sweep(toys.Brightest(), Data(path, pseudonymise=False))
 
 
 @pytest.mark.parametrize("case", CASES)

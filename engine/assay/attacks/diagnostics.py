@@ -5,8 +5,8 @@ import torch
 
 from assay.attacks.objective import Objective
 from assay.core import formatting
-from assay.core.errors import InputError
-from assay.models.network import Forward, out_of_memory
+from assay.core.errors import InputError, out_of_memory
+from assay.models.network import Forward
 
 _TOLERATED = 0.01
 """The share of samples that may survive for want of a gradient before a score is void."""

@@ -17,6 +17,7 @@ from assay.cli import (
     face_sets,
     face_swap,
     fid,
+    names,
     perturb,
     profile,
     report,
@@ -44,6 +45,7 @@ for name, command in {
     "run": run.run,
     "report": report.report,
     "perturb": perturb.perturb,
+    "names": names.names,
     "list": catalogue.catalogue,
 }.items():
     app.command(name)(command)

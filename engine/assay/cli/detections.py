@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 import assay
-from assay.cli import options, parsing
+from assay.cli import inputs, options, parsing
 from assay.cli.groups import with_groups
 
-_FORMATS = "yolo, xyxyn, xyxy, xywh or cxcywh. Default: what the values show."
+_FORMATS = "yolo, xyxyn, xyxy, xywh, cxcywh, pose or polygon. Default: what the values show."
 _CLASSES = "class names in order: a,b,c, a list file or a data.yaml."
 
 
@@ -27,6 +27,7 @@ def detections(
     truth_classes: Annotated[str | None, Option(help=f"The truth's {_CLASSES}")] = None,
     prediction_classes: Annotated[str | None, Option(help=f"The predictions' {_CLASSES}")] = None,
     keep_difficult: Annotated[bool, Option("--keep-difficult", help="Count truths marked difficult.")] = False,
+    annotated_on: inputs.AnnotatedOn = None,
     export: Annotated[Path | None, Option(help="A new folder for the matched pairs, as txt files.")] = None,
     pictures: options.Pictures = True,
 ) -> None:
@@ -45,6 +46,7 @@ def detections(
             truth_classes=parsing.names_or_file(truth_classes),
             prediction_classes=parsing.names_or_file(prediction_classes),
             keep_difficult=keep_difficult,
+            annotated_on=annotated_on,
             export=export,
             pictures=pictures,
             out=output.out,

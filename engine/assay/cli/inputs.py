@@ -12,6 +12,9 @@ from assay.cli.groups import with_groups
 
 SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx, FILE.pt2, a TorchScript file or FILE.py:FUNCTION."
 DATA = "Class folders, a table of paths with labels or masks, or a YOLO, VOC or COCO set."
+AnnotatedOn = Annotated[
+    str | None, Option(help="What boxes or masks were drawn on, if it is in doubt: upright, stored or stated.")
+]
 
 
 def input_options(
@@ -30,7 +33,7 @@ def input_options(
         Option(help="classification, multilabel, detection or segmentation. Default: what model or data shows."),
     ] = None,
     patch: Annotated[str | None, Option(help="For a segmenter: a sliding window, as 96 or 96x96x64.")] = None,
-    nms_iou: Annotated[float | None, Option(help="For a YOLO export. Default: 0.7.")] = None,
+    nms_iou: Annotated[float | None, Option(help="For a YOLO export. Default: 0.7, and 0.6 for v5.")] = None,
 ) -> "assay.Model":
     return assay.Model(
         None,
@@ -51,11 +54,15 @@ def input_options(
 def data_options(
     split: Annotated[str | None, Option(help="The split to use, or 'all'.")] = None,
     column: Annotated[
-        list[str] | None, Option(help="A table's own column names, as label=diagnosis; repeatable.")
+        list[str] | None, Option(help="A table's own column names, as label=diagnosis, or group= for none.")
     ] = None,
+    unlabelled: Annotated[bool, Option("--unlabelled", help="None of the table's columns holds labels.")] = False,
+    blank: Annotated[int | None, Option(help="An empty multi-label cell means 0 (absent) or -1 (unknown).")] = None,
+    numbering: Annotated[str | None, Option(help="Numbered labels count from 0, from 1, or in text order.")] = None,
     root: Annotated[Path | None, Option(help="Where a table's paths start. Default: its folder.")] = None,
     annotations: Annotated[Path | None, Option(help="For a folder of images: its label files or COCO JSON.")] = None,
-    truth_format: Annotated[str | None, Option(help="The layout of boxes in txt files, if it is in doubt.")] = None,
+    truth_format: Annotated[str | None, Option(help="The layout of the boxes, if it is in doubt.")] = None,
+    annotated_on: AnnotatedOn = None,
     clean: Annotated[Path | None, Option(help="For an ImageNet-C tree: the folder of clean images.")] = None,
     window: Annotated[
         list[str] | None,
@@ -63,6 +70,7 @@ def data_options(
             help="For scans: lung or another preset, CENTRE,WIDTH, header, minmax or percentile. Repeat for channels."
         ),
     ] = None,
+    bits: Annotated[int | None, Option(help="How many of a 16-bit picture's bits are used.")] = None,
     intercept: Annotated[float | None, Option(help="Added to stored values to get Hounsfield units.")] = None,
     spacing: Annotated[
         str | None, Option(help="mm between pixels, as 0.7 or 0.7,0.7,2.5. Default: the files'.")
@@ -72,27 +80,38 @@ def data_options(
     ] = None,
     series: Annotated[bool, Option("--series", help="Take each folder of DICOM files as one volume.")] = False,
     by: Annotated[list[str] | None, Option(help="A table's column to break results down by; repeatable.")] = None,
-    pseudonymise: Annotated[bool, Option("--pseudonymise", help="Number samples and groups in the results.")] = False,
+    pseudonymise: Annotated[
+        bool | None, Option(help="Number samples and groups in the results. Default: for scans and groups.")
+    ] = None,
+    text_free: Annotated[
+        bool, Option("--text-free", help="No image has burnt-in text, so the report may show them.")
+    ] = False,
     skip_unreadable: Annotated[
         bool, Option("--skip-unreadable", help="Leave out, and list, unreadable files.")
     ] = False,
 ) -> "assay.Data":
-    columns = parsing.pairs(column, "--column") or None
+    columns = {role: header or None for role, header in parsing.pairs(column, "--column").items()} or None
     return assay.Data(
         None,
         split=split,
         columns=columns,
+        unlabelled=unlabelled,
+        blank=blank,
+        numbering=numbering,
         root=root,
         annotations=annotations,
         format=truth_format,
+        annotated_on=annotated_on,
         clean=clean,
         window=parsing.window(window),
+        bits=bits,
         intercept=intercept,
         spacing=parsing.numbers(spacing, "--spacing"),
         orientation=orientation,
         series=series or None,
         by=by or None,
         pseudonymise=pseudonymise,
+        text_free=text_free,
         skip_unreadable=skip_unreadable,
     )
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.core.errors import InputError
+from assay.core.text import as_text
 
 
 def number(text: str, option: str) -> float:
@@ -47,21 +48,23 @@ def selection(texts: Sequence[str] | None) -> list[str | dict[str, list[float] |
     return chosen or None
 
 
-def names(text: str | None) -> list[str] | None:
-    """``a,b,c``, or a file with a name on each line."""
+def names_or_file(text: str | None) -> list[str] | Path | None:
+    """``a,b,c``, a single name, or the path of a file that lists them."""
     if text is None:
         return None
-    if "," in text:
-        return [name.strip() for name in text.split(",")]
+    if "," not in text and (Path(text).suffix or "/" in text or Path(text).is_file()):
+        return Path(text)
+    return [name.strip() for name in text.removesuffix(",").split(",")]
+
+
+def names(text: str | None) -> list[str] | None:
+    """The same, with a file's lines in place of its path."""
+    if not isinstance(given := names_or_file(text), Path):
+        return given
     try:
-        return [line.strip() for line in Path(text).read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"--classes takes a,b,c or a UTF-8 file with a name on each line: {error}") from error
-
-
-def names_or_file(text: str | None) -> list[str] | Path | None:
-    """``a,b,c``, or the path of a file that lists them."""
-    return Path(text) if text is not None and "," not in text else names(text)
+        return [line.strip() for line in as_text(given.read_bytes()).splitlines() if line.strip()]
+    except OSError as error:
+        raise InputError(f"--classes takes a,b,c or a file with a name on each line: {error}") from error
 
 
 def window(texts: Sequence[str] | None) -> Any:

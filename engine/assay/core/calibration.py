@@ -103,7 +103,9 @@ class Scan:
         through: A volume's axis across the slices.
         spans: The window that made its pixels, where that is in Hounsfield units.
         hounsfield: Its values before the window, on its own grid, if it came with them.
-        annotated: Whether text is burnt into the pixels, which no report may then show.
+        basis: For a sheared grid, such as a tilted gantry gives, each axis's step in space as a column of mm.
+        text_free: Whether it is of a kind that is known to have no text burnt into its pixels.
+        annotated: Whether its header says that it has such text. No report may then show it.
     """
 
     shape: tuple[int, ...]
@@ -111,6 +113,8 @@ class Scan:
     through: int = 0
     spans: Spans = ()
     hounsfield: torch.Tensor | None = None
+    basis: np.ndarray | None = None
+    text_free: bool = False
     annotated: bool = False
 
     @property

@@ -1,4 +1,4 @@
-"""The one error for bad input, and the phrases that its messages share."""
+"""The error for bad input, and the phrases that its messages share."""
 
 import difflib
 import importlib
@@ -9,6 +9,10 @@ from types import ModuleType
 
 class InputError(ValueError):
     """Something the caller gave is wrong or ambiguous. The message names the cause and the fix."""
+
+
+class DataChanged(InputError):
+    """The data changed during a run, so none of the run's records can be trusted."""
 
 
 def listing(items: Collection[object], most: int = 8) -> str:
@@ -36,3 +40,9 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(f'{module} is not installed. In Assay\'s checkout, run: pip install ".[{extra}]"') from error
+
+
+def out_of_memory(error: BaseException) -> bool:
+    """torch has a class for a GPU's, and only a message for the host's."""
+    kind = type(error).__name__
+    return isinstance(error, MemoryError) or kind == "OutOfMemoryError" or "can't allocate memory" in str(error)

@@ -11,14 +11,16 @@ from typing import Any
 
 def key_of(name: str) -> int:
     """A signed 64-bit key."""
-    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), "little", signed=True)
+    return int.from_bytes(
+        hashlib.blake2b(name.encode(errors="surrogateescape"), digest_size=8).digest(), "little", signed=True
+    )
 
 
 def digest(parts: Iterable[Any]) -> str:
     """SHA-256 of a sequence of texts and buffers; the boundaries between them count."""
     total = hashlib.sha256()
     for part in parts:
-        view = memoryview(part.encode() if isinstance(part, str) else part)
+        view = memoryview(part.encode(errors="surrogateescape") if isinstance(part, str) else part)
         total.update(view.nbytes.to_bytes(8, "little"))
         total.update(view)
     return total.hexdigest()

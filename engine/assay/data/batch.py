@@ -1,5 +1,6 @@
 """A batch of pixels, and how batches are formed from images of mixed shapes."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -49,19 +50,29 @@ def _join(pieces: Sequence[Batch]) -> Batch:
     return Batch(np.concatenate([piece.indices for piece in pieces]), pixels, labels, scans)
 
 
-def regroup(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
-    """Gather pieces into batches of `size`, by shape. Rare shapes wait for company, up to two batches in all."""
+def regroup(pieces: Iterable[Batch], size: int, most_pixels: float = math.inf) -> Iterator[Batch]:
+    """Gather pieces into batches of `size`, by shape. Rare shapes wait for company, up to two batches in all.
+
+    A batch of large images is shorter, so that it has no more than `most_pixels`.
+    """
     waiting: dict[tuple[Any, ...], list[Batch]] = defaultdict(list)
     counts: dict[tuple[Any, ...], int] = defaultdict(int)
+
+    def full(kind: tuple[Any, ...]) -> int:
+        return int(max(1, min(size, most_pixels / max(1, math.prod(kind[0][1:])))))
+
+    def fill(kind: tuple[Any, ...]) -> float:
+        return counts.get(kind, 0) / full(kind)
+
     for piece in pieces:
         kind = (piece.pixels.shape[1:], piece.pixels.dtype, piece.pixels.device, piece.scans and piece.scans[0].kind)
         waiting[kind].append(piece)
         counts[kind] += len(piece)
-        while counts.get(kind, 0) >= size or sum(counts.values()) > 2 * size:
-            fullest = max(counts, key=counts.__getitem__)
-            joined = _join(waiting.pop(fullest))
+        while fill(kind) >= 1 or (len(counts) > 2 and sum(map(fill, counts)) > 2):
+            fullest = max(counts, key=fill)
+            joined, length = _join(waiting.pop(fullest)), full(fullest)
             del counts[fullest]
-            if len(joined) > size:
-                waiting[fullest], counts[fullest] = [joined[size:]], len(joined) - size
-            yield joined[:size]
+            if len(joined) > length:
+                waiting[fullest], counts[fullest] = [joined[length:]], len(joined) - length
+            yield joined[:length]
     yield from map(_join, waiting.values())

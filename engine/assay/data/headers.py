@@ -1,12 +1,15 @@
 """Opening image files, and what their headers say. Nothing here loads torch."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from assay.core.frames import EXIF_TURNS, NO_TURN, Frame, Turn
 
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 MAX_PIXELS = 80_000_000
@@ -30,22 +33,29 @@ def check_size(path: str | Path, most: int = MAX_FILE_BYTES) -> None:
         raise Unreadable(f"its {size / 2**30:,.1f} GiB are over the limit of {most / 2**30:.0f} GiB")
 
 
-def turn_upright(image: Image.Image) -> None:
+def _turn_of(image: Image.Image) -> Turn:
+    return EXIF_TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1), NO_TURN)
+
+
+def turn_upright(image: Image.Image) -> Frame:
     """Decode an image, and apply its orientation. Looking for one takes longer than decoding a small image."""
+    turn = _turn_of(image) if image.format == "TIFF" else NO_TURN  # Pillow turns a TIFF file itself, as it loads.
     image.load()
-    if image.format not in ("JPEG", "PNG") or any(
+    if image.format not in ("JPEG", "PNG", "TIFF") or any(
         "exif" in str(key).lower() or "xmp" in str(key) for key in image.info
     ):
+        turn = turn if image.format == "TIFF" else _turn_of(image)
         ImageOps.exif_transpose(image, in_place=True)
+    return Frame(shape=(image.height, image.width), turn=turn)
 
 
 @contextmanager
-def opened(file: str | Path | IO[bytes]) -> Iterator[Image.Image]:
-    """Open an image file. Failures to read it, here or in the block, become `Unreadable`."""
+def opened(file: str | Path | bytes) -> Iterator[Image.Image]:
+    """Open an image file, or its contents. Failures to read it, here or in the block, become `Unreadable`."""
     if isinstance(file, str | Path):
         check_size(file)
     try:
-        with Image.open(file, formats=FORMATS) as image:
+        with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Unreadable(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels")
             if image.format != "MPO" and getattr(image, "is_animated", False):
@@ -62,12 +72,22 @@ def opened(file: str | Path | IO[bytes]) -> Iterator[Image.Image]:
         raise Unreadable(getattr(error, "strerror", None) or str(error)) from error
 
 
-def upright_size(path: Path) -> tuple[int, int]:
-    """Width and height, once the EXIF orientation is applied."""
-    with opened(path) as image:
+def picture_frame(file: str | Path | bytes) -> Frame:
+    """What `turn_upright` would give, mostly without decoding."""
+    with opened(file) as image:
+        if image.format == "TIFF" or (image.format == "PNG" and _may_end_in_exif(image)):
+            return turn_upright(image)
         # Asking a PNG with no EXIF before its pixels would decode it.
-        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.height, image.width) if turned else image.size
+        turn = _turn_of(image) if image.format != "PNG" or "exif" in image.info else NO_TURN
+        return Frame(shape=tuple(image.size[1 - axis] for axis in turn.order), turn=turn)
+
+
+def _may_end_in_exif(image: Image.Image) -> bool:
+    """A PNG file may keep its orientation in a text chunk, or after its pixels."""
+    file: Any = image.fp  # type: ignore[attr-defined]
+    file.seek(max(0, file.seek(0, os.SEEK_END) - 2**16))
+    names = "".join(map(str, image.info)).lower().encode() + file.read()
+    return any(mark in names for mark in (b"eXIf", b"type exif", b"adobe.xmp"))
 
 
 def read_whole(path: str | Path) -> bytes | None:

@@ -30,6 +30,7 @@ Clock = Callable[[str], AbstractContextManager[Any]]
 _AHEAD = 2
 """Batches prepared while the model works on one."""
 _MOST_THREADS = 32
+_LOOKED_AT = 32
 
 
 def choose_loader(loader: str, device: torch.device) -> str:
@@ -57,10 +58,11 @@ def read_in_turn(
 ) -> Generator[Batch, None, None]:
     """`load`, without a background thread. After the first batch, `burst` of them are decoded at a time."""
     chunks = np.split(indices, range(size, len(indices), size * burst)) if len(indices) else []
+    batched = partial(regroup, size=size, most_pixels=reading.most_pixels)
 
     def on_device() -> Iterator[Batch]:
         # Files come in large, pinned pieces, which are quickest joined on the device.
-        pieces = source.read(chunks, reading) if source.from_disk else regroup(source.read(chunks, reading), size)
+        pieces = source.read(chunks, reading) if source.from_disk else batched(source.read(chunks, reading))
         while True:
             with clock("decode"):
                 piece = next(pieces, None)
@@ -70,7 +72,7 @@ def read_in_turn(
                 piece = replace(piece, pixels=send(piece.pixels.contiguous(), reading.device))
             yield piece
 
-    yield from regroup(on_device(), size) if source.from_disk else on_device()
+    yield from batched(on_device()) if source.from_disk else on_device()
 
 
 @cache
@@ -178,7 +180,21 @@ class Loader:
                 next(batches, None)  # Unless files may be skipped, this raises the error that names them.
             raise self.nothing_readable()
         last = self.first_readable(everything[: first.indices[0] : -1])
+        self.check_depth()
         return [batch.pixels for batch in (first, last) if batch]
+
+    def check_depth(self) -> None:
+        """Refuse 16-bit pictures that use only a part of that range, as 12-bit scans and shifted CT values do."""
+        if not self.source.has_16_bits:
+            return
+        spread = self.again(np.linspace(0, len(self.source) - 1, _LOOKED_AT).astype(np.int64)).values()
+        ends = [end.item() * 65535 for own in spread if own.pixels.is_floating_point() for end in own.pixels.aminmax()]
+        if ends and 0 < max(ends) - min(ends) < 2**14 * 1.1:
+            raise InputError(
+                f"The images have 16 bits, but their values run only from about {min(ends):,.0f} to {max(ends):,.0f}, "
+                "so the model would see them nearly flat. Say how many bits are used with --bits "
+                "(assay.Data(bits=...)), such as 12 or 16; or which values are black and white with --window."
+            )
 
     def nothing_readable(self) -> InputError:
         return InputError(f"None of the files can be read: {listing(self.skipped().agg(': '.join, axis=1), 3)}.")

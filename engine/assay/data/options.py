@@ -11,46 +11,63 @@ class Data:
     """A data set, with options.
 
     Attributes:
-        source: A folder, a table, a YOLO, VOC or COCO set, tensors with or without labels, a Dataset or a DataLoader.
+        source: A folder, a table, a YOLO, VOC or COCO set, a NumPy file, tensors with or without labels, a Dataset
+            or a DataLoader.
         split: The value of a table's ``split`` column, or a folder's subfolder, to use; ``"all"`` takes every one.
         columns: A table's own names for ``path``, ``label``, ``mask``, ``group``, ``split`` and ``attack_target``.
-            A list for ``label`` names a column of 0 and 1 for each class of a multi-label model.
+            A list for ``label`` names a column of 0 and 1 for each class of a multi-label model. None for a role
+            says that the table has no such column.
+        unlabelled: Says that none of a table's other columns holds labels.
+        blank: What an empty cell of a multi-label table means: 0 (absent) or -1 (unknown).
+        numbering: How labels that are numbers count the model's outputs: from ``0``, from ``1``, or in the ``"text"``
+            order that ImageFolder gives them. Unless it is stated, the first is tested against the others.
         root: The folder that a table's or COCO file's relative paths start from; by default its own.
         groups: For tensors and Datasets, one group (a patient, say) per sample. Intervals resample groups.
         mean: With `std`, how float images were already normalised. That is undone before perturbing.
         std: See `mean`.
         annotations: For a folder of images, its boxes: a folder of txt or XML files, or COCO JSON.
-        format: The layout of boxes in txt files, where their values leave it open; see `Engine.detections`.
+        format: The layout of the boxes, where it is not the usual one; see `Engine.detections`.
+        annotated_on: What boxes and masks were drawn on, where the files leave it open: the ``"upright"`` image, its
+            array as ``"stored"``, or a copy of the size that the annotations have ``"stated"``.
         clean: For an ImageNet-C tree, the folder of the uncorrupted images.
         window: What brings a scan's values to [0, 1]: a preset such as ``"lung"``, (centre, width), a list of those
             for a channel each, ``"header"``, ``"minmax"`` or ``"percentile"``. CT needs one.
+        bits: How many of a 16-bit picture's bits are used, such as 12.
         intercept: What to add to stored values to get Hounsfield units, such as -1024 for some 16-bit PNG files.
         spacing: The mm between pixels, for all axes or for each, in place of any in the files.
         orientation: The directions of a volume's axes: ``"RAS"`` (the default), other such codes, or ``"stored"``.
         series: In a tree of folders, take each folder of DICOM files as one volume.
         by: A table's columns to break results down by; for tensors and Datasets, ``{name: a value per sample}``.
-        pseudonymise: In the result, number the samples and groups instead of naming them.
+        pseudonymise: Number the samples and groups in results and errors, instead of naming them. By default this is
+            done for scans and for data with groups. `Engine.names` gives the key.
+        text_free: Vouches that no image has text burnt into it, so that the report of such data may show them.
         skip_unreadable: Leave out files that cannot be read, and list them in the result, instead of stopping.
     """
 
     source: Any
     _: KW_ONLY
     split: str | None = None
-    columns: Mapping[str, str | Sequence[str]] | None = None
+    columns: Mapping[str, str | Sequence[str] | None] | None = None
+    unlabelled: bool = False
+    blank: int | None = None
+    numbering: int | str | None = None
     root: str | Path | None = None
     groups: Sequence[Any] | None = None
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     annotations: str | Path | None = None
     format: str | None = None
+    annotated_on: str | None = None
     clean: str | Path | None = None
     window: str | Sequence[Any] | None = None
+    bits: int | None = None
     intercept: float | None = None
     spacing: float | Sequence[float] | None = None
     orientation: str | None = None
     series: bool | None = None
     by: str | Sequence[str] | Mapping[str, Sequence[Any]] | None = None
-    pseudonymise: bool = False
+    pseudonymise: bool | None = None
+    text_free: bool = False
     skip_unreadable: bool = False
 
 

@@ -1,11 +1,16 @@
 """File names and folder listings."""
 
 import os
+import re
 from pathlib import Path
 
 from assay.core.errors import InputError
 
 IMAGE_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .gif .ppm .pgm .pbm".split())  # noqa: SIM905
+_NIFTI, _ITK, _DICOM = (".nii.gz", ".nii"), (".nrrd", ".nhdr", ".mha", ".mhd"), (".dcm", ".dicom", ".ima")
+SAMPLE_SUFFIXES = (*IMAGE_SUFFIXES, *_NIFTI, *_ITK, *_DICOM)
+_BARE_DICOM = re.compile(rb"(\x08\0[\0-\x18]\0|\x02\0[\0-\x02]\0)([A-Z]{2}|.\0\0\0)", re.DOTALL)
+"""A file without DICOM's preamble begins with one of the first elements, and its type or its length."""
 
 
 def suffix(name: str) -> str:
@@ -17,23 +22,38 @@ def is_picture(name: str) -> bool:
 
 
 def is_nifti(name: str) -> bool:
-    return name.lower().endswith((".nii", ".nii.gz"))
+    return name.lower().endswith(_NIFTI)
+
+
+def is_itk(name: str) -> bool:
+    """NRRD and MetaImage."""
+    return name.lower().endswith(_ITK)
+
+
+def may_be_dicom(name: str) -> bool:
+    return not (is_picture(name) or is_nifti(name) or is_itk(name))
 
 
 def is_dicom(path: Path) -> bool:
     """By its suffix, or by its first bytes: scanners name files without one, or by dotted numbers."""
-    if suffix(path.name) in (".dcm", ".dicom", ".ima"):
+    if suffix(path.name) in _DICOM:
         return True
     try:
         with path.open("rb") as file:
-            return file.read(132)[128:] == b"DICM" and not path.name.upper().startswith("DICOMDIR")
+            start = file.read(132)
     except OSError:
         return False
+    return (start[128:] == b"DICM" or bool(_BARE_DICOM.match(start))) and not path.name.upper().startswith("DICOMDIR")
 
 
 def is_sample(root: Path, name: str) -> bool:
     """Whether a file is a picture or a scan."""
-    return is_picture(name) or is_nifti(name) or is_dicom(root / name)
+    return not may_be_dicom(name) or is_dicom(root / name)
+
+
+def printable(name: str) -> str:
+    """A file's name as valid text. Bytes that are not UTF-8 are written as escapes."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
 def stem(name: str) -> str:
@@ -44,7 +64,7 @@ def stem(name: str) -> str:
 
 def short_name(path: Path) -> str:
     """The last two parts of a path: enough to know the data by, in a report that leaves this machine."""
-    return "/".join(Path(os.path.normpath(path.absolute())).parts[1:][-2:])
+    return printable("/".join(Path(os.path.normpath(path.absolute())).parts[1:][-2:]))
 
 
 def list_files(root: Path) -> list[str]:

@@ -32,6 +32,7 @@ class PairSet(Workload):
     def __init__(self, source: Bundles, indices: np.ndarray, measurer: Measurer, settings: Settings) -> None:
         super().__init__()
         self._indices, self._measurer, self._ids = indices, measurer, source.ids
+        self._source = source
         self._models = [None, *(swapper.name for swapper in measurer.swappers), *BASELINES]
         templates = source.columns["template"]
         sized = replace(source, pixels=replace(templates, ids=templates.ids[indices]).typical_pixels())
@@ -80,6 +81,9 @@ class PairSet(Workload):
     def add(self, piece: Piece) -> None:
         for model, table in zip(self._models, piece, strict=True):
             self.totals.add(self._measurer.set_name, model, table, _with_face(piece[0]), self._ids)
+
+    def check_unchanged(self) -> None:
+        self._source.check_unchanged()
 
     def hand_over(self) -> list[Totals]:
         own, self.totals = self.totals, Totals(self.totals.device)

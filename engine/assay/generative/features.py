@@ -19,16 +19,17 @@ from assay.core.pixels import send
 from assay.data.batch import Batch, as_slice, regroup
 from assay.data.options import as_data
 from assay.data.paths import short_name
+from assay.data.sources.array_files import ARRAY_FILES, read_array
 from assay.data.sources.registry import open_source
 from assay.generative.backbones import Backbone, Extractor, open_backbone
-from assay.generative.statistics import Origin, Statistics, as_features, read_array, read_statistics
+from assay.generative.statistics import Origin, Statistics, as_features, read_statistics
 from assay.models.network import Digest
 from assay.runner.context import Context
 from assay.runner.job import Stream, Workload
 from assay.runner.loading import check_same_data, open_loader, probe_samples
 from assay.runner.ranks import Ranks
 from assay.runner.settings import Settings
-from assay.store.parts import Piece
+from assay.store.parts import Piece, notes_in, with_notes
 from assay.tasks.records import Record, matrix
 from assay_kernels.frechet import Moments
 
@@ -107,6 +108,7 @@ class FeatureSet(Workload):
         yield []
 
     def add(self, piece: Piece) -> None:
+        self.notes += [note for note in notes_in(piece[0]) if note not in self.notes]
         self._sum(piece[0]["sample"].to_numpy(), torch.from_numpy(matrix(piece[0], "features").copy()))
 
     def hand_over(self) -> list[Sums]:
@@ -184,7 +186,7 @@ class ImageSet(FeatureSet):
 
     def __init__(self, given: Any, backbone_of: Callable[[], Backbone], settings: Settings) -> None:
         source = open_source(data := as_data(given))
-        check_count(source.name, len(source))
+        check_count(source.shown_name, len(source))
         super().__init__(source.shown_name, source.shown_ids, source.keys, settings.device)
         self.notes, backbone = source.notes, backbone_of()
         loader = open_loader(source, backbone.reading, settings, skip_unreadable=data.skip_unreadable)
@@ -195,6 +197,9 @@ class ImageSet(FeatureSet):
     def digest(self) -> Digest:
         (source := self.loader.source).pin()
         return lambda: source.digest
+
+    def check_unchanged(self) -> None:
+        self.loader.source.check_unchanged()
 
     def check_same(self, ranks: Ranks) -> None:
         check_same_data(self.loader.source, ranks, self.loader)
@@ -210,7 +215,7 @@ class ImageSet(FeatureSet):
             usable = np.isfinite(matrix(piece[0], "features")).all(axis=1)
             if len(bad := piece[0]["sample"].to_numpy()[~usable]):
                 raise InputError(f"{backbone.network.name} gave NaN or infinite features for {listing(self.ids[bad])}.")
-            self.store(piece)
+            self.store([with_notes(piece[0], self.notes)])
 
         with self.loader.batches(indices) as batches:
             # Images of mixed sizes arrive a few at a time, and fill batches only once they are resized.
@@ -220,11 +225,12 @@ class ImageSet(FeatureSet):
 
 def _open_set(given: Any, backbone_of: Callable[[], Backbone], settings: Settings) -> FeatureSet:
     name = None
-    if isinstance(given, str | os.PathLike) and (path := Path(given).expanduser()).suffix.lower() in (".npy", ".npz"):
+    if isinstance(given, str | os.PathLike) and (path := Path(given).expanduser()).suffix.lower() in ARRAY_FILES:
         name = short_name(path)
-        if path.suffix.lower() == ".npz":
-            return SavedSet(name, read_statistics(path), settings.device)
-        given = read_array(path)
+        if path.suffix.lower() == ".npy":
+            given = array if (array := read_array(path)).ndim <= 2 else given
+        elif statistics := read_statistics(path):
+            return SavedSet(name, statistics, settings.device)
     if not isinstance(given, np.ndarray | torch.Tensor) or given.ndim > 2:
         return ImageSet(given, backbone_of, settings)
     if given.ndim < 2 or not given.shape[1]:

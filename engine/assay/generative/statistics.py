@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -13,13 +12,13 @@ import torch
 from assay.core.behaviour import Behaviour
 from assay.core.errors import InputError, listing
 from assay.core.pixels import as_tensor
+from assay.data.sources.array_files import FAILURES
 
 FORMAT = 1
 ENOUGH = 10_000
 """Below this many samples, FID's upward bias is flagged."""
 
 _TEXTS = ("network", "weights", "resize")
-_UNREADABLE = (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,11 +72,19 @@ def _check_moments(path: Path, mean: np.ndarray, covariance: np.ndarray) -> None
         raise InputError(f"{path}: sigma is not a covariance matrix.")
 
 
-def read_statistics(path: Path) -> Statistics:
-    """Assay's statistics, or pytorch-fid's ``mu`` and ``sigma``."""
+def _axes(archive: zipfile.ZipFile, name: str) -> int:
+    with archive.open(name) as file:
+        np.lib.format.read_magic(file)
+        return len(np.lib.format.read_array_header_1_0(file)[0])
+
+
+def read_statistics(path: Path) -> Statistics | None:
+    """Assay's statistics, or pytorch-fid's ``mu`` and ``sigma``. None if the file holds images instead."""
     try:
         with np.load(path, allow_pickle=False) as file:
             if not {"mu", "sigma"} <= set(file):
+                if any(_axes(file.zip, name) > 2 for name in file.zip.namelist()):
+                    return None
                 raise InputError(f"{path} must hold the arrays mu and sigma; it holds {listing(file) or 'nothing'}.")
             if (version := file["format"].item() if "format" in file else None) not in (None, FORMAT):
                 raise InputError(f"{path} has format {version!r}; this Assay reads format {FORMAT}. Upgrade it.")
@@ -87,19 +94,11 @@ def read_statistics(path: Path) -> Statistics:
             count = int(file["count"]) if version else None
     except InputError:
         raise
-    except (*_UNREADABLE, KeyError) as error:
+    except (*FAILURES, KeyError) as error:
         raise InputError(f"Cannot read the statistics in {path}: {error}") from error
     _check_moments(path, mean, covariance)
     origin = Origin(behaviour=probed, **about) if about.get("network") else None
     return Statistics(mean=mean, covariance=covariance, count=count, origin=origin)
-
-
-def read_array(path: Path) -> np.ndarray:
-    """A ``.npy`` file, mapped into memory."""
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except _UNREADABLE as error:
-        raise InputError(f"Cannot read the array in {path}: {error}") from error
 
 
 def as_features(rows: Any) -> torch.Tensor:

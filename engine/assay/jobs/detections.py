@@ -13,18 +13,20 @@ import pandas as pd
 import pyarrow as pa
 
 from assay.core.errors import InputError
+from assay.core.frames import checked_basis
 from assay.core.hashing import digest
 from assay.core.overlay import Mark
 from assay.core.preprocessing import as_size
 from assay.data.annotations.base import Annotations, Hints
 from assay.data.annotations.formats import open_annotations
-from assay.data.annotations.pairing import Paired, image_files, locate, pair, read_sizes
+from assay.data.annotations.pairing import Paired, image_files, locate, pair
+from assay.data.annotations.placing import frames_of, sizes_of
 from assay.data.paths import stem, swap_folder
 from assay.metrics.detection import GROUPS, Comparison, Rules, chosen_metrics
 from assay.results.environment import environment
 from assay.results.result import Result
-from assay.store.files import new_folder
 from assay.store.lock import check_usable
+from assay.store.new_folder import new_folder
 from assay.store.samples import RecordedSamples
 from assay.tasks.detection.analysis import Breakdown
 
@@ -40,6 +42,7 @@ class Scoring:
     rules: Rules
     images: str | Path | None
     image_size: int | Sequence[int] | None
+    annotated_on: str | None
     export: str | Path | None
     pictures: bool
     out: str | Path | None
@@ -105,8 +108,7 @@ def _worst(
 ) -> tuple[Path | None, np.ndarray, list[Mark], dict[str, object]]:
     size, file = paired.sizes[row], paired.files[row]
     if np.isnan(size).any():
-        with suppress(InputError):
-            size = read_sizes([file])[0] if file else size
+        size = sizes_of(frames_of([file]))[0]
     if np.isnan(size).any():  # A canvas just large enough for the boxes.
         corners = [boxes.of_images(np.array([row])).xyxy[:, 2:] for boxes in (paired.truth, paired.predictions)]
         size = 1.05 * np.concatenate(corners).max(axis=0, initial=1)
@@ -134,9 +136,8 @@ def detections(request: Scoring) -> Result:
         check_usable(Path(request.out).expanduser())
     truth, predictions = map(open_annotations, (request.truth, request.predictions), request.hints)
     folder = _images_beside(request.truth, truth) if request.images is None else Path(request.images).expanduser()
-    paired = pair(
-        truth, predictions, folder, None if request.image_size is None else as_size(request.image_size, "image_size")
-    )
+    size = None if request.image_size is None else as_size(request.image_size, "image_size")
+    paired = pair(truth, predictions, folder, size, checked_basis(request.annotated_on))
     boxes = paired.predictions if len(paired.predictions.labels) else replace(paired.predictions, scores=np.empty(0))
     comparison = Comparison(
         paired.truth, boxes, len(paired.names), request.rules, paired.in_pixels, _boxes_device(request.predictions)

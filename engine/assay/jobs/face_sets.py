@@ -36,7 +36,8 @@ from assay.runner.job import Stream
 from assay.runner.loading import open_loader
 from assay.runner.progress import progress_bar
 from assay.runner.settings import Settings
-from assay.store.files import new_folder, write_csv
+from assay.store.files import write_csv
+from assay.store.new_folder import new_folder
 from assay.store.png import write_png
 from assay.tasks.records import Record
 

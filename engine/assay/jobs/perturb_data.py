@@ -11,9 +11,10 @@ import pandas as pd
 import torch
 
 from assay.core.errors import InputError, listing
+from assay.core.hashing import digest
 from assay.core.preprocessing import Preprocessing, as_size
 from assay.data.annotations.arrays import gather
-from assay.data.annotations.base import Hints
+from assay.data.annotations.base import SHARES, Hints
 from assay.data.annotations.coco import encode_coco
 from assay.data.batch import Batch
 from assay.data.decode.masks import is_mask
@@ -31,9 +32,12 @@ from assay.runner.job import Stream
 from assay.runner.loading import open_loader, probe_samples
 from assay.runner.progress import progress_bar
 from assay.runner.settings import Settings
-from assay.store.files import new_folder, write_csv
+from assay.runner.step import Series
+from assay.store.files import write_csv
+from assay.store.new_folder import new_folder
 from assay.store.png import write_png
 from assay.tasks.records import Record
+from assay.version import __version__
 
 _MASK = np.empty((0, 0))
 """Stands for a mask that has been written."""
@@ -42,7 +46,8 @@ _MASK = np.empty((0, 0))
 def _file_names(source: Source) -> list[str]:
     """Each sample's relative path with the suffix .png; where two would collide, the old suffix stays before it."""
     paths = [
-        PurePosixPath(*(part.replace("..", "__") for part in PurePosixPath(str(name)).parts)) for name in source.ids
+        PurePosixPath(*(part.replace("..", "__").replace("\\", "%") for part in PurePosixPath(str(name)).parts))
+        for name in source.shown_ids
     ]
     short = pd.Series([str(path.with_suffix(".png")) for path in paths])
     names = short.where(~short.str.casefold().duplicated(keep=False), [f"{path}.png" for path in paths])
@@ -58,7 +63,8 @@ def _write_labels(
     written = sorted(seen)
     paths, (labels, sizes) = [names[index] for index in written], zip(*(seen[index] for index in written), strict=True)
     if isinstance(labels[0], Mapping):
-        boxes, classes = gather(labels, Hints(role="truth"), source.name)
+        boxes, classes = gather(labels, Hints(role="truth", format=source.label_layout), source.shown_name)
+        boxes = boxes.scaled(np.array(sizes)[:, ::-1]) if source.label_layout in SHARES else boxes
         content = encode_coco(boxes, paths, sizes, source.annotations.classes if source.annotations else classes)
         for folder in folders:
             (folder / "labels.json").write_bytes(content)
@@ -68,9 +74,20 @@ def _write_labels(
         columns = {"mask": [f"../../masks/{path}" for path in paths]}
     elif source.label_columns:
         columns = dict(zip(source.label_columns, np.transpose(labels), strict=True))
-    table = pd.DataFrame({"path": paths, **columns, "group": None if source.groups is None else source.groups[written]})
+    groups = source.shown_groups
+    table = pd.DataFrame({"path": paths, **columns, "group": None if groups is None else groups[written]})
     for folder in folders:
         write_csv(folder / "labels.csv", table.dropna(axis=1))
+
+
+def _identity(source: Source, plan: Sequence[Series], size: object, settings: Settings) -> str | None:
+    """None where a second start could not know that it would write the same: for a user's own Dataset or function."""
+    source.pin()
+    versions = [series.distortion.version for series in plan]
+    if source.digest is None or None in versions or any(without_model(own.distortion).is_registered for own in plan):
+        return None
+    method = [(series.name, series.strengths) for series in plan], versions, size, settings.seed, source.scaling
+    return digest([source.digest, repr(method), repr(source.pseudonymise), __version__])
 
 
 def write_perturbed(
@@ -79,8 +96,6 @@ def write_perturbed(
     """Write ``out/NAME/SEVERITY/`` with the images and their labels, for each condition; return the conditions."""
     source = open_source(options := as_data(data))
     plan = select(perturbations, known(settings.frost_textures), source.holds_volumes)
-    if source.pseudonymise:
-        raise InputError("A perturbed copy keeps its files' names, so it cannot be pseudonymised.")
     loader = open_loader(
         source,
         Preprocessing(size=None if size is None else as_size(size, "size")),
@@ -110,15 +125,14 @@ def write_perturbed(
             return chosen[name].renderer(batch.pixels, Draws.of(settings.seed, name, keys), calibration)
 
         for row in table.itertuples():
-            pixels = renderer(row.perturbation)(row.strength, None)
-            list(
-                pool.map(write_png, [root / row.folder / names[index] for index in batch.indices], pixels.cpu().numpy())
-            )
+            paths = [root / row.folder / names[index] for index in batch.indices]
+            if not all(map(Path.exists, paths)):
+                list(pool.map(write_png, paths, renderer(row.perturbation)(row.strength, None).cpu().numpy()))
             yield {}
 
     with (
         isolated(settings.device),
-        new_folder(out) as root,
+        new_folder(out, _identity(source, plan, size, settings)) as root,
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
         loader.batches(np.arange(len(source))) as batches,
         progress_bar("perturb", len(source), 0, settings.progress) as advance,
@@ -132,6 +146,7 @@ def write_perturbed(
             batch_size=loader.batch_size,
         )
         run_streams([stream], advance)
+        source.check_unchanged()
         if not seen:
             raise InputError("None of the files can be read.")
         _write_labels([root / folder for folder in table["folder"]], source, names, seen)

@@ -17,10 +17,9 @@ import torch
 
 from assay.attacks.catalogue import Attack
 from assay.core.devices import finish
-from assay.core.errors import InputError
+from assay.core.errors import InputError, out_of_memory
 from assay.data.loader import Clock
 from assay.jobs.sweep import plan_sweep
-from assay.models.network import out_of_memory
 from assay.results.result import Result
 from assay.runner.collector import Collector
 from assay.runner.conditions import Selection

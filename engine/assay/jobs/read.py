@@ -30,6 +30,7 @@ def read_all(data: Any, size: Any, channels: int | None, settings: Settings) -> 
                 batch.indices, batch.pixels, batch.labels or [None] * len(batch), strict=True
             )
         }
+    loader.check_depth()
     if not samples:
         raise InputError("None of the files can be read.")
     images, labels = zip(*(samples[index] for index in sorted(samples)), strict=True)

@@ -53,6 +53,7 @@ def _attempt(group: Mapping[Cell, tuple[Request, Scorer]], settings: Settings) -
         failure = None
     except Exception as error:
         failure = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        failure = next(iter(group.values()))[0].source.redacted(failure)
     if failure is None or len(group) == 1:
         yield from ((cell, failure) for cell in group)
     else:

@@ -78,8 +78,21 @@ def resampled_rate(
 ) -> Statistic:
     from scipy import sparse
 
+    if positive is None:  # Classes that are never seen count nowhere, and there may be thousands of them.
+        seen = np.union1d(truth, predicted[predicted >= 0])
+        truth, predicted, classes = (
+            seen.searchsorted(truth),
+            np.where(predicted < 0, -1, seen.searchsorted(predicted)),
+            len(seen),
+        )
+
     def tally(labels: np.ndarray, counted: np.ndarray) -> sparse.csr_array:
         return sparse.csr_array((np.ones(counted.sum()), (units[counted], labels[counted])), (units.max() + 1, classes))
 
     hits, members, calls = tally(truth, truth == predicted), tally(truth, truth >= 0), tally(predicted, predicted >= 0)
-    return lambda weights: overall_rate(name, weights @ hits, weights @ members, weights @ calls, positive)
+
+    def statistic(weights: np.ndarray) -> np.ndarray:
+        blocks = np.array_split(weights, min(len(weights), 1 + len(weights) * classes // 2**20))
+        return np.concatenate([overall_rate(name, own @ hits, own @ members, own @ calls, positive) for own in blocks])
+
+    return statistic

@@ -63,7 +63,3 @@ class Network:
             return self.file_digest
         own = checksum(self.function) if isinstance(self.function, torch.nn.Module) else None
         return lambda: own
-
-
-def out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)

@@ -23,7 +23,7 @@ class Model:
         patch: For a segmenter, the side or sides of a window to slide over each image or volume.
         outputs: ``"logits"`` (the default) or ``"probabilities"``.
         classes: The class names, in the order of the outputs. With one output: negative, then positive.
-        nms_iou: For a YOLO export, the IoU above which a box suppresses another; 0.7 by default.
+        nms_iou: For a YOLO export, the IoU above which a box suppresses another; 0.7 by default, and 0.6 for v5.
         weights: A state dict or a training checkpoint to load, as safetensors or as a torch file.
     """
 

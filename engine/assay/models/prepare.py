@@ -11,12 +11,12 @@ import torch
 from torch import nn
 
 from assay.core.behaviour import Behaviour, distances
-from assay.core.errors import InputError
+from assay.core.errors import InputError, out_of_memory
 from assay.core.pixels import send
 from assay.core.preprocessing import Preprocessing
 from assay.models import probes, speedups
 from assay.models.eval_mode import EvalMode, place
-from assay.models.network import Forward, Network, out_of_memory
+from assay.models.network import Forward, Network
 from assay_kernels.normalise import InputFormat, normalise
 
 _MOST_MOVED = 0.01

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,11 @@ from torch.nn import functional
 
 from assay.core import rng
 from assay.core.behaviour import TOLERANCE, Behaviour, distances
-from assay.core.errors import InputError
+from assay.core.errors import InputError, out_of_memory
 from assay.core.pixels import to_float
 from assay.core.preprocessing import Preprocessing, region
 from assay.models.detectors import Detections
-from assay.models.network import Forward, out_of_memory
+from assay.models.network import Forward
 
 Summary = list[np.ndarray]
 """For each image, a few rows of numbers that change whenever its outputs do."""
@@ -134,6 +134,7 @@ class Observations:
         fixed: What it gave on the fixed images, which do not depend on the data.
         real: What it gave on the samples.
         generators: For a random model, the global generators that it draws from. None for any other.
+        width: How many scores it gives for an image, or for each of its pixels.
     """
 
     batch: Sequence[torch.Tensor]
@@ -141,6 +142,7 @@ class Observations:
     fixed: Behaviour
     real: Behaviour
     generators: set[str] | None
+    width: int = 1
 
     @property
     def takes_batches(self) -> bool:
@@ -181,9 +183,15 @@ def examine(model: Forward, samples: Sequence[torch.Tensor], *, in_batches: bool
     """Run a model on `samples`, each of which is a batch of one, and on a fixed image of each one's shape."""
     samples = [to_float(sample) for sample in samples]
     fixed = [fixed_image(sample.shape[1:], number).to(sample.device) for number, sample in enumerate(samples, 1)]
+    widths = {1}
+
+    def watched(images: torch.Tensor) -> Any:
+        widths.update(getattr(outputs := model(images), "shape", ())[1:2])
+        return outputs
+
     if in_batches:
         try:
-            return _in_pairs(model, samples, fixed)
+            return replace(_in_pairs(watched, samples, fixed), width=max(widths))
         except (RuntimeError, MemoryError) as error:
             if not out_of_memory(error):
                 raise

@@ -26,9 +26,10 @@ _ALIKE = ("data", "task", "perturbations", "attack_effort", "seed", "per_group",
 _MARK = "Assay · leaderboard"
 
 
-def _rows(summary: dict[str, Any], perturbations: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def _rows(summary: dict[str, Any], run: str, perturbations: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """`perturbations` gathers what the registered ones of each run compute, to tell apart those of one name."""
     settings, identity, metrics = summary["settings"], summary["identity"], summary["metrics"]
+    data = settings.get("data_checksum") or run  # Nothing shows that a run without either hash had another's data.
     models = (
         {name: f"/{name}" for name in settings["model"]} if summary["job"] == "compare" else {settings["model"]: ""}
     )
@@ -47,7 +48,7 @@ def _rows(summary: dict[str, Any], perturbations: list[dict[str, Any]]) -> Itera
             "board": digest(
                 [
                     json.dumps(
-                        [own, settings["metric"], settings.get("positive"), own.get("data") or settings["data"]],
+                        [own, settings["metric"], settings.get("positive"), own.get("data") or data],
                         sort_keys=True,
                     )
                 ]
@@ -70,7 +71,7 @@ def leaderboard(folders: Sequence[Path], title: str, root: Path | None = None) -
         if summary["job"] in ("sweep", "evaluate", "compare"):
             rows += [
                 row | {"run": name, "ranked": "mpc" if summary["settings"]["perturbations"] else "clean"}
-                for row in _rows(summary, perturbations)
+                for row in _rows(summary, name, perturbations)
             ]
         else:
             others.append(name)

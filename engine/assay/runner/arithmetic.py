@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from assay.core.errors import out_of_memory
 from assay.data.batch import Batch
 from assay.models import tuning
-from assay.models.network import out_of_memory
 from assay.models.prepare import Preparation
 from assay.runner import pilot
 from assay.runner.settings import Settings

@@ -126,9 +126,9 @@ def _own_frost(folder: Path, files: str) -> Perturbation:
     source, textures = open_folder(folder, "all"), []
     for index in range(len(source)):
         try:
-            textures.append(to_float(read_image(source.path(index), Preprocessing())).expand(3, -1, -1))
+            textures.append(to_float(read_image(source.root / source.ids[index], Preprocessing())).expand(3, -1, -1))
         except Unreadable as error:
-            raise InputError(f"The frost texture {source.path(index)} cannot be read: {error}.") from error
+            raise InputError(f"The frost texture {source.shown_path(index)} cannot be read: {error}.") from error
     return frost(textures)
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,17 +16,12 @@ from assay.runner import sampling
 from assay.runner.evaluation import Evaluation
 from assay.runner.job import Stream, Workload
 from assay.runner.predictions import Predictions
-from assay.runner.rivals import check_normalisation
-from assay.store.parts import Piece
+from assay.runner.rivals import check_conventions
+from assay.store.parts import Piece, notes_in, with_notes
 from assay.store.records import Records
 
 _FIRST_LOOK = 200
 """Samples, or groups, before the intervals are first looked at. Those from fewer are too rough to stop on."""
-
-
-class _ReadingLog(NamedTuple):
-    skipped: dict[int, str]
-    notes: list[str]
 
 
 class Collector(Workload):
@@ -58,7 +53,7 @@ class Collector(Workload):
         evaluation, options, seed = self.evaluation, self.evaluation.request.options, self.evaluation.settings.seed
         self._used = allowed = sampling.subset(evaluation.source, seed, options.samples)
         if not len(self.done):  # A run that is carried on has passed this already.
-            check_normalisation(evaluation, allowed)
+            check_conventions(evaluation, allowed)
         if not options.tolerance:
             yield allowed
             return
@@ -112,7 +107,10 @@ class Collector(Workload):
                 for evaluation, clean in zip(evaluations, tables, strict=False):
                     evaluation.task.check(clean)
                 for place, collector in enumerate(cohort):
-                    collector.store(tables[place :: len(cohort)])
+                    clean, *others = tables[place :: len(cohort)]
+                    if (sums := lead.source.checksums(clean["sample"].to_numpy())) is not None:
+                        clean = clean.append_column("_checksum", pa.array(sums))
+                    collector.store([with_notes(clean, lead.source.notes), *others])
 
         records = len(lead.conditions) * len(cohort)
         with loader.batches(indices, None if clock is nullcontext else clock) as batches:
@@ -123,14 +121,16 @@ class Collector(Workload):
 
     def add(self, piece: Piece) -> None:
         self._records.add(piece)
+        self.evaluation.source.note(*notes_in(piece[0]))
+
+    def check_unchanged(self) -> None:
+        self.evaluation.source.check_unchanged()
 
     def hand_over(self) -> list[Any]:
-        log = _ReadingLog(self.evaluation.loader.reading.skipped, self.evaluation.source.notes)
-        return [*self._records.hand_over(), log]
+        return [*self._records.hand_over(), self.evaluation.loader.reading.skipped]
 
     def merge(self, item: Any) -> None:
-        if isinstance(item, _ReadingLog):
-            self.evaluation.loader.reading.skipped.update(item.skipped)
-            self.evaluation.source.note(*item.notes)
+        if isinstance(item, dict):
+            self.evaluation.loader.reading.skipped.update(item)
         else:
             self.add(item)

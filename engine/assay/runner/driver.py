@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from assay.core.errors import InputError
+from assay.core.errors import DataChanged, InputError, out_of_memory
 from assay.data.batch import Batch
 from assay.data.loader import Clock
-from assay.models.network import out_of_memory
 from assay.results.contents import Identifier
 from assay.results.result import Result, load, write_result
 from assay.runner.buffer import RecordBuffer
@@ -46,8 +45,19 @@ def run_jobs(open_jobs: Callable[[Context], Sequence[Job]], settings: Settings) 
         with _committing(workloads):
             collect(workloads, context, jobs[0].name)
             for job in unfinished:
-                results[job] = publish(context, job.folder, partial(job.result, identifiers[job]))
+                results[job] = publish(context, job.folder, partial(_result, job, identifiers[job]))
     return [result for result in results.values() if result is not None]
+
+
+def _result(job: Job, identify: Identifier) -> Result:
+    try:
+        for workload in job.workloads:
+            workload.check_unchanged()
+    except DataChanged:
+        for workload in job.workloads:
+            workload.parts.discard()
+        raise
+    return job.result(identify)
 
 
 @contextmanager

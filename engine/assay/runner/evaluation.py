@@ -29,7 +29,7 @@ from assay.results.contents import Identifier
 from assay.runner.arithmetic import fastest_member
 from assay.runner.conditions import conditions
 from assay.runner.context import Context
-from assay.runner.loading import check_same_data, open_loader, probe_samples
+from assay.runner.loading import check_same_data, most_samples, open_loader, probe_samples
 from assay.runner.options import RunOptions
 from assay.runner.settings import Settings
 from assay.runner.step import AttackSeries, Member, Series, Step
@@ -66,6 +66,8 @@ class Request:
     def of(cls, job: str, model: Any, data: Any, options: RunOptions, folder: Path | None) -> "Request":
         stated = as_data(data)
         source, skip = open_source(stated), stated.skip_unreadable
+        if source.label_question:
+            raise InputError(source.label_question)
         return cls(job=job, model=model, source=source, skip_unreadable=skip, options=options, folder=folder)
 
     @property
@@ -134,6 +136,11 @@ class Evaluation:
         self.screening: dict[str, float] | None = None
         if not self.prepared.seen.takes_batches:
             self.loader = replace(self.loader, batch_size=1)
+        elif not settings.batch_size:
+            most = most_samples(
+                self.prepared.seen.width, self.loader.pixels if self.network.segmenter else 1, settings.device
+            )
+            self.loader = replace(self.loader, batch_size=min(self.loader.batch_size, most))
         self._behaviour = self._probed(samples[0])
         context.ranks.agree({"behaviour": self._behaviour})
 
@@ -198,6 +205,7 @@ class Evaluation:
             "tolerance": request.options.tolerance,
             "pictures": request.options.pictures,
             "pseudonymise": source.pseudonymise,
+            "text_free": source.text_free,
             **asdict(request.task_options),
             **request.scoring,
         }
@@ -206,8 +214,7 @@ class Evaluation:
         """Gives what tells this run from any other. It holds no model, and hashes the data only when it is called."""
         known, source, weights = self._method() | {"behaviour": self._behaviour}, self.source, self._weights
         versions, run_id = [series.distortion.version for series in self.request.plan], self.request.options.run_id
-        if not self.request.folder:
-            source.pin()
+        source.pin()
 
         def identity() -> dict[str, Any]:
             hashes = {"weights": weights(), "data": source.digest}
@@ -222,8 +229,8 @@ class Evaluation:
         strengths = {series.name: [round(strength, 6) for strength in series.strengths] for series in request.plan}
         if network.preprocessing.size and not isinstance(source, FileSource):
             preprocessing["geometry"] += " (tensors of that size are left as they are)"
-        if source.has_scans or source.scaling.window or source.scaling.spacing:
-            preprocessing |= source.scaling.describe()
+        if source.has_scans or not source.scaling.leaves_pictures_alone:
+            preprocessing |= {name: own for name, own in source.scaling.describe().items() if own is not None}
         model, data = request.names or (network.name, source.shown_name)
         return {
             "title": f"{model} on {data}",

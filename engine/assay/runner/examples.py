@@ -14,6 +14,7 @@ from PIL import Image
 from assay.core import formatting, rng
 from assay.core.overlay import Outlines
 from assay.core.pixels import to_dtype, to_float
+from assay.data.batch import Batch
 from assay.data.loader import Loader
 from assay.perturb.base import Perturbation
 from assay.perturb.draws import Draws
@@ -82,13 +83,28 @@ class Examples:
                 columns = _words(task, "worst", showcase.title, clean, row, f"{remark}\n{ids[samples[row]]}")
                 self._pictures.append(_Picture(int(samples[row]), columns))
 
+    def _may_show(self, batch: Batch) -> bool:
+        return self._loader.source.may_show(batch.scans[0] if batch.scans else None)
+
+    def notes(self) -> list[str]:
+        """Says why there are no pictures, if the first is withheld."""
+        if not self._pictures or self._loader.source.may_show(None):
+            return []
+        first = partial(self._loader.again, np.array([self._pictures[0].sample]))
+        if all(map(self._may_show, rng.watched(first, self._loader.reading.device)[0].values())):
+            return []
+        return [
+            "The report leaves out images that may have a patient's name burnt into them. "
+            "If these have none, --text-free (assay.Data(text_free=True)) shows them."
+        ]
+
     def draw(self) -> pd.DataFrame:
         rows = []
         with isolated(device := self._loader.reading.device):
             samples = np.array([picture.sample for picture in self._pictures], np.int64)
             batches, _ = rng.watched(partial(self._loader.again, samples), device)
             for picture in self._pictures:
-                if (batch := batches.get(picture.sample)) is None or (batch.scans and batch.scans[0].annotated):
+                if (batch := batches.get(picture.sample)) is None or not self._may_show(batch):
                     continue
                 pixels, columns = self._resize(batch.pixels), dict(picture.columns)
                 calibration, marks = self._loader.calibration(replace(batch, pixels=pixels)), columns.pop("marks")

@@ -75,6 +75,9 @@ class Workload(ABC):
     def add(self, piece: Piece) -> None:
         """Take in new records, or those of an earlier start of the run."""
 
+    def check_unchanged(self) -> None:  # noqa: B027 - some have no files
+        """On the first rank, raise `DataChanged` if the files are not those that the run began with."""
+
     @abstractmethod
     def hand_over(self) -> Sequence[Any]:
         """Give up what this rank has gathered, as host objects for `merge`."""

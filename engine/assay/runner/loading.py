@@ -26,6 +26,11 @@ def default_batch_size(pixels_per_image: int, device: torch.device) -> int:
     return int(np.clip(_BATCH_PIXELS[device.type] // pixels_per_image, 1, 256 if device.type == "cpu" else 2048))
 
 
+def most_samples(width: int, pixels: int, device: torch.device) -> int:
+    """For a model with `width` scores at each of `pixels` places. Scoring makes several copies of a batch's."""
+    return max(1, (2**20 if pixels == 1 else 2**25) * (1 if device.type == "cpu" else 16) // (width * pixels))
+
+
 def open_loader(
     source: Source,
     preprocessing: Preprocessing,
@@ -52,6 +57,7 @@ def open_loader(
         skip_unreadable=skip_unreadable,
         worker_seed=settings.seed,
         threads=threads,
+        most_pixels=4 * max(batch_size * pixels, _BATCH_PIXELS[device.type]),
     )
     return Loader(source, reading, batch_size, pixels)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from assay.core.hashing import digest
 from assay.data.loader import left_out
 from assay.metrics.intervals import bounds, resample, widened
 from assay.metrics.measures import Measures
@@ -39,6 +40,8 @@ class Predictions:
         # Units are numbered by name or key, so that the order of the samples changes no interval.
         names = source.keys if source.groups is None else source.groups
         self.records, self.units = by_sample, np.unique(names[self.samples], return_inverse=True)[1]
+        if task is None and evaluation.request.has_clean:
+            self.task.check_readings(by_sample[0])
         if evaluation.request.options.per_group:
             self.records, self.units = self.task.per_group(by_sample, self.units), np.arange(self.units.max() + 1)
         self.task.begin_scoring(self.records[0])
@@ -110,10 +113,17 @@ class Predictions:
                 notes += filter(None, (distortion.caveat(batch.scans[0] if batch.scans else None) for batch in first))
         return notes
 
+    def _data_checksum(self) -> str | None:
+        """Of a Dataset's images as they were read, with their labels and groups."""
+        clean, source = self.by_sample[0], self.evaluation.source
+        if "_checksum" not in clean.column_names or (sums := clean["_checksum"].to_numpy()).min() < 0:
+            return None
+        return digest([sums, self.samples, source.listing_digest()])
+
     def describe(self) -> dict[str, Any]:
         groups = None if self.evaluation.source.groups is None else int(self.units.max() + 1)
         counts = {"samples": len(self.samples), "groups": groups, "intervals": self.intervals[1]}
-        settings = self.evaluation.describe()
+        settings = self.evaluation.describe() | {"data_checksum": self._data_checksum()}
         return {name: settings[name] for name in ("title", "model", "data")} | counts | settings
 
     def sample_store(self, **names: Any) -> RecordedSamples:

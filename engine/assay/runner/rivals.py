@@ -15,6 +15,7 @@ import torch
 
 from assay.core.errors import InputError
 from assay.core.preprocessing import Preprocessing
+from assay.core.significance import BEYOND_DOUBT, significance
 from assay.data.batch import Batch, regroup
 from assay.models.prepare import PreparedModel
 from assay.perturb.draws import Draws
@@ -35,8 +36,8 @@ _BY_CHANNELS: dict[int, dict[str, Normalisation]] = {
     1: {"ImageNet's mean and std in grey": ((0.449,), (0.226,)), "MNIST's mean and std": ((0.1307,), (0.3081,))},
 }
 
-_WINNING_Z, _HOPEFUL_Z = 3.2, 0.75
-"""A rival's lead in standard errors of a paired sign test: where it wins, and below which it is dropped."""
+_HOPEFUL_Z = 0.75
+"""A rival's lead, in standard errors of a paired sign test, below which it is dropped."""
 _LEAST_LEAD = 0.02
 _STAGES = (1, 2, 4, 8)
 """The samples seen by the end of each stage, as multiples of the task's `rival_samples`."""
@@ -51,12 +52,6 @@ def _options(normalisation: Normalisation) -> str:
     mean, std = (",".join("1/255" if value == 1 / 255 else f"{value:g}" for value in own) for own in normalisation)
     as_python = (f"({text})" if "," in text else text for text in (mean, std))
     return "--mean {} --std {} (assay.Model(mean={}, std={}))".format(mean, std, *as_python)
-
-
-def _significance(gains: np.ndarray, units: np.ndarray) -> float:
-    """How many standard errors the gains lie above 0. The samples of one group are not independent, so they add up."""
-    sums = np.bincount(units, gains)
-    return float(sums.sum() / np.sqrt(np.square(sums).sum())) if sums.any() else 0.0
 
 
 class _Contest:
@@ -91,7 +86,7 @@ class _Contest:
 
     def _is_hopeful(self, gains: np.ndarray) -> bool:
         """Whether a rival with these gains is ahead, and within a standard error of being of any use."""
-        is_ahead = gains.mean() >= _LEAST_LEAD and _significance(gains, self._units[self._samples]) >= _HOPEFUL_Z
+        is_ahead = gains.mean() >= _LEAST_LEAD and significance(gains, self._units[self._samples]) >= _HOPEFUL_Z
         return is_ahead and (self._scores + gains).mean() + 0.5 / len(gains) ** 0.5 >= self._useful
 
     def _stays(self, name: str, batches: Sequence[Batch], samples: np.ndarray, scores: np.ndarray) -> bool:
@@ -113,6 +108,8 @@ class _Contest:
             own = model.network.preprocessing
             usual = _BY_CHANNELS.get(own.channels or batches[0].pixels.shape[1], {}) | _ANY_CHANNELS
             self.rivals = {name: rival for name, rival in usual.items() if not _is_same(rival, own)}
+            if model.network.knows_normalisation:
+                self.rivals = {}
         self._tables.append(table := self._records(model, batches))
         self._task.check(table)
         samples, scores = table["sample"].to_numpy(), self._task.sample_scores(table)
@@ -121,11 +118,13 @@ class _Contest:
         self.rivals = {name: own for name, own in self.rivals.items() if self._stays(name, batches, samples, scores)}
         if self.rivals:
             self._judge(max(self.rivals, key=lambda name: self._gains[name].sum()))
+        else:
+            self._task.check_readings(pa.concat_tables(self._tables))
 
     def _judge(self, name: str) -> None:
         gains, network = self._gains[name], self._evaluation.network
         ours, theirs = self._scores.mean(), (self._scores + gains).mean()
-        if theirs >= self._useful and _significance(gains, self._units[self._samples]) >= _WINNING_Z:
+        if theirs >= self._useful and significance(gains, self._units[self._samples]) >= BEYOND_DOUBT:
             used = network.preprocessing.mean, network.preprocessing.std
             raise InputError(
                 f"{network.name} seems to need another normalisation. On {len(gains):,} clean samples it scores "
@@ -134,9 +133,14 @@ class _Contest:
             )
 
 
-def check_normalisation(evaluation: Evaluation, wanted: np.ndarray) -> None:
-    """Raise InputError if another usual normalisation scores plainly better on some of the `wanted` samples."""
-    if evaluation.network.knows_normalisation or len(wanted) < _WINNING_Z**2:
+def check_conventions(evaluation: Evaluation, wanted: np.ndarray) -> None:
+    """Raise InputError if another usual normalisation scores plainly better on some of the `wanted` samples.
+
+    The readings of labels and boxes are tested on all the clean records, at the end. A sweep is long, so it tries
+    them here too.
+    """
+    is_worthwhile = bool(evaluation.request.plan) and evaluation.task.has_rival_readings
+    if (evaluation.network.knows_normalisation and not is_worthwhile) or len(wanted) < BEYOND_DOUBT**2:
         return
     if evaluation.source.is_stored and evaluation.source.labels is None and not evaluation.source.has_masks:
         return

@@ -95,7 +95,7 @@ class EvaluationJob(Job):
         if request.options.pictures and request.has_clean:
             examples.add_strips(evaluation.task, request.plan, predictions.by_sample)
             examples.add_showcases(evaluation.task, predictions.records[0], predictions.analysis.showcases)
-        own_notes = [*predictions.analysis.notes, *scored.notes, *model_notes(evaluation, agreement)]
+        own_notes = [*predictions.analysis.notes, *scored.notes, *model_notes(evaluation, agreement), *examples.notes()]
         return Result(
             job=request.job,
             metrics=scored.measures.public(),

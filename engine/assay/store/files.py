@@ -2,14 +2,11 @@
 
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
-
-from assay.core.errors import InputError
 
 PARTIAL = ".partial"
 
@@ -25,26 +22,6 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a hidden folder to fill. Its contents move into `path`, a new or empty one, if the block finishes."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} already holds other files. Choose a new or empty folder.")
-    created, partial = not path.exists(), path / PARTIAL
-    try:
-        partial.mkdir(parents=True)
-    except OSError as error:
-        raise InputError(f"Cannot write to {path}: {error.strerror}.") from error
-    try:
-        yield partial
-        for entry in list(partial.iterdir()):
-            entry.rename(path / entry.name)
-    finally:
-        shutil.rmtree(partial)
-        if created and not any(path.iterdir()):
-            path.rmdir()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from assay.core.errors import InputError
 from assay.store.files import as_json, atomic, write_csv, write_text
-from assay.store.lock import PARTS, SUMMARY, read_json
+from assay.store.lock import PARTS, SUMMARY, TABLES, read_json
 from assay.store.samples import Samples, SavedSamples
 
 FORMAT = 1
@@ -19,7 +19,7 @@ FIELDS = ("job", "metrics", "undefined", "notes", "settings", "identity", "envir
 
 def _table_file(name: str) -> str:
     """A table may be named after a user's model."""
-    return f"tables/{quote(name, safe='')}"
+    return f"{TABLES}/{quote(name, safe='')}"
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -49,7 +49,7 @@ class SavedRun:
 
 def write_run(folder: Path, run: SavedRun, report: str) -> None:
     """Write every file, the summary last: a folder that has it is complete."""
-    (folder / "tables").mkdir(exist_ok=True)
+    (folder / TABLES).mkdir(exist_ok=True)
     frames = {"table": run.table, "pictures": run.pictures}
     for name, frame in (frames | {_table_file(name): frame for name, frame in run.tables.items()}).items():
         with atomic(folder / f"{name}.parquet") as partial:

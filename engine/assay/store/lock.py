@@ -15,7 +15,7 @@ from assay.core.errors import InputError, listing
 from assay.store.files import PARTIAL, as_json, write_text
 
 SUMMARY = "result.json"
-PARTS = "parts"
+PARTS, TABLES = "parts", "tables"
 _MANIFEST = "run.json"
 _LOCK = ".assay.lock"
 _LITTER = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", _MANIFEST + PARTIAL}
@@ -105,4 +105,6 @@ def _tidy(folder: Path) -> None:
     stored = {path.name for path in folder.rglob("*") if path.is_file()} - _LITTER - {_MANIFEST}
     if (folder / SUMMARY).exists() or not stored:
         shutil.rmtree(folder / PARTS, ignore_errors=True)
+        if not stored:
+            shutil.rmtree(folder / TABLES, ignore_errors=True)
         (folder / _MANIFEST).unlink(missing_ok=True)

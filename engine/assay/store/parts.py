@@ -1,5 +1,6 @@
 """The parts of an unfinished run: immutable Parquet files, from which every job carries on."""
 
+import shutil
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,6 +31,18 @@ def write_groups(path: Path, tables: Iterable[pa.Table], schema: pa.Schema, grou
             writer.write_table(pa.concat_tables([schema.empty_table(), table], promote_options="default"), group_rows)
 
 
+def with_notes(table: pa.Table, notes: Sequence[str]) -> pa.Table:
+    """Records that carry what reading has noted so far, so that it reaches other ranks and later starts."""
+    return table.append_column(
+        "_notes", pa.array(["\n".join(notes), *[""] * (len(table) - 1)][: len(table)], pa.string())
+    )
+
+
+def notes_in(table: pa.Table) -> list[str]:
+    texts = table["_notes"].unique().to_pylist() if "_notes" in table.column_names else []
+    return [note for text in texts for note in text.splitlines()]
+
+
 class Parts:
     """Pieces on their way to `folder`, if there is one. A part has a row group for each table of a piece."""
 
@@ -49,6 +62,11 @@ class Parts:
             seen[samples] = True
             if new.any():
                 yield tables if new.all() else [table.filter(new) for table in tables]
+
+    def discard(self) -> None:
+        self._unwritten = []
+        if self.folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     def add(self, piece: Piece) -> None:
         if self.folder:

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from assay.core.errors import InputError
+from assay.store.files import PARTIAL
 
 
 def write_png(path: Path, pixels: np.ndarray) -> None:
@@ -15,4 +16,5 @@ def write_png(path: Path, pixels: np.ndarray) -> None:
         pixels = np.rint(pixels * 65535).astype(np.uint16)
     path.parent.mkdir(parents=True, exist_ok=True)
     image = Image.fromarray(pixels[0]) if len(pixels) == 1 else Image.merge("RGB", [*map(Image.fromarray, pixels)])
-    image.save(path, compress_level=1)
+    image.save(partial := path.with_name(path.name + PARTIAL), "PNG", compress_level=1)
+    partial.replace(path)

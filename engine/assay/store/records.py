@@ -8,8 +8,7 @@ from assay.store.parts import Piece
 _LARGE = 2**27
 """Bytes from which a condition's records are worth not holding twice."""
 
-
-_JOINED = 16
+_JOINED, _SMALL = 16, 2**20
 """So many small tables become one, since each has an overhead of some kilobytes."""
 
 
@@ -49,7 +48,11 @@ class Records:
     def add(self, piece: Piece) -> None:
         for kept, table in zip(self._tables, piece, strict=True):
             kept.append(table)
-            if len(kept) >= _JOINED and sum(map(len, kept[-_JOINED:])) <= _JOINED * len(table):
+            if (
+                table.nbytes < _SMALL
+                and len(kept) >= _JOINED
+                and sum(map(len, kept[-_JOINED:])) <= _JOINED * len(table)
+            ):
                 kept[-_JOINED:] = [_joined(kept[-_JOINED:]).combine_chunks()]
 
     def hand_over(self) -> list[Piece]:

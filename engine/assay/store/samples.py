@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from assay.store.parts import write_groups
 
-_GROUP_ROWS = 2**15
+_GROUP_ROWS, _GROUP_BYTES = 2**15, 2**25
 
 
 class Samples(Protocol):
@@ -44,7 +44,7 @@ class _Tables(ABC):
             path,
             self._tables(),
             pa.unify_schemas([pa.schema([]), *(table.schema for table in self._tables())]),
-            _GROUP_ROWS,
+            min([_GROUP_ROWS, *(1 + _GROUP_BYTES * len(table) // (1 + table.nbytes) for table in self._tables())]),
         )
 
 

@@ -88,7 +88,8 @@ class Task(ABC):
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         if source.task not in (None, network.task):
-            raise InputError(f"{source.name} is labelled for {source.task}, but {network.name} is for {network.task}.")
+            data = source.shown_name
+            raise InputError(f"{data} is labelled for {source.task}, but {network.name} is for {network.task}.")
         if options.per_group and type(self).per_group is Task.per_group:
             raise InputError(f"The option per_group does not apply to {network.task}.")
         if options.per_group and source.groups is None:
@@ -103,7 +104,7 @@ class Task(ABC):
         return logits - self._options.threshold_odds * chosen.view(2, *[1] * (logits.ndim - 2))
 
     def _refuse_failures(self, clean: pa.Table, failed: np.ndarray) -> None:
-        if len(names := self._source.ids[clean["sample"].to_numpy()[failed]]):
+        if len(names := self._source.shown_ids[clean["sample"].to_numpy()[failed]]):
             raise InputError(f"The model gives NaN or infinite outputs on clean images: {listing(names)}.")
 
     def _tally(self, measures: Measures, records: pa.Table, failed: np.ndarray) -> None:
@@ -151,6 +152,14 @@ class Task(ABC):
     @abstractmethod
     def check(self, clean: pa.Table) -> None:
         """Raise InputError if some of the clean records show that the run cannot give right numbers."""
+
+    @property
+    def has_rival_readings(self) -> bool:
+        """Whether `check_readings` could find anything."""
+        return False
+
+    def check_readings(self, clean: pa.Table) -> None:  # noqa: B027 - most labels can be read in only one way
+        """Raise InputError if another usual reading of the labels plainly fits these clean records better."""
 
     @abstractmethod
     def sample_scores(self, clean: pa.Table) -> np.ndarray:

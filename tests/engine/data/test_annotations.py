@@ -105,7 +105,6 @@ def test_names_with_spaces_and_numbers_and_difficult_boxes(tmp_path):
         ({"b": "1.5 0.5 0.5 0.2 0.2\n"}, {}, "whole number"),
         ({"b": "1 0.5 0.5 -0.2 0.2\n"}, {}, r"b\.txt, line 1.*negative"),
         ({"b": "1 50 50 20 20\n"}, {}, r"b\.txt, line 1.*too large"),
-        ({"b": "1 0.5 0.5 0.2 0.2".encode("utf-16")}, {}, "UTF-8"),
         ({}, {"b": "1 0.5 0.5 0.2 0.2\n"}, r"b\.txt, line 1: expected a class, a box and a confidence"),
         ({}, {"b": "1 0.5 0.5 0.2 0.2 nan\n"}, r"b\.txt, line 1"),
         ({}, {"a": "0 0.5 0.5 0.3 0.2 0.3", "empty": ""}, "second or last.*--confidence"),

@@ -165,7 +165,7 @@ def test_an_interrupted_pipeline_mixes_up_no_files(tmp_path, pipelines):
     ):
         decoder.submit(second)
     ((_, pixels),) = decoder.collect(decoder.submit(first))
-    assert np.array_equal(pixels[0].permute(1, 2, 0), Image.open(source.path(0)))
+    assert np.array_equal(pixels[0].permute(1, 2, 0), Image.open(source.image_file(0)))
 
 
 def test_a_rank_reads_with_its_share_of_the_cores(monkeypatch):

@@ -28,7 +28,7 @@ class Seen(torch.nn.Module):
 
 def seen(source, **options):
     """The first sample, as the model gets it."""
-    Engine().evaluate(Seen(), Data(source, **options), pictures=False)
+    Engine().evaluate(Seen(), Data(source, pseudonymise=False, **options), pictures=False)
     return Seen.pixels[0].cpu().numpy()
 
 
@@ -140,7 +140,10 @@ def test_a_series_and_a_nifti_file_of_one_scan_give_the_same_volume(tmp_path):
         (lambda folder: (folder / "4").unlink(), "some may be missing"),
         (lambda folder: write_dicom(folder / "x", RAMP, SeriesInstanceUID="9.9"), "several series"),
         (lambda folder: (folder / "copy").write_bytes((folder / "4").read_bytes()), "one position"),
-        (lambda folder: (folder / "0").write_bytes((folder / "0").read_bytes()[:-100]), "0: its pixel data"),
+        (
+            lambda folder: (folder / "0").write_bytes((folder / "0").read_bytes()[:-100]),
+            "number 1, by name: its pixel data",
+        ),
     ],
 )
 def test_a_damaged_series_is_refused(tmp_path, damage, cause):

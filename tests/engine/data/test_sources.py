@@ -120,7 +120,7 @@ def test_tables_as_people_save_them(tmp_path, way):
         (b"path,label\nred/000.png,0\nred/nine.png,0\n", "red/nine.png"),
         (b"path,label\nred/000.png,a,b\n", "line 2"),
         (b"path,label\nred/000.png,gren\n", "Did you mean 'green'"),
-        (b"path,label\nred/000.png,r\xf6d\n", "UTF-8"),
+        (b"path,label\nred/000.png,r\xf6d\n", "röd"),
     ],
 )
 def test_tables_that_are_wrong_or_ambiguous(tmp_path, content, message):

@@ -74,7 +74,6 @@ def test_named_classes_need_a_positive():
 
 def test_suspicious_results_are_flagged():
     labels = np.arange(100) % 20
-    assert any("1-based" in note for note in evaluate(9 * np.eye(30)[labels], labels + 1).notes)
     assert any("near chance" in note for note in evaluate(9 * np.eye(20)[labels[::-1]], labels).notes)
     assert any("majority" in note for note in evaluate([[3, -1, 0]] * 10, [0] * 9 + [1]).notes)
     assert evaluate(9 * np.eye(20)[labels], labels).notes == []

@@ -4,7 +4,7 @@ import pytest
 import torch
 from PIL import Image
 
-from assay import Engine, InputError, Model
+from assay import Data, Engine, InputError, Model
 from tests import toys
 
 
@@ -60,7 +60,7 @@ def test_copies_keep_depth_and_every_file_inside_the_folder(tmp_path):
     for name in ("a.png", "a.tif"):
         Image.fromarray(levels).save(tmp_path / name)
     (tmp_path / "table/list.csv").write_text("path,group\n../a.png,007\n../a.tif,008\n")
-    Engine().perturb_data(tmp_path / "table/list.csv", tmp_path / "out", {"occlusion": [0]})
+    Engine().perturb_data(Data(tmp_path / "table/list.csv", pseudonymise=False), tmp_path / "out", {"occlusion": [0]})
     listed = pd.read_csv(tmp_path / "out/occlusion/1/labels.csv", dtype=str)
     assert listed["group"].tolist() == ["007", "008"] and listed["path"].nunique() == 2
     for path in listed["path"]:

@@ -66,7 +66,7 @@ def test_tables_give_columns_or_lists_of_findings(tmp_path, cli):
     table.loc[3, "red"], table.loc[5, "blue"] = -1, np.nan
     table.to_csv(tmp_path / "t.csv", index=False)
     command = "sweep", f"{toys.__file__}:build", tmp_path / "t.csv", "--column"
-    assert "under blue in row 7" in cli(*command, "label=red,green,blue")[2]
+    assert "empty cells under its classes, as in row 7" in cli(*command, "label=red,green,blue")[2]
     code, out, _ = cli(
         *command, "label=red,green", "--classes", "red,green,blue", "-p", "safety", "--out", tmp_path / "run"
     )

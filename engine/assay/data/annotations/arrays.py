@@ -9,7 +9,7 @@ import numpy as np
 
 from assay.core.boxes import Boxes, offsets_of, to_xyxy
 from assay.core.errors import InputError
-from assay.data.annotations.base import Annotations, Hints, checked, numbered_names
+from assay.data.annotations.base import OUTLINES, SHARES, Annotations, Hints, checked, geometry, numbered_names
 
 
 def _array(values: Any) -> np.ndarray:
@@ -36,6 +36,8 @@ def _column(items: Sequence[Mapping[str, Any]], key: str, counts: list[int], nam
 
 def gather(items: Sequence[Mapping[str, Any]], hints: Hints, name: str) -> tuple[Boxes, dict[int, str] | None]:
     """The boxes of all images; and if the labels are names, the name for each number given to them."""
+    if hints.format in OUTLINES:
+        raise InputError(f"The format {hints.format} applies only to txt files.")
     for at, item in enumerate(items):
         if not isinstance(item, dict | Mapping) or "boxes" not in item:
             raise InputError(
@@ -61,7 +63,7 @@ def gather(items: Sequence[Mapping[str, Any]], hints: Hints, name: str) -> tuple
         if (column := _column(items, key, counts, name)) is not None
     }
     flags = [extra[key] != 0 for key in ("iscrowd", "difficult")[: 2 - hints.keep_difficult] if key in extra]
-    layout = {"yolo": "cxcywh", "xyxyn": "xyxy", None: "xyxy"}.get(hints.format, hints.format or "")
+    layout = geometry(hints.format or "xyxy")
     boxes = Boxes(
         offsets=offsets_of(counts),
         xyxy=to_xyxy(values, layout),
@@ -93,6 +95,7 @@ def read_arrays(given: Any, hints: Hints) -> Annotations:
         images=[key if isinstance(key, str) else str(_array(key).item()) for key in keys] if named else None,
         classes=classes,
         numbered=classes is None,
-        normalised=hints.format in ("yolo", "xyxyn"),
+        normalised=hints.format in SHARES,
+        assumed_layout=None if hints.format else "xyxy",
         read_as=f"arrays, {hints.format or 'xyxy'}",
     )

@@ -10,10 +10,18 @@ import numpy as np
 
 from assay.core.boxes import Boxes
 from assay.core.errors import InputError, check_choice
+from assay.core.text import as_text
 from assay.data.headers import MAX_TEXT_BYTES
 
-FORMATS = ("yolo", "xyxyn", "xyxy", "xywh", "cxcywh")
-"""The first two are in shares of the image's size, and the others in pixels."""
+SHARES, PIXELS = ("yolo", "xyxyn"), ("xyxy", "xywh", "cxcywh")
+"""The layouts of a box's four values, by their unit."""
+OUTLINES = ("pose", "polygon")
+"""What further values in a YOLO line may be."""
+
+
+def geometry(layout: str) -> str:
+    """The layout in pixels that arranges its values alike."""
+    return {"yolo": "cxcywh", "xyxyn": "xyxy"}.get(layout, layout)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +35,7 @@ class Hints:
     keep_difficult: bool = False
 
     def __post_init__(self) -> None:
-        check_choice(f"{self.role} format", self.format or "yolo", FORMATS)
+        check_choice(f"{self.role} format", self.format or "yolo", (*SHARES, *PIXELS, *OUTLINES))
         check_choice("place for the confidence", self.confidence or "last", ("last", "second"))
 
     def option(self, name: str) -> str:
@@ -47,6 +55,7 @@ class Annotations:
         classes: The name of each label, where known.
         numbered: Whether the labels are the files' own numbers, and not made up here for their names.
         normalised: Whether the boxes are in shares of the image's size.
+        assumed_layout: The layout that the values were taken to have, if neither the user nor the files say.
         read_as: How it was understood, for the result's settings.
     """
 
@@ -60,6 +69,7 @@ class Annotations:
     classes: dict[int, str] | None = None
     numbered: bool = True
     normalised: bool = False
+    assumed_layout: str | None = None
     read_as: str
 
 
@@ -88,7 +98,4 @@ def read_bytes(path: Path | str) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    try:
-        return read_bytes(path).decode()
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    return as_text(read_bytes(path))

@@ -31,12 +31,13 @@ def read_classes(given: Sequence[str] | str | Path) -> dict[int, str]:
     """Names by number. In a file, blank lines are passed over."""
     if not isinstance(given, str | Path):
         names: Any = given
+    elif isinstance(given, str) and not (Path(given).suffix or "/" in given or Path(given).exists()):
+        names = [given]
     elif (path := Path(given).expanduser()).suffix.lower() not in (".yaml", ".yml"):
         names = [line for line in read_text(path).splitlines() if line.strip()]
-    elif "kpt_shape" in (content := read_yaml(path)):
-        raise InputError(f"{path} describes pose labels, which Assay does not read.")
     else:
-        names = content.get("names") or []
+        names = read_yaml(path).get("names") or []
+        names = [names] if isinstance(names, str) else names
     numbered = names if isinstance(names, dict) else dict(enumerate(names))
     if not all(str(number).isdecimal() for number in numbered):
         raise InputError(f"The class names in {given} must be a list, or be keyed by whole numbers.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from assay.core.errors import InputError, listing
-from assay.core.names import plain_name
+from assay.core.names import plain_name, respelt
 
 _DENSE = 2**20
 
@@ -90,13 +90,17 @@ def unite(truth: ClassSide, predictions: ClassSide, wary: bool = True) -> Classe
         _check_numbers_agree(truth, predictions, predicted)
     names: list[str] = []
     places: dict[object, int] = {}
+    spellings = respelt((predictions.classes or {}).values(), (truth.classes or {}).values())
+
+    def key(name: str) -> str:
+        return spellings.get(plain_name(name), plain_name(name))
 
     def number(side: ClassSide, labels: list[int]) -> dict[int, int]:
         known = side.classes or truth.classes or predictions.classes or {}
         for label in labels:
-            if places.setdefault(plain_name(known[label]) if by_name else label, len(names)) == len(names):
+            if places.setdefault(key(known[label]) if by_name else label, len(names)) == len(names):
                 names.append(known.get(label, str(label)))
-        return {label: places[plain_name(known[label]) if by_name else label] for label in labels}
+        return {label: places[key(known[label]) if by_name else label] for label in labels}
 
     truth_places = number(truth, sorted(truth.classes or in_truth))
     shared = len(names)
@@ -104,7 +108,7 @@ def unite(truth: ClassSide, predictions: ClassSide, wary: bool = True) -> Classe
     if (
         by_name
         and predicted
-        and not set(map(plain_name, (predictions.classes or {}).values())) & set(map(plain_name, names[:shared]))
+        and not set(map(key, (predictions.classes or {}).values())) & set(map(key, names[:shared]))
     ):
         raise InputError(
             f"{truth.name} and {predictions.name} have no class name in common: {listing(names[:shared], 4)} against "

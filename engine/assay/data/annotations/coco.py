@@ -1,6 +1,7 @@
 """COCO JSON: a whole data set, or a list of detections. Masks and other fields are skipped without being built."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -10,9 +11,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from assay.core.boxes import Boxes, offsets_of
+from assay.core.boxes import Boxes, area, offsets_of, to_xyxy
 from assay.core.errors import InputError, listing
-from assay.data.annotations.base import Annotations, Hints, checked, read_bytes
+from assay.data.annotations.base import OUTLINES, SHARES, Annotations, Hints, checked, geometry, read_bytes
 from assay.data.annotations.coco_results import read_numeric_results
 from assay.data.paths import short_name, stem
 
@@ -57,15 +58,25 @@ def _in_order(ids: set[int | str]) -> list[int | str]:
 
 
 def _boxes(
-    path: Path, xywh: np.ndarray, labels: np.ndarray, images: np.ndarray, ids: Sequence[object], **extra: Any
+    path: Path,
+    hints: Hints,
+    values: np.ndarray,
+    labels: np.ndarray,
+    images: np.ndarray,
+    ids: Sequence[object],
+    **extra: Any,
 ) -> Boxes:
-    """Checked, and grouped by image. `xywh` is overwritten with the corners."""
-    areas = xywh[:, 2] * xywh[:, 3]
-    for axis in (0, 1):  # By column: NumPy is slow along rows of two.
-        xywh[:, axis + 2] += xywh[:, axis]
+    """Checked, and grouped by image. The `values` may be overwritten with the corners."""
+    layout = geometry(hints.format or "xywh")
+    areas = area(values) if layout == "xyxy" else values[:, 2] * values[:, 3]
+    if "areas" in extra:
+        extra["areas"] = np.where(np.isnan(extra["areas"]), areas, extra["areas"])
+    if layout == "xywh":
+        for axis in (0, 1):  # By column: NumPy is slow along rows of two.
+            values[:, axis + 2] += values[:, axis]
     boxes = Boxes(
         offsets=offsets_of(np.bincount(images)),
-        xyxy=xywh,
+        xyxy=values if layout == "xywh" else to_xyxy(values, layout),
         labels=labels,
         box_areas=areas,
         **extra,
@@ -74,14 +85,21 @@ def _boxes(
 
 
 def read_coco(path: Path, hints: Hints) -> Annotations:
+    """COCO's boxes are xywh, but files that hold another layout are common."""
+    if hints.format in OUTLINES:
+        raise InputError(f"The format {hints.format} applies only to txt files.")
     if hints.role == "prediction" and (table := read_numeric_results(path)):
         images, numbers = pd.factorize(table["image_id"], sort=True)
         names, xywh = list(map(str, numbers.tolist())), table["xywh"]
-        boxes = _boxes(path, xywh, table["category_id"], images, names, scores=table["score"])
-        return Annotations(
+        boxes = _boxes(path, hints, xywh, table["category_id"], images, names, scores=table["score"])
+        read = Annotations(
             name=short_name(path), kind="results", boxes=boxes, images=names, image_ids=names, read_as="COCO JSON"
         )
-    return _read_any(path, hints)
+    else:
+        read = _read_any(path, hints)
+    if hints.format:
+        return replace(read, normalised=hints.format in SHARES, read_as=f"COCO JSON, {hints.format}")
+    return replace(read, assumed_layout="xywh")
 
 
 def _read_any(path: Path, hints: Hints) -> Annotations:
@@ -106,11 +124,7 @@ def _read_any(path: Path, hints: Hints) -> Annotations:
     values = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), rows)), np.float64, 4 * len(rows)).reshape(-1, 4)
     extra = {}
     if hints.role == "truth":
-        areas = _column(rows, "area", np.float64)
-        extra = {
-            "crowd": _column(rows, "iscrowd", bool),
-            "areas": np.where(np.isnan(areas), values[:, 2] * values[:, 3], areas),
-        }
+        extra = {"crowd": _column(rows, "iscrowd", bool), "areas": _column(rows, "area", np.float64)}
     elif not np.isnan(scores := _column(rows, "score", np.float64)).all():
         extra = {"scores": scores}
 
@@ -118,7 +132,7 @@ def _read_any(path: Path, hints: Hints) -> Annotations:
     return Annotations(
         name=short_name(path),
         kind="results" if data.images is None else "coco",
-        boxes=_boxes(path, values, _column(rows, "category_id", np.int64), images, ids, **extra),
+        boxes=_boxes(path, hints, values, _column(rows, "category_id", np.int64), images, ids, **extra),
         images=list(map(stem, files) if all(files) else map(str, ids)),
         image_ids=list(map(str, ids)),
         files=files if all(files) else None,

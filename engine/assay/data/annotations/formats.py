@@ -75,13 +75,14 @@ def _read_path(path: Path, hints: Hints) -> Annotations:
     return read_coco(path, hints)
 
 
-def open_annotations(given: Any, hints: Hints) -> Annotations:
-    read = (
-        _read_path(Path(given).expanduser(), hints)
-        if isinstance(given, str | os.PathLike)
-        else read_arrays(given, hints)
-    )
-    if hints.format and read.kind not in ("txt", "arrays"):
+def open_annotations(given: Any, hints: Hints, files: list[str] | None = None) -> Annotations:
+    """Of a folder, only the `files` are read, if they are given."""
+    if not isinstance(given, str | os.PathLike):
+        read = read_arrays(given, hints)
+    else:
+        path = Path(given).expanduser()
+        read = _read_path(path, hints) if files is None else _read_files(path, files, hints)
+    if hints.format not in (None, "xyxy") and read.kind == "voc":
         raise InputError(f"{read.name} is {read.read_as}, which has one layout: drop {hints.option('format')}.")
     if hints.classes is not None:
         if not read.numbered:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from assay.core.errors import InputError
-from assay.data.annotations.base import Hints
+from assay.data.annotations.base import SHARES, Hints
 from assay.data.annotations.lines import Lines
 
 _MOST_SHARE = 2.0
@@ -39,7 +39,7 @@ def confidence_place(values: np.ndarray, hints: Hints, name: str) -> str:
 def box_format(boxes: np.ndarray, hints: Hints, name: str, lines: Lines) -> str:
     """What four values stand for."""
     found = hints.format or _recognised(boxes, hints, name, lines)
-    if found in ("yolo", "xyxyn"):
+    if found in SHARES:
         lines.refuse((np.abs(boxes) > _MOST_SHARE).any(axis=1), "a value is too large for a share of the image.")
     return found
 

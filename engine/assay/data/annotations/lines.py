@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from assay.core.errors import InputError
+from assay.core.text import as_text
 from assay.data.annotations.base import read_bytes
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -39,13 +40,10 @@ class Lines:
 
 def _contents(path: str) -> bytes:
     content = read_bytes(path)
+    if not content.isascii():
+        content = as_text(content).encode()
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if not content.isascii() or b"\0" in content:
-        try:
-            content.decode()
-        except UnicodeError as error:
-            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     # A header goes, with whatever stands above it, but their lines still count.
     if not content[:1].isdigit() and (header := _HEADER.search(content, 0, 1000)):
         return b"\n" * content.count(b"\n", 0, header.end()) + content[header.end() :]

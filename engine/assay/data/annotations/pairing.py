@@ -11,6 +11,8 @@ from assay.core.boxes import Boxes
 from assay.core.errors import InputError, listing
 from assay.data.annotations.base import Annotations
 from assay.data.annotations.classes import ClassSide, unite
+from assay.data.annotations.placing import frames_of, placed, sizes_of
+from assay.data.annotations.rivals import BoxSide, check_layouts
 from assay.data.paths import is_picture, list_files, stem
 
 
@@ -69,19 +71,6 @@ def image_files(folder: Path) -> list[str]:
     return files
 
 
-def read_sizes(paths: Sequence[Path]) -> np.ndarray:
-    """(n, 2) widths and heights, from the files' headers."""
-    from assay.data.headers import Unreadable, upright_size
-
-    def size(path: Path) -> tuple[int, int]:
-        try:
-            return upright_size(path)
-        except Unreadable as error:
-            raise InputError(f"{path} cannot be read: {error}.") from error
-
-    return np.array(list(map(size, paths)), np.float64).reshape(-1, 2)
-
-
 def _place_predictions(truth: Annotations, predictions: Annotations) -> tuple[list[str], np.ndarray, list[str]]:
     """All the images, the place among them of each of the predictions' images, and notes."""
     counts = len(truth.boxes.counts), len(predictions.boxes.counts)
@@ -125,7 +114,13 @@ def _class_side(read: Annotations, boxes: Boxes, option: str) -> ClassSide:
     )
 
 
-def pair(truth: Annotations, predictions: Annotations, folder: Path | None, image_size: Sequence[int] | None) -> Paired:
+def pair(
+    truth: Annotations,
+    predictions: Annotations,
+    folder: Path | None,
+    image_size: Sequence[int] | None,
+    annotated_on: str | None = None,
+) -> Paired:
     """`folder` holds the images, and `image_size` is (height, width)."""
     if truth.kind == "results":
         raise InputError(
@@ -158,10 +153,20 @@ def pair(truth: Annotations, predictions: Annotations, folder: Path | None, imag
             sizes[at] = np.where(np.isnan(read.sizes), sizes[at], read.sizes)
     sides = [(truths, truth.normalised), (predicted, predictions.normalised)]
     needed = np.any([(boxes.counts > 0) & normalised for boxes, normalised in sides], axis=0)
-    readable = [
-        (at, path) for at in np.flatnonzero(needed & np.isnan(sizes).any(axis=1)).tolist() if (path := files[at])
-    ]
-    sizes[[at for at, _ in readable]] = read_sizes([path for _, path in readable])
+    if folder and not image_size and (needed.any() or annotated_on):
+        frames = frames_of(
+            [file if wanted or annotated_on else None for file, wanted in zip(files, needed, strict=True)]
+        )
+        if not truth.normalised:
+            # Shares of a picture's size suit any copy of it, so only a turn matters to them.
+            frames = [
+                frame if frame and (annotated_on or not frame.turn.is_none or np.isnan(sizes[at]).any()) else None
+                for at, frame in enumerate(frames)
+            ]
+            sides[0] = truths, _ = placed(truths, sizes, frames, annotated_on, lambda at: str(files[at])), False
+        sizes = np.where(np.isnan(real := sizes_of(frames)), sizes, real)
+    elif annotated_on:
+        raise InputError("annotated_on needs the images: give their folder with --images (images=).")
     unknown = needed & np.isnan(sizes).any(axis=1)
     in_pixels = not unknown.any()
     if in_pixels:
@@ -172,6 +177,12 @@ def pair(truth: Annotations, predictions: Annotations, folder: Path | None, imag
             f"Normalised boxes need their images' sizes, and {len(missing):,} are not known: {listing(missing, 3)}. "
             "Give the images' folder with --images (images=), or their one size with --image-size (image_size=)."
         )
+    sizes = sizes if in_pixels else np.ones_like(sizes)
+    check_layouts(
+        BoxSide(truth.name, truths, truth.assumed_layout, "--truth-format {} (truth_format=)"),
+        BoxSide(predictions.name, predicted, predictions.assumed_layout, "--prediction-format {} (prediction_format=)"),
+        sizes,
+    )
 
     classes = unite(
         _class_side(truth, truths, "--truth-classes (truth_classes=)"),
@@ -183,7 +194,7 @@ def pair(truth: Annotations, predictions: Annotations, folder: Path | None, imag
         truth=replace(truths, labels=classes.truth),
         predictions=replace(predicted, labels=classes.predictions),
         in_pixels=in_pixels,
-        sizes=sizes if in_pixels else np.ones_like(sizes),
+        sizes=sizes,
         files=files,
         order_assumed=predictions.numbered
         and predictions.classes in (None, truth.classes)

@@ -1,4 +1,4 @@
-"""One text file per image: YOLO boxes and polygons, or class names and pixel boxes."""
+"""One text file per image: YOLO boxes, polygons and poses, or class names and pixel boxes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from assay.core.boxes import Boxes, offsets_of, to_xyxy
 from assay.data.annotations import layouts
-from assay.data.annotations.base import Annotations, Hints, checked, numbered_names
+from assay.data.annotations.base import OUTLINES, SHARES, Annotations, Hints, checked, geometry, numbered_names
 from assay.data.annotations.lines import Lines, read_lines
+from assay.data.annotations.poses import pose_scored
 from assay.data.paths import short_name, stem
 
 _LEAST_POLYGON = 6
@@ -56,11 +57,23 @@ def read_text_files(folder: Path, files: Sequence[str], hints: Hints) -> Annotat
     numbered &= ~np.isnan(lines.values[lines.starts[:-1]])
     polygon = numbered & (counts >= _LEAST_POLYGON)
     scored = hints.role == "prediction" and (hints.confidence is not None or 2 * int(np.sum(counts % 2)) >= len(counts))
+    is_pose = False
+    if len(counts) and polygon.all() and not np.ptp(counts) and hints.format in (None, "yolo", "pose"):
+        with_score = (
+            pose_scored(lines.values.reshape(len(counts), -1)[:, 1:], hints, name) if not difficult.any() else None
+        )
+        is_pose, scored = with_score is not None, scored if with_score is None else with_score
+    if hints.format in OUTLINES:
+        lines.refuse(
+            polygon & (hints.format == "pose" and not is_pose), "expected a box and keypoints, as on all lines."
+        )
+        hints = replace(hints, format="yolo")
     # A name may end in a number, as "boeing 747" does.
     counts = np.where(numbered | (counts != 5 + scored), counts, counts - 1) if not numbered.any() else counts
     wanted = "a class, a box and a confidence" if scored else "a class and a box"
-    lines.refuse(np.where(polygon, counts % 2 != scored, counts != 4 + scored), f"expected {wanted}.")
-    lines.refuse(polygon & (counts == _LEAST_POLYGON + scored).all(), f"expected {wanted}; every line has more.")
+    if not is_pose:
+        lines.refuse(np.where(polygon, counts % 2 != scored, counts != 4 + scored), f"expected {wanted}.")
+        lines.refuse(polygon & (counts == _LEAST_POLYGON + scored).all(), f"expected {wanted}; every line has more.")
     firsts = ends - counts
 
     place, scores, plain = None, None, ~polygon
@@ -70,7 +83,7 @@ def read_text_files(folder: Path, files: Sequence[str], hints: Hints) -> Annotat
         scores = lines.values[firsts if place == "second" else ends - 1]
     begins = firsts + (place == "second")
     values = lines.values[begins[:, None] + np.arange(4)]
-    if polygon.any():
+    if polygon.any() and not is_pose:
         corners = _enclosing(lines, begins[polygon], counts[polygon] - scored)
         values[polygon] = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
         lines.refuse(polygon & (hints.format not in (None, "yolo")), f"expected {wanted}.")
@@ -78,7 +91,7 @@ def read_text_files(folder: Path, files: Sequence[str], hints: Hints) -> Annotat
     labels, classes = _labels(lines, firsts)
     boxes = Boxes(
         offsets=offsets_of(np.bincount(lines.files, minlength=len(files))),
-        xyxy=to_xyxy(values, {"yolo": "cxcywh", "xyxyn": "xyxy"}.get(found, found)),
+        xyxy=to_xyxy(values, geometry(found)),
         labels=labels,
         scores=scores,
         crowd=difficult if difficult.any() and not hints.keep_difficult else None,
@@ -91,6 +104,7 @@ def read_text_files(folder: Path, files: Sequence[str], hints: Hints) -> Annotat
         images=[stem(file) for file in files],
         classes=classes,
         numbered=classes is None,
-        normalised=found in ("yolo", "xyxyn"),
-        read_as=f"text files, {found}" + f", confidence {place}" * scored,
+        normalised=found in SHARES,
+        assumed_layout=None if hints.format or polygon.any() else found,
+        read_as=f"text files, {'pose' if is_pose else found}" + f", confidence {place}" * scored,
     )

@@ -1,6 +1,7 @@
 """Resizing and cropping single pictures as Pillow does, and resizing tensors to match."""
 
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ def read_image(path: str | Path, preprocessing: Preprocessing) -> torch.Tensor:
         return torch.from_numpy(from_pillow(image, preprocessing))
 
 
+@lru_cache(1024)
 def _geometry(height: int, width: int, preprocessing: Preprocessing) -> tuple[Size, Size, Size]:
     scaled, corner, size = preprocessing.geometry(height, width)
     if scaled[0] * scaled[1] > MAX_PIXELS:
@@ -53,7 +55,8 @@ def from_pillow(image: Image.Image, preprocessing: Preprocessing) -> np.ndarray:
         return from_levels(np.atleast_3d(picture)[None], preprocessing)[0]
     levels = np.asarray(image, np.float32) / (1 if image.mode == "F" else 65535)
     if not 0 <= levels.min() <= levels.max() <= 1:
-        raise Unreadable(f"its values lie outside {'[0, 1]' if image.mode == 'F' else '0 to 65535'}")
+        span = "[0, 1]" if image.mode == "F" else "0 to 65535"
+        raise Unreadable(f"its values lie outside {span}; say which are black and white with --window")
     geometry = _geometry(image.height, image.width, preprocessing)
     return _filtered(torch.from_numpy(levels[None, None]), geometry, preprocessing).numpy()[0]
 

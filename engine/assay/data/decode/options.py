@@ -1,5 +1,6 @@
 """How a job wants its samples read."""
 
+import math
 from dataclasses import dataclass, field
 
 import torch
@@ -28,6 +29,8 @@ class ReadOptions:
     """Whether the user could have asked for that."""
     skipped: dict[int, str] = field(default_factory=dict)
     shared: SharedDecoding | None = None
+    most_pixels: float = math.inf
+    """Of a batch, where samples are larger than the one that its length was chosen by."""
     threads: int = field(default_factory=torch.get_num_threads)
 
     @property

@@ -11,25 +11,36 @@ import torch
 from PIL import Image
 
 from assay.core.calibration import Scan
+from assay.core.frames import Ambiguous, Frame, Misfit, mask_onto
 from assay.core.preprocessing import Preprocessing
 from assay.data.decode.images import from_levels, from_pillow, is_deep, resized
 from assay.data.decode.jpeg_png import EncodedImage
-from assay.data.decode.masks import read_mask
+from assay.data.decode.masks import as_mask, read_mask
 from assay.data.headers import Unreadable, opened, turn_upright
-from assay.data.paths import is_dicom, is_nifti, is_picture
+from assay.data.paths import is_dicom, is_itk, is_nifti, is_picture
 from assay.data.scans.dicom import read_dicom, read_series
+from assay.data.scans.itk import read_itk
 from assay.data.scans.nifti import read_nifti
 from assay.data.scans.raw import Raw, oriented
 from assay.data.scans.windows import Scaling
 
 
 class Decoded(NamedTuple):
-    """A picture, its (h, w, c) 8-bit levels, or a scan's windowed pixels, at its own size."""
+    """A picture, its (h, w, c) 8-bit levels, or a scan's windowed pixels, at its own size.
+
+    An ordinary JPEG or PNG file has no `frame`, since its array lies as the file holds it.
+    """
 
     content: Image.Image | np.ndarray | torch.Tensor
     scan: Scan
     notes: tuple[str, ...] = ()
     mask: torch.Tensor | None = None
+    frame: Frame | None = None
+
+    @property
+    def has_16_bits(self) -> bool:
+        """Whether it is a picture whose white is taken to be 65,535."""
+        return isinstance(self.content, Image.Image) and self.content.mode.startswith("I")
 
     def pixels(self, preprocessing: Preprocessing) -> np.ndarray:
         if isinstance(self.content, np.ndarray):
@@ -39,31 +50,47 @@ class Decoded(NamedTuple):
         return resized(self.content[None], preprocessing)[0].numpy()
 
 
-def _read(path: Path, scaling: Scaling) -> Image.Image | Raw:
-    if is_picture(path.name):
-        with opened(path) as image:
-            turn_upright(image)
-        deep = scaling.window and is_deep(image)
-        return Raw(values=np.asarray(image, np.float32)[None]) if deep else image
+def _read_scan(path: Path) -> Raw:
     if is_nifti(path.name):
         return read_nifti(path)
+    if is_itk(path.name):
+        return read_itk(path)
     if path.is_dir():
         return read_series(path)
     if is_dicom(path):
         return read_dicom(path)
-    raise Unreadable("not a picture, DICOM or NIfTI file" if path.exists() else "No such file or directory")
+    raise Unreadable("not a picture, or a scan in a supported format" if path.exists() else "No such file or directory")
 
 
-def decode(path: str, encoded: EncodedImage | None, mask: Path | None, scaling: Scaling) -> Decoded:
-    """`encoded` is the file at `path`, if it is an ordinary JPEG or PNG file."""
-    raw = None
+def decode(file: str | bytes, encoded: EncodedImage | None, scaling: Scaling) -> Decoded:
+    """`file` is a path, or a picture's contents. `encoded` is the same, if it is an ordinary JPEG or PNG file."""
     if encoded and (levels := encoded.decode()) is not None:
-        decoded = Decoded(levels, scaling.as_made((encoded.height, encoded.width)))
-    elif isinstance(content := _read(Path(path), scaling), Raw):
-        decoded = Decoded(*scaling.apply(raw := oriented(content, scaling.orientation)))
+        return Decoded(levels, scaling.as_made((encoded.height, encoded.width)))
+    if isinstance(file, str) and not is_picture(file):
+        raw = oriented(_read_scan(Path(file)), scaling.orientation)
     else:
-        decoded = Decoded(content, scaling.as_made((content.height, content.width)))
-    return decoded._replace(mask=read_mask(mask, decoded.scan.shape, raw, scaling.orientation)) if mask else decoded
+        with opened(file) as image:
+            frame = turn_upright(image)
+        if not ((scaling.window or scaling.bits) and is_deep(image)):
+            return Decoded(image, scaling.as_made(frame.shape), frame=frame)
+        raw = scaling.of_levels(np.asarray(image, np.float32)[None], frame.turn)
+    return Decoded(*scaling.apply(raw), frame=raw.frame)
+
+
+def with_mask(
+    decoded: Decoded, file: Path | bytes, annotated_on: str | None, evidence: Callable[[], str | None]
+) -> Decoded:
+    """Read a sample's mask onto its grid. `evidence` gives what the data's other masks show that they were drawn on."""
+    image = decoded.frame or Frame(shape=decoded.scan.shape)
+    try:
+        values, frame = read_mask(file)
+        try:
+            placed = mask_onto(values, frame, image, annotated_on)
+        except Ambiguous:
+            placed = mask_onto(values, frame, image, evidence())
+    except (Unreadable, Misfit) as error:
+        raise Unreadable(f"its mask: {error}") from error
+    return decoded._replace(mask=as_mask(placed, image.shape))
 
 
 class SharedDecoding:

@@ -1,1 +1,1 @@
-"""Medical files: DICOM and NIfTI, read at full depth and brought to pixels by a stated window."""
+"""Medical files: DICOM, NIfTI, NRRD and MetaImage, read at full depth and brought to pixels by a stated window."""

@@ -15,18 +15,24 @@ import numpy as np
 from assay.core.errors import InputError, import_extra
 from assay.data.headers import Unreadable, check_size, read_whole
 from assay.data.paths import is_dicom, list_files
-from assay.data.scans.raw import Raw, check_voxels
+from assay.data.scans.raw import LPS_TO_RAS, Raw, check_voxels
 
 _PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _UNCOMPRESSED = ("1.2.840.10008.1.2", "1.2.840.10008.1.2.1")
-"""The little-endian transfer syntaxes."""
-_TO_RAS = np.diag([-1.0, -1, 1, 1])
+"""The little-endian transfer syntaxes, implicit and explicit."""
+_BIG_ENDIAN = "1.2.840.10008.1.2.2"
+_TEXT_FREE = tuple(
+    f"1.2.840.10008.5.1.4.1.1.{number}" for number in ("2", "2.1", "2.2", "4", "4.1", "4.4", "128", "130")
+)
+"""The storage classes of CT, MR and PET, whose scanners burn no text into their own slices."""
+_SHORT, _MOST_CONVERTED = 128, 4096
+_CONVERTED: dict[tuple[Any, ...], Any] = {}
 _UNEVEN = 0.1
 """How far the gaps between slices may stray from their median, as a share of it."""
 
 
 @dataclass(frozen=True)
-class _Frame:
+class _Slice:
     """`position` is the first pixel's, and `directions` those along a row and down a column."""
 
     raw: Raw
@@ -59,8 +65,17 @@ def _tag(keyword: str) -> Any:
 
 
 def _get(item: Any, keyword: str) -> Any:
-    """An attribute or None, at a third of the cost of ``item.get``. Headers hold the GIL, so they set the pace."""
-    return item[tag].value if (tag := _tag(keyword)) in item.keys() else None  # noqa: SIM118
+    """An attribute or None. Headers hold the GIL and so set the pace, but slices share most of their short values."""
+    if (tag := _tag(keyword)) not in item.keys():  # noqa: SIM118 - a third of the cost of asking the item
+        return None
+    raw = item.get_item(tag)
+    if not raw.is_raw or raw.length > _SHORT or keyword.endswith("Sequence"):
+        return item[tag].value
+    if (value := _CONVERTED.get(key := (keyword, raw.VR, raw.value, raw.is_little_endian))) is None:
+        if len(_CONVERTED) > _MOST_CONVERTED:
+            _CONVERTED.clear()
+        value = _CONVERTED[key] = item[tag].value
+    return value
 
 
 def _unpacked(dataset: Any, syntax: Any, channels: int, count: int) -> np.ndarray:
@@ -89,8 +104,10 @@ def _stored(dataset: Any) -> np.ndarray:
     """(frames, channels, rows, columns) values, with colour as RGB."""
     if not any(_tag(name) in dataset for name in _PIXELS):
         raise Unreadable("it holds no DICOM pixel data")
-    if (syntax := _get(dataset.file_meta, "TransferSyntaxUID")) is None:
-        raise Unreadable("its DICOM header names no transfer syntax")
+    if _get(dataset.file_meta, "TransferSyntaxUID") is None:  # Such files are older than compression.
+        implicit, little = dataset.original_encoding
+        dataset.file_meta.TransferSyntaxUID = _UNCOMPRESSED[not implicit] if little else _BIG_ENDIAN
+    syntax = _get(dataset.file_meta, "TransferSyntaxUID")
     frames = int(_get(dataset, "NumberOfFrames") or 1)
     shape = frames, *(_get(dataset, name) for name in ("Rows", "Columns", "SamplesPerPixel"))
     check_voxels(math.prod(shape))
@@ -129,10 +146,27 @@ def _rescaled(stored: np.ndarray, item: Any) -> np.ndarray:
     return importlib.import_module("pydicom.pixels").apply_modality_lut(stored, item).astype(np.float32)
 
 
+def _padding(dataset: Any, stored: np.ndarray) -> np.ndarray | None:
+    """Which pixels lie outside the field of view, if some do."""
+    if (value := _get(dataset, "PixelPaddingValue")) is None or stored.dtype.kind not in "iu":
+        return None
+    limit = _get(dataset, "PixelPaddingRangeLimit")
+    # Files often give these the wrong signedness, and some no type at all.
+    ends = [
+        int.from_bytes(end, "little") if isinstance(end, bytes) else end
+        for end in (value, value if limit is None else limit)
+    ]
+    low, high = np.sort(np.array(ends).astype(stored.dtype))
+    padding = (stored >= low) & (stored <= high)
+    return padding if padding.any() and not padding.all() else None
+
+
 def _grey(dataset: Any, number: int, stored: np.ndarray) -> Raw:
     values = _rescaled(stored, _item(dataset, number, "PixelValueTransformationSequence"))
     if gain := _get(dataset, "DoseGridScaling"):
         values *= np.float32(gain)
+    if (padding := _padding(dataset, stored)) is not None:
+        values[padding] = np.nan
     window, notes = _item(dataset, number, "FrameVOILUTSequence"), []
     if _get(window, "VOILUTFunction") == "SIGMOID" or (_get(window, "VOILUTSequence") and not _header_span(window)):
         notes.append("Some DICOM headers give a curve in place of a linear window. The curve was not applied.")
@@ -140,11 +174,17 @@ def _grey(dataset: Any, number: int, stored: np.ndarray) -> Raw:
         values=values,
         header_span=_header_span(window),
         inverted=_get(dataset, "PhotometricInterpretation") == "MONOCHROME1",
+        padded=padding is not None,
         notes=tuple(notes),
     )
 
 
-def _frames(dataset: Any) -> Iterator[_Frame]:
+def _is_secondary(dataset: Any) -> bool:
+    """Dose reports and saved screens come with a CT series, and show the patient's name."""
+    return "SECONDARY" in (_get(dataset, "ImageType") or ()) or _tag("ConversionType") in dataset
+
+
+def _frames(dataset: Any) -> Iterator[_Slice]:
     offsets = _numbers(dataset, "GridFrameOffsetVector")
     for number, stored in enumerate(frames := _stored(dataset)):
         if len(stored) == 1:
@@ -167,14 +207,13 @@ def _frames(dataset: Any) -> Iterator[_Frame]:
             raw,
             spacing=tuple(spacing.tolist()) if spacing is not None and len(spacing) == 2 and spacing.all() else None,
             modality=modality,
-            # Screen captures and ultrasound usually show the patient's name, whether or not they say so.
-            annotated=burnt_in == "YES"
-            or (burnt_in != "NO" and (modality == "US" or _tag("ConversionType") in dataset)),
+            text_free=burnt_in == "NO" or (_get(dataset, "SOPClassUID") in _TEXT_FREE and not _is_secondary(dataset)),
+            annotated=burnt_in == "YES",
         )
-        yield _Frame(raw, position, directions)
+        yield _Slice(raw, position, directions)
 
 
-def _stacked(frames: Sequence[_Frame]) -> Raw:
+def _stacked(frames: Sequence[_Slice]) -> Raw:
     """Frames as one volume, with the middle one's window."""
     if len({(frame.raw.values.shape, frame.raw.inverted) for frame in frames}) > 1:
         raise Unreadable("its slices differ in size or kind")
@@ -182,15 +221,17 @@ def _stacked(frames: Sequence[_Frame]) -> Raw:
         frames[len(frames) // 2].raw,
         values=np.stack([frame.raw.values for frame in frames], axis=1),
         spacing=None,
+        padded=any(frame.raw.padded for frame in frames),
+        text_free=all(frame.raw.text_free for frame in frames),
         annotated=any(frame.raw.annotated for frame in frames),
     )
 
 
-def _placed(frames: Sequence[_Frame]) -> bool:
+def _placed(frames: Sequence[_Slice]) -> bool:
     return all(frame.position is not None and frame.directions is not None for frame in frames)
 
 
-def _volume(frames: Sequence[_Frame]) -> Raw:
+def _volume(frames: Sequence[_Slice]) -> Raw:
     """Slices in order of their position along the normal, which no numbering can be trusted to give."""
     positions, directions = (np.array([getattr(f, name) for f in frames]) for name in ("position", "directions"))
     if np.ptp(directions, axis=0).max() > 1e-3:
@@ -206,7 +247,15 @@ def _volume(frames: Sequence[_Frame]) -> Raw:
     first, last, (row, column) = positions[order[0]], positions[order[-1]], in_plane or (1, 1)
     affine = np.eye(4)
     affine[:3] = np.column_stack([(last - first) / len(gaps), down * row, across * column, first])
-    return replace(volume, affine=_TO_RAS @ affine, spacing=in_plane and (float(gaps.mean()), *in_plane))
+    return replace(volume, affine=LPS_TO_RAS @ affine, spacing=in_plane and (float(gaps.mean()), *in_plane))
+
+
+def _image(only: _Slice) -> Raw:
+    if only.position is None or only.directions is None or only.raw.spacing is None:
+        return only.raw
+    (across, down), (row, column), affine = only.directions.reshape(2, 3), only.raw.spacing, np.eye(4)
+    affine[:3] = np.column_stack([down * row, across * column, np.cross(across, down), only.position])
+    return replace(only.raw, affine=LPS_TO_RAS @ affine)
 
 
 def read_dicom(path: Path) -> Raw:
@@ -214,15 +263,15 @@ def read_dicom(path: Path) -> Raw:
     with _failures():
         frames = list(_frames(_open(path)))
         if len(frames) == 1:
-            return frames[0].raw
+            return _image(frames[0])
         return _volume(frames) if _placed(frames) else _stacked(frames)
 
 
 def read_series(folder: Path) -> Raw:
     """The volume that a folder's DICOM images make."""
-    frames: list[_Frame] = []
+    frames: list[_Slice] = []
     series = set()
-    for name in list_files(folder):
+    for number, name in enumerate(list_files(folder), 1):
         try:
             with _failures():
                 # A slice that is cut short has lost its pixels too, but still says that it had rows.
@@ -231,7 +280,7 @@ def read_series(folder: Path) -> Raw:
                     frames += _frames(dataset)
                     check_voxels(len(frames) * frames[0].raw.values.size)
         except Unreadable as error:
-            raise Unreadable(f"{name}: {error}") from error
+            raise Unreadable(f"its file number {number}, by name: {error}") from error
         if len(series) > 1:
             raise Unreadable("it holds several series; give each a folder of its own")
     if len(frames) < 2:

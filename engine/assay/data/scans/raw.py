@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from assay.core.errors import InputError, import_extra
+from assay.core.frames import NO_TURN, STORED, Frame, Turn
 from assay.data.headers import Unreadable
 
 MAX_VOXELS = 2**29
-STORED = "stored"
+LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
+"""From the directions of DICOM and ITK to those of NIfTI."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,23 +19,39 @@ class Raw:
 
     Attributes:
         spacing: mm along each of those axes.
-        affine: For a volume, from its indices to mm rightwards, forwards and upwards.
+        doubt: Why that spacing cannot be trusted, if it cannot.
+        affine: With `turn`, `rows_first` and `is_cropped`, as in `Frame`.
         modality: DICOM's code for it.
         header_span: The values that the header's first window shows as black and white.
         fixed: Whether that span is the only one that makes sense, as for colour.
         inverted: Whether low values are white.
+        padded: Whether NaN marks padding, which is no part of the scan.
+        text_free: With `annotated`, as in `Scan`.
     """
 
     values: np.ndarray
     spacing: tuple[float, ...] | None = None
+    doubt: str | None = None
     affine: np.ndarray | None = None
+    turn: Turn = NO_TURN
+    rows_first: bool | None = True
+    is_cropped: bool = False
     through: int = 0
     modality: str | None = None
     header_span: tuple[float, float] | None = None
     fixed: bool = False
     inverted: bool = False
+    padded: bool = False
+    text_free: bool = False
     annotated: bool = False
     notes: tuple[str, ...] = ()
+
+    @property
+    def frame(self) -> Frame:
+        shape = self.values.shape[1:]
+        return Frame(
+            shape=shape, turn=self.turn, affine=self.affine, rows_first=self.rows_first, is_cropped=self.is_cropped
+        )
 
 
 def check_voxels(count: int) -> None:
@@ -48,7 +66,7 @@ def check_orientation(codes: str) -> None:
 
 def oriented(raw: Raw, codes: str) -> Raw:
     """Swap and flip a volume's axes, so that each runs towards its letter in `codes`. Nothing is resampled."""
-    if raw.affine is None or codes == STORED:
+    if raw.affine is None or codes == STORED or raw.values.ndim == 3:
         return raw
     tools = import_extra("nibabel", "medical").orientations
     if not np.isfinite(raw.affine).all() or np.isnan(own := tools.io_orientation(raw.affine)).any():
@@ -60,5 +78,6 @@ def oriented(raw: Raw, codes: str) -> Raw:
         values=np.moveaxis(tools.apply_orientation(np.moveaxis(raw.values, 0, -1), change), -1, 0),
         spacing=raw.spacing and tuple(raw.spacing[axis] for axis in order),
         affine=raw.affine @ tools.inv_ornt_aff(change, raw.values.shape[1:]),
+        turn=Turn(tuple(order), tuple(np.flatnonzero(change[order, 1] < 0).tolist())),
         through=order.index(raw.through),
     )

@@ -1,7 +1,8 @@
 """From a scan's values to pixels in [0, 1]: rescale, window, and invert once."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,25 +10,42 @@ import torch
 
 from assay.core.calibration import PRESETS, Scan, Spans, Window, as_spacing, windowed
 from assay.core.errors import InputError
+from assay.core.frames import NO_TURN, STORED, Turn, checked_basis
 from assay.core.pixels import check_layout
 from assay.data.headers import Unreadable
 from assay.data.options import Data
-from assay.data.scans.raw import STORED, Raw, check_orientation
+from assay.data.scans.raw import Raw, check_orientation
 
 _AIR = -900
 """A scan of unknown kind with values below this is in Hounsfield units."""
+_BEYOND_AIR = -1500
+"""Lower Hounsfield units are padding, whether or not the header says so."""
 
 _OPTION = "--window (assay.Data(window=...))"
 
 
+def _sheared_basis(raw: Raw) -> np.ndarray | None:
+    if raw.affine is None or raw.spacing is None or raw.values.ndim < 4:
+        return None
+    directions = (basis := raw.affine[:3, :3]) / np.linalg.norm(basis, axis=0)
+    return basis if np.abs(directions.T @ directions - np.eye(3)).max() > 0.005 else None
+
+
+@lru_cache(1024)
+def _picture_scan(shape: tuple[int, ...], spacing: tuple[float, ...] | None, spans: Spans, text_free: bool) -> Scan:
+    return Scan(shape=shape, spacing=spacing, spans=spans, text_free=text_free)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scaling:
-    """The user's statements about values and distances."""
+    """The user's statements about values, distances and frames."""
 
     window: Window = field(default_factory=Window)
     intercept: float | None = None
     spacing: tuple[float, ...] | None = None
     orientation: str = "RAS"
+    bits: int | None = None
+    annotated_on: str | None = None
 
     @classmethod
     def of(cls, options: Data) -> "Scaling":
@@ -36,7 +54,35 @@ class Scaling:
         if options.intercept is not None and not (options.window and np.isfinite(options.intercept)):
             raise InputError("intercept takes a finite number, and goes with a window.")
         window, spacing = Window.of(options.window), as_spacing(options.spacing)
-        return cls(window=window, intercept=options.intercept, spacing=spacing, orientation=codes)
+        if options.bits is not None and (options.bits not in range(1, 17) or window):
+            raise InputError("bits takes a whole number from 1 to 16, and does not go with a window.")
+        return cls(
+            window=window,
+            intercept=options.intercept,
+            spacing=spacing,
+            orientation=codes,
+            bits=options.bits,
+            annotated_on=checked_basis(options.annotated_on),
+        )
+
+    @property
+    def leaves_pictures_alone(self) -> bool:
+        return replace(self, annotated_on=None) == Scaling()
+
+    @property
+    def _says_ct(self) -> bool:
+        """Whether the options show that pictures or tensors are CT slices, which carry no burnt-in text."""
+        return bool(self.window.preset) or self.intercept is not None
+
+    def of_levels(self, levels: np.ndarray, turn: Turn = NO_TURN) -> Raw:
+        """A deep picture's (channels, ...) levels, which need a window or `bits`."""
+        if self.bits is None:
+            return Raw(values=levels, turn=turn)
+        if not 0 <= levels.min() <= levels.max() < 2**self.bits:
+            raise Unreadable(
+                f"its values run from {levels.min():g} to {levels.max():g}, which {self.bits} bits cannot hold"
+            )
+        return Raw(values=levels, turn=turn, header_span=(0, 2**self.bits - 1), fixed=True)
 
     def describe(self) -> dict[str, Any]:
         spacing = self.spacing and list(self.spacing)
@@ -51,9 +97,10 @@ class Scaling:
         """Pixels that were windowed when they were saved. A window can only say how."""
         if self.window.rule or len(self.window.spans) > 1 or self.intercept is not None:
             raise InputError(f"8-bit images are windowed already; {_OPTION} can only name the one window they had.")
-        return Scan(shape=shape, spacing=self.spacing_of(shape), spans=self.window.spans)
+        return _picture_scan(shape, self.spacing_of(shape), self.window.spans, self._says_ct)
 
-    def _spans(self, raw: Raw, values: np.ndarray, hounsfield: bool) -> Spans:
+    def _spans(self, raw: Raw, values: np.ndarray, hounsfield: bool, real: np.ndarray | None) -> Spans:
+        """`real` marks the values that are not padding, if some are."""
         window = self.window
         if raw.fixed and raw.header_span:
             return (raw.header_span,)
@@ -75,24 +122,33 @@ class Scaling:
             return (raw.header_span,)
         if window.rule == "header":
             raise Unreadable("its header gives no window")
+        if hounsfield and values.min() < _BEYOND_AIR:
+            real = (values >= _BEYOND_AIR) & (True if real is None else real)
+        channels = [own if real is None or not real[at].any() else own[real[at]] for at, own in enumerate(values)]
         if window.rule == "percentile":
-            return tuple(map(tuple, np.percentile(values.reshape(len(values), -1), [0.5, 99.5], axis=1).T.tolist()))
-        return tuple((float(channel.min()), float(channel.max())) for channel in values)
+            return tuple(tuple(np.percentile(channel, [0.5, 99.5]).tolist()) for channel in channels)
+        return tuple((float(channel.min()), float(channel.max())) for channel in channels)
 
     def apply(self, raw: Raw) -> tuple[torch.Tensor, Scan, tuple[str, ...]]:
         """(channels, ...) float32 pixels on the scan's own grid, what is known about them, and notes."""
         values, notes = np.ascontiguousarray(raw.values, np.float32), raw.notes
-        if not (finite := np.isfinite(values)).all():
+        if raw.doubt and not self.spacing:
+            raise Unreadable(f"{raw.doubt}; give the right one with --spacing")
+        if not (is_whole := (finite := np.isfinite(values)).all()):
             if not finite.any():
                 raise Unreadable("none of its values is finite")
             least, most = values[finite].min(), values[finite].max()
-            values = np.nan_to_num(values, nan=least, neginf=least, posinf=most)
-            notes += ("Some scans hold NaN or infinite values. NaN was taken as the scan's least value.",)
+            values = np.nan_to_num(
+                values, nan=most if raw.padded and raw.inverted else least, neginf=least, posinf=most
+            )
+            notes += ("Some scans hold NaN or infinite values. NaN was taken as the scan's least value.",) * (
+                not raw.padded
+            )
         if self.intercept:
             values = values + np.float32(self.intercept)
         by_values = raw.modality is None and values.min() < (0 if self.window.preset else _AIR)
         hounsfield = not raw.fixed and (raw.modality == "CT" or self.intercept is not None or by_values)
-        spans = self._spans(raw, values, hounsfield)
+        spans = self._spans(raw, values, hounsfield, None if is_whole else finite)
         spans = tuple((high, low) for low, high in spans) if raw.inverted else spans
         shape = values.shape[1:]
         scan = Scan(
@@ -101,6 +157,8 @@ class Scaling:
             through=raw.through,
             spans=spans if hounsfield else (),
             hounsfield=torch.from_numpy(values) if hounsfield else None,
+            basis=None if self.spacing else _sheared_basis(raw),
+            text_free=raw.text_free or (raw.modality is None and self._says_ct),
             annotated=raw.annotated,
         )
         return torch.from_numpy(windowed(values[None], np.array([spans], np.float32))[0]), scan, notes
@@ -110,6 +168,7 @@ class Scaling:
         check_layout(values.shape)
         for own in values.float().cpu().numpy():
             try:
-                yield self.apply(Raw(values=own, modality="CT" if self.window.spans else None))
+                modality = "CT" if self.window.spans else None
+                yield self.apply(replace(self.of_levels(own), modality=modality, text_free=self._says_ct))
             except Unreadable as error:
                 raise InputError(f"A tensor cannot be windowed: {error}.") from error

@@ -1,5 +1,6 @@
 """What every data source provides."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from assay.core.calibration import Scan
+from assay.core.errors import DataChanged
 from assay.core.fingerprint import fingerprint
 from assay.core.hashing import digest
 from assay.core.pixels import Normalisation
@@ -19,6 +22,8 @@ from assay.data.batch import Batch
 from assay.data.decode.images import fit
 from assay.data.decode.masks import is_mask
 from assay.data.decode.options import ReadOptions
+from assay.data.options import Data
+from assay.data.paths import printable
 from assay.data.scans.windows import Scaling
 
 Chunks = Sequence[np.ndarray] | np.ndarray
@@ -39,9 +44,15 @@ class Source(ABC):
         normalised: How the user's floats were normalised, if they were.
         annotations: The label files that the boxes in `labels` came from.
         label_columns: For labels with a column for each class, the classes.
+        class_names: What the data itself calls each of its numbered labels, if it says.
+        numbering: How numbered labels count the model's outputs, if the user said.
+        box_format: The layout in which the user's boxes came, if the user said.
+        label_question: What to ask before a model is scored on it, where a table may have labels that were not found.
         strata: For each column to break results down by, each sample's value.
         scaling: How values become pixels, and distances mm.
         pseudonymise: Whether results number the samples and groups instead of naming them.
+        text_free: Whether the user vouched that no image has burnt-in text.
+        has_16_bits: Whether pictures have been read whose white was taken to be 65,535.
         notes: What the user should know about how it was read.
     """
 
@@ -59,11 +70,18 @@ class Source(ABC):
     normalised: Normalisation | None = None
     annotations: Annotations | None = None
     label_columns: Sequence[str] | None = None
+    class_names: Mapping[int, str] | None = None
+    numbering: str | None = None
+    box_format: str | None = None
+    label_question: str | None = None
     strata: dict[str, np.ndarray] = field(default_factory=dict)
     scaling: Scaling = field(default_factory=Scaling)
     pseudonymise: bool = False
+    text_free: bool = False
+    has_16_bits: bool = False
     notes: list[str] = field(default_factory=list)
     _pinned: int | None = field(default=None, init=False)
+    _contents: str | None = field(default=None, init=False)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -71,6 +89,11 @@ class Source(ABC):
     @property
     def has_boxes(self) -> bool:
         return bool(self.labels) and isinstance((self.labels or [])[0], Mapping)
+
+    @property
+    def label_layout(self) -> str | None:
+        """Of the boxes in batches. Those from label files have been brought to pixel xyxy."""
+        return None if self.annotations else self.box_format
 
     @property
     def has_masks(self) -> bool:
@@ -85,8 +108,19 @@ class Source(ABC):
 
     @property
     def has_scans(self) -> bool:
-        """Whether any sample is a DICOM or NIfTI file."""
+        """Whether any sample is a DICOM, NIfTI, NRRD or MetaImage file."""
         return False
+
+    def is_private(self, options: Data) -> bool:
+        """Whether it is to be pseudonymised."""
+        is_medical = self.has_scans or bool(options.window or options.bits) or self.groups is not None
+        return is_medical if options.pseudonymise is None else bool(options.pseudonymise)
+
+    def may_show(self, scan: Scan | None) -> bool:
+        """Whether a report may draw a sample. Scanners and viewers burn patients' names into many kinds of image."""
+        if scan and scan.annotated:
+            return False
+        return self.text_free or bool(scan and scan.text_free) or not (self.pseudonymise or self.has_scans)
 
     @property
     def shown_name(self) -> str:
@@ -95,13 +129,27 @@ class Source(ABC):
     @cached_property
     def shown_ids(self) -> np.ndarray:
         """A pseudonym is a place in the data, from 1: only someone who has the data can undo it."""
-        return np.char.mod("sample-%06d", np.arange(1, len(self) + 1)).astype(object) if self.pseudonymise else self.ids
+        if self.pseudonymise:
+            return np.char.mod("sample-%06d", np.arange(1, len(self) + 1)).astype(object)
+        return np.array(list(map(printable, self.ids)), object) if self.ids.dtype == object else self.ids
 
     @cached_property
     def shown_groups(self) -> np.ndarray | None:
         if self.groups is None or not self.pseudonymise:
             return self.groups
         return np.char.mod("group-%05d", pd.factorize(self.groups)[0] + 1)
+
+    def _private_words(self) -> Iterator[Any]:
+        yield self.name
+        for values in (self.ids, self.groups, self.labels):
+            yield from () if values is None else values
+
+    def redacted(self, message: str) -> str:
+        """An error's text without anything of the data's that it may quote, so that it can be saved."""
+        words = (word for word in self._private_words() if isinstance(word, str) and len(word) > 2 and word in message)
+        for word in sorted(set(words), key=len, reverse=True) if self.pseudonymise else ():
+            message = re.sub(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", "(withheld)", message)
+        return message
 
     @cached_property
     def _statements(self) -> list[str]:
@@ -112,7 +160,8 @@ class Source(ABC):
             for name, values in {"": self.groups, **self.strata}.items()
         }
         names = self.annotations.classes if self.annotations else self.label_columns
-        return [labels, repr((columns, self.normalised, names))]
+        stated = [own for own in (self.class_names, self.numbering, self.box_format) if own]
+        return [labels, repr((columns, self.normalised, names, *stated))]
 
     @cached_property
     def digest(self) -> str | None:
@@ -120,6 +169,7 @@ class Source(ABC):
         contents = self.content_digest()
         if contents is None or (self._pinned is not None and self._pinned != self.checksum()):
             return None
+        self._contents = contents
         return digest([contents, self.keys, *self._statements])
 
     def listing_digest(self) -> str:
@@ -130,6 +180,19 @@ class Source(ABC):
         """Note the data's state, so that the `digest`, which reads all of it, can wait until it is wanted."""
         if self._pinned is None:
             self._pinned, _ = self.checksum(), self._statements
+
+    def check_unchanged(self) -> None:
+        """Raise if files have changed since `pin`. Their times may have, if the `digest` shows the same contents."""
+        is_touched = self.from_disk and self._pinned is not None and self._pinned != self.checksum()
+        if is_touched and (self._contents is None or self._contents != self.content_digest()):
+            raise DataChanged(
+                f"Files of {self.shown_name} changed while they were being read, so the results would mix two "
+                "versions of the data. Run it again once nothing writes to them."
+            )
+
+    def checksums(self, indices: np.ndarray) -> np.ndarray | None:
+        """Of samples that have been read, where there is no `digest` to tell this data from other data."""
+        return None
 
     def checksum(self) -> int:
         """Is quick to take, and changes with the images."""

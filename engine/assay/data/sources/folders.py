@@ -1,16 +1,28 @@
 """Folders of images: one subfolder per class, or unlabelled."""
 
+import mimetypes
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from assay.core.errors import InputError, listing, unknown
-from assay.data.paths import IMAGE_SUFFIXES, is_nifti, is_picture, is_sample, list_files, short_name, suffix
+from assay.data.paths import (
+    IMAGE_SUFFIXES,
+    is_picture,
+    is_sample,
+    list_files,
+    may_be_dicom,
+    printable,
+    short_name,
+    suffix,
+)
 from assay.data.sources.files import FileSource, file_keys
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _HARMLESS = {"", ".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".db", ".ini", ".parquet"}
+_HARMLESS |= {".xlsx", ".raw", ".zraw"}
+_OTHER_IMAGES = {".avif", ".exr", ".gz", ".heic", ".jp2", ".jxl", ".npy", ".npz", ".psd", ".svs"}
 
 
 def open_folder(root: Path, split: str | None, series: bool = False) -> FileSource:
@@ -21,10 +33,10 @@ def open_folder(root: Path, split: str | None, series: bool = False) -> FileSour
     files = list_files(root)
     samples = ids = [name for name in files if is_sample(root, name)]
     if series:
-        dicom = (name for name in samples if not is_picture(name) and not is_nifti(name))
+        dicom = (name for name in samples if may_be_dicom(name))
         ids = sorted({name.rpartition("/")[0] or "." for name in dicom})
     if not ids:
-        formats = "DICOM files as series" if series else f"DICOM, NIfTI, {', '.join(sorted(IMAGE_SUFFIXES))}"
+        formats = "DICOM files as series" if series else f"DICOM, NIfTI, NRRD, MHA, {', '.join(sorted(IMAGE_SUFFIXES))}"
         raise InputError(f"{root} holds no images. Assay reads {formats}.")
     tops = sorted({name.partition("/")[0] for name in ids if "/" in name})
     splits = [top for top in tops if top.lower() in _SPLITS]
@@ -39,7 +51,8 @@ def open_folder(root: Path, split: str | None, series: bool = False) -> FileSour
     folders = [name.split("/")[depth:-1] for name in ids]
     loose = [name for name, parts in zip(ids, folders, strict=True) if not parts]
     if loose and len(loose) < len(ids):
-        raise InputError(f"{root} has class folders, but also images outside them: {listing(loose)}. Move those.")
+        shown = listing(list(map(printable, loose))) if all(map(is_picture, ids)) else f"{len(loose):,} of them"
+        raise InputError(f"{root} has class folders, but also images outside them: {shown}. Move those.")
     paired = len(tops) > 1 and any(top.lower().startswith(("mask", "label")) for top in tops)
     paired &= any(top.lower().startswith("image") for top in tops)
     if paired:
@@ -48,10 +61,12 @@ def open_folder(root: Path, split: str | None, series: bool = False) -> FileSour
         raise InputError(
             f"{root} has no class folders. Name its table of labels ({listing(tables)}) or {root / 'images'}."
         )
-    others = Counter(suffix(name) for name in sorted(set(files) - set(samples)) if suffix(name) not in _HARMLESS)
+    suffixes = (own for name in sorted(set(files) - set(samples)) if (own := suffix(name)) not in _HARMLESS)
+    # What follows a name's last dot may be no suffix at all, but part of a patient's name.
+    others = Counter(own if own in mimetypes.types_map or own in _OTHER_IMAGES else "other" for own in suffixes)
     notes = [f"{count:,} {kind} file(s) in the folder were not read as images." for kind, count in others.items()]
     names = np.array(ids, object)
-    labels = None if loose else [parts[0] for parts in folders]
+    labels = None if loose else [printable(parts[0]) for parts in folders]
     return FileSource(name=short_name(root), root=root, ids=names, keys=file_keys(names), labels=labels, notes=notes)
 
 

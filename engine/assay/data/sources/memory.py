@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import imagecodecs
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch.utils import data as torch_data
+from torch.utils._pytree import tree_leaves
 
 from assay.core.calibration import Scan
 from assay.core.errors import InputError, listing
@@ -21,6 +23,7 @@ from assay.data.decode.images import fit, from_pillow, is_deep
 from assay.data.decode.masks import as_mask, is_mask
 from assay.data.decode.options import ReadOptions
 from assay.data.headers import Unreadable
+from assay.data.paths import printable
 from assay.data.sources.base import Chunks, Source
 
 _IMAGE_KEYS = ("image", "images", "img", "pixel_values")
@@ -50,7 +53,7 @@ def _naming(source: Source, index: int) -> Iterator[None]:
     try:
         yield
     except Unreadable as error:
-        raise InputError(f"Sample {source.ids[index]} cannot be used: {error}.") from error
+        raise InputError(f"Sample {source.shown_ids[index]} cannot be used: {error}.") from error
 
 
 def _batch(source: Source, chunk: np.ndarray, pixels: torch.Tensor, labels: list[Any] | None, scan: Scan) -> Batch:
@@ -65,7 +68,9 @@ def _prepare(
 ) -> Iterator[Batch]:
     """Check a user's tensors, window them if they are a scan's values, and fit them to the model."""
     given, scaling = as_tensor(images), source.scaling
-    if not scaling.window or given.dtype == torch.uint8:
+    has_16_bits = given.dtype == torch.uint16
+    if given.dtype == torch.uint8 or not (scaling.window or (scaling.bits and not given.is_floating_point())):
+        source.has_16_bits |= has_16_bits
         pieces = [(slice(None), as_pixels(given, source.normalised), scaling.as_made(tuple(given.shape[2:])))]
     else:
         pieces = []
@@ -129,6 +134,22 @@ def image_and_label(item: Any) -> tuple[Any, Any]:
     return item, None
 
 
+def _checksum(*sample: Any) -> int:
+    """-1 if any of it is on a GPU, where it could not be read without waiting."""
+    total = 0
+    for part in tree_leaves(sample):
+        if isinstance(part, Image.Image):
+            content: Any = part.tobytes()
+        elif torch.is_tensor(part):
+            if not part.is_cpu:
+                return -1
+            content = as_tensor(part).reshape(-1).contiguous().view(torch.uint8).numpy()
+        else:
+            content = part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()
+        total = imagecodecs.deflate_crc32(content, total) if len(content) else total
+    return total
+
+
 @dataclass(kw_only=True)
 class DatasetSource(Source):
     """A map-style Dataset, of which the samples `ids` are read. A DataLoader lends its workers and `collate`."""
@@ -138,6 +159,13 @@ class DatasetSource(Source):
     dataset: Any
     collate: Callable[[list[Any]], Any] | None = None
     workers: dict[str, Any]
+
+    @cached_property
+    def _checksums(self) -> np.ndarray:
+        return np.zeros(len(self), np.int64)
+
+    def checksums(self, indices: np.ndarray) -> np.ndarray:
+        return self._checksums[indices]
 
     def content_digest(self) -> None:
         return None
@@ -162,7 +190,9 @@ class DatasetSource(Source):
                 )
             if len(images) != len(chunk):
                 raise InputError(f"collate_fn turned {len(chunk)} samples into {len(images)} images.")
-            yield from self._pieces(chunk, images, None if labels is None else _as_list(labels), reading)
+            labels = None if labels is None else _as_list(labels)
+            self._checksums[chunk] = list(map(_checksum, images, labels or [None] * len(chunk)))
+            yield from self._pieces(chunk, images, labels, reading)
 
     def _pieces(
         self, chunk: np.ndarray, images: Any, labels: list[Any] | None, reading: ReadOptions
@@ -174,9 +204,10 @@ class DatasetSource(Source):
             return
         for row, image in enumerate(images):
             one, label = chunk[row : row + 1], labels and labels[row : row + 1]
-            if isinstance(image, Image.Image) and self.scaling.window and is_deep(image):
-                image = np.array(image, np.float32)[None]
+            if isinstance(image, Image.Image) and (self.scaling.window or self.scaling.bits) and is_deep(image):
+                image = np.array(image)[None]
             if isinstance(image, Image.Image):
+                self.has_16_bits |= image.mode.startswith("I")
                 with _naming(self, chunk[row]):
                     pixels = torch.from_numpy(from_pillow(image, reading.preprocessing)[None])
                 yield _batch(self, one, pixels, label, self.scaling.as_made((image.height, image.width)))
@@ -207,6 +238,20 @@ def _sampled(loader: torch_data.DataLoader[Any], count: int) -> np.ndarray:
     return np.unique(np.array(_as_list(sampler), np.int64))
 
 
+def _class_names(dataset: Any) -> dict[int, str] | None:
+    """What a torchvision or Hugging Face data set calls its labels, unless a transform renumbers them."""
+    while isinstance(dataset, torch_data.Subset):
+        dataset = dataset.dataset
+    if getattr(dataset, "target_transform", None) is not None:
+        return None
+    if isinstance(numbers := getattr(dataset, "class_to_idx", None), Mapping):
+        return {number: printable(str(name)) for name, number in reversed(list(numbers.items()))}
+    features = own if isinstance(own := getattr(dataset, "features", None), Mapping) else {}
+    names = getattr(dataset, "classes", None) if not features else getattr(features.get("label"), "names", None)
+    is_named = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    return dict(enumerate(names or ())) or None if is_named else None
+
+
 def open_dataset(given: Any) -> DatasetSource:
     loader = given if isinstance(given, torch_data.DataLoader) else None
     dataset = given if loader is None else loader.dataset
@@ -218,5 +263,11 @@ def open_dataset(given: Any) -> DatasetSource:
         collate = None if loader.collate_fn is torch_data.default_collate else loader.collate_fn
         workers = {name: getattr(loader, name) for name in ("num_workers", "worker_init_fn", "multiprocessing_context")}
     return DatasetSource(
-        name=type(dataset).__name__, ids=ids, keys=ids, dataset=dataset, collate=collate, workers=workers
+        name=type(dataset).__name__,
+        ids=ids,
+        keys=ids,
+        dataset=dataset,
+        collate=collate,
+        workers=workers,
+        class_names=_class_names(dataset),
     )

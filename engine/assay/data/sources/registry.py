@@ -10,25 +10,30 @@ import numpy as np
 import pandas as pd
 import torch
 
-from assay.core.errors import InputError, listing
+from assay.core.errors import InputError, check_choice, listing
 from assay.core.preprocessing import per_channel
+from assay.data.annotations.base import Hints
 from assay.data.options import Data
-from assay.data.paths import is_sample, short_name
+from assay.data.paths import is_sample, may_be_dicom, short_name
+from assay.data.scans.patients import patients
 from assay.data.scans.windows import Scaling
+from assay.data.sources.array_files import ARRAY_FILES, read_images
 from assay.data.sources.base import Source
 from assay.data.sources.detection_sets import open_detection_set
 from assay.data.sources.files import FileSource, file_keys
 from assay.data.sources.folders import open_folder
 from assay.data.sources.memory import open_arrays, open_dataset, per_sample
-from assay.data.sources.tables import open_table
+from assay.data.sources.spreadsheets import WORKBOOKS, plain_header
+from assay.data.sources.tables import PEOPLE, open_table
 
 MOST_LEVELS = 200
-_TABLES = (".csv", ".tsv", ".txt", ".parquet")
+_TABLES = (".csv", ".tsv", ".txt", ".parquet", *WORKBOOKS)
+_TABLE_OPTIONS = ("split", "columns", "root", "by", "blank")
 
 
 def allow(options: Data, kind: str, *allowed: str) -> None:
     """Refuse options that this kind of data would ignore."""
-    names = ("split", "columns", "root", "groups", "mean", "std", "clean", "annotations", "format", "series", "by")
+    names = (*_TABLE_OPTIONS, "groups", "mean", "std", "clean", "annotations", "format", "series")
     if idle := [name for name in names if name not in allowed and getattr(options, name) is not None]:
         raise InputError(f"The option {listing(idle)} does not apply to {kind}.")
 
@@ -36,9 +41,12 @@ def allow(options: Data, kind: str, *allowed: str) -> None:
 def _open_path(path: Path, options: Data) -> Source:
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    if source := open_detection_set(path, options):
+    if path.suffix.lower() in ARRAY_FILES and path.is_file():
+        source = _open_memory(read_images(path, options.split), replace(options, split=None))
+        return replace(source, name=short_name(path))
+    if boxed := open_detection_set(path, options):
         allow(options, "a data set with boxes", "split", "root", "annotations", "format")
-        return source
+        return boxed
     if path.is_dir():
         allow(options, "a folder", "split", "series")
         return open_folder(path, options.split, bool(options.series))
@@ -47,10 +55,8 @@ def _open_path(path: Path, options: Data) -> Source:
         ids = np.array([path.name], object)
         return FileSource(name=short_name(path), root=path.parent, ids=ids, keys=file_keys(ids))
     if path.suffix.lower() not in _TABLES:
-        raise InputError(
-            f"{path} is not a folder, a picture, a DICOM or NIfTI file, or a table ({', '.join(_TABLES)})."
-        )
-    allow(options, "a table", "split", "columns", "root", "by")
+        raise InputError(f"{path} is not a folder, a picture, a scan, a NumPy file or a table ({', '.join(_TABLES)}).")
+    allow(options, "a table", *_TABLE_OPTIONS)
     return open_table(path, options)
 
 
@@ -60,7 +66,7 @@ def _is_pair(images: Any, labels: Any) -> bool:
 
 
 def _open_memory(given: Any, options: Data) -> Source:
-    allow(options, "tensors and Datasets", "groups", "mean", "std", "by")
+    allow(options, "tensors and Datasets", "groups", "mean", "std", "by", "format")
     arrays = (torch.Tensor, np.ndarray)
     source: Source
     if isinstance(given, arrays):
@@ -100,9 +106,22 @@ def _open(options: Data) -> Source:
     if isinstance(given, str | os.PathLike):
         return _open_path(Path(given).expanduser(), options)
     if isinstance(given, pd.DataFrame):
-        allow(options, "a table", "split", "columns", "root", "by")
+        allow(options, "a table", *_TABLE_OPTIONS)
         return open_table(given, options)
     return _open_memory(given, options)
+
+
+def _patients(source: FileSource) -> np.ndarray | None:
+    if not source.has_scans or not any(map(may_be_dicom, source.ids)):
+        return None
+    return patients([f"{source.root}/{name}" for name in source.ids])
+
+
+def _names_of_people(source: Source, name: str, values: np.ndarray) -> np.ndarray | None:
+    """Pseudonyms for a column to break results down by, if its values stand for patients."""
+    numbers = pd.factorize(values)[0]
+    is_grouping = source.groups is not None and np.array_equal(numbers, pd.factorize(source.groups)[0])
+    return np.char.mod("group-%05d", numbers + 1) if is_grouping or plain_header(name) in PEOPLE else None
 
 
 def open_source(options: Data) -> Source:
@@ -110,10 +129,16 @@ def open_source(options: Data) -> Source:
         return options.source
     scaling = Scaling.of(options)
     source = _open(options)
-    source.scaling, source.pseudonymise = scaling, options.pseudonymise
+    if source.groups is None and isinstance(source, FileSource) and (options.columns or {}).get("group", True):
+        source.groups = _patients(source)
+    source.box_format = Hints(role="truth", format=options.format).format
+    if options.numbering is not None:
+        check_choice("numbering", str(options.numbering), ("0", "1", "text"))
+        source.numbering = str(options.numbering)
+    source.scaling, source.pseudonymise, source.text_free = scaling, source.is_private(options), options.text_free
     for name, values in source.strata.items():
         if (count := len(set(values))) > MOST_LEVELS:
             raise InputError(f"{name} has {count:,} different values; results break down by at most {MOST_LEVELS}.")
-        if options.pseudonymise and source.groups is not None and np.array_equal(values, source.groups):
-            raise InputError(f"Results by {name} would name the groups, which are to be pseudonymised.")
+        if source.pseudonymise and (names := _names_of_people(source, name, values)) is not None:
+            source.strata[name] = names
     return source

@@ -162,6 +162,8 @@ def load_network(options: Model, device: torch.device) -> tuple[Network, Model]:
         stated = {key: value for key, value in vars(options).items() if value is not None and key != "module"}
         options = replace(given, **stated)
         given = options.module
+    if isinstance(options.classes, str):
+        options = replace(options, classes=[options.classes])
     state = None if options.weights is None else read_state(options.weights)
     with script.active() if script else nullcontext():
         network = _from_spec(given, state, device, options) if isinstance(given, str) else _from_function(given, state)

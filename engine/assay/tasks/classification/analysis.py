@@ -88,8 +88,6 @@ def _notes(decisions: Decisions) -> list[str]:
         )
     if accuracy < 0.9 and wilson(hits.sum(), len(truth))[0] <= min(2 / count, 0.05 + 1 / count):
         notes.append(f"Clean accuracy, {accuracy:.1%}, is near chance. Check the class order and the normalisation.")
-    if count > 2 and (shifted := np.mean(truth - 1 == predicted)) > max(0.3, 3 * accuracy) and truth.min() > 0:
-        notes.append(f"The labels look 1-based: with 1 taken from each, accuracy would be {shifted:.1%}.")
     if count > 2 and decisions.macro_matters and (one_sided := np.count_nonzero((members > 0) != (calls > 0))):
         notes.append(
             f"{one_sided} class(es) are never predicted or have no samples. "

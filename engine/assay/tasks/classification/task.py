@@ -25,6 +25,7 @@ from assay.perturb.draws import Draws
 from assay.tasks.analysis import Analysis
 from assay.tasks.base import Task, TaskOptions, above_constant_answer
 from assay.tasks.classification.analysis import Decisions, describe
+from assay.tasks.classification.numbering import check_numbering, has_rivals, outputs_of
 from assay.tasks.classification.objective import ClassObjective, choose_targets
 from assay.tasks.labels import Labels, are_wordnet_ids
 from assay.tasks.outputs import as_logits, as_scores, check_kind, is_usable
@@ -67,19 +68,29 @@ class Classification(Task):
         count, classes = max(2, width), self._network.classes
         self._width, self._labelled = width, labels is not None
         labels = self._source.labels or labels or []
-        if classes is None and count == IMAGENET_CLASSES and labels and are_wordnet_ids(set(labels)):
+        own = self._source.class_names or {}
+        if (
+            classes is None
+            and count == IMAGENET_CLASSES
+            and (own or labels)
+            and are_wordnet_ids(own.values() or set(labels))
+        ):
             classes = imagenet_classes()
         self.labels = Labels(count, classes)
+        self.labels.outputs = outputs_of(self._source, self.labels)
+        if classes is None and self.labels.outputs is None and sorted(own) == list(range(count)):
+            self.labels = Labels(count, [(own[label],) for label in range(count)])
+            self.labels.outputs = {label: label for label in own}
         self.labels.encode(labels)
         options = self._options
         if count > 2 and (options.positive is not None or options.threshold != 0.5):
             raise InputError(f"positive and threshold apply to two classes, but the model has {count}.")
         if options.positive is not None:
-            self._positive = self.labels.find(options.positive)
+            self._positive = self.labels.of_label(options.positive)
             if self._positive is None:
                 raise unknown("positive class", options.positive, self.labels.names)
         elif count == 2 and (self.labels.numeric or width == 1):
-            self._positive = self.labels.find("1") if self.labels.numeric else 1
+            self._positive = self.labels.of_label("1") if self.labels.numeric and self._source.numbering != "1" else 1
         needed = (
             options.all_metrics
             or self.metric in counting.ALL_RATES
@@ -153,7 +164,9 @@ class Classification(Task):
         elif aim and given is not None:
             wanted = self._encoded([given[index] for index in batch.indices], targets.device)
             if len(same := batch.indices[(wanted == targets).cpu().numpy()]):
-                raise InputError(f"The attack's target is the label itself for {listing(self._source.ids[same])}.")
+                raise InputError(
+                    f"The attack's target is the label itself for {listing(self._source.shown_ids[same])}."
+                )
         return ClassObjective(self._score, targets, logits, wanted)
 
     def _encoded(self, labels: Sequence[Any], device: torch.device) -> torch.Tensor:
@@ -162,6 +175,21 @@ class Classification(Task):
     def check(self, clean: pa.Table) -> None:
         self._refuse_failures(clean, clean["prediction"].to_numpy() < 0)
         check_kind(matrix(clean, "scores"), self._network.outputs, complete=False)
+
+    @property
+    def has_rival_readings(self) -> bool:
+        return has_rivals(self._source)
+
+    def check_readings(self, clean: pa.Table) -> None:
+        if self.has_rival_readings and "label" in clean.column_names:
+            self._bind_to_records(clean)
+            samples, groups = clean["sample"].to_numpy(), self._source.groups
+            units = np.arange(len(samples)) if groups is None else pd.factorize(groups[samples])[0]
+            check_numbering(self._source, self.labels, clean["label"].to_numpy(), clean["prediction"].to_numpy(), units)
+
+    def _bind_to_records(self, clean: pa.Table) -> None:
+        if self._width is None:  # Every record came from an earlier start of this run.
+            self._bind(len(clean["scores"][0]), [] if "label" in clean.column_names else None)
 
     def _log_chances(self, records: pa.Table) -> torch.Tensor:
         scores = torch.tensor(matrix(records, "scores"), dtype=torch.float64, device="cpu")
@@ -198,8 +226,7 @@ class Classification(Task):
         return above_constant_answer(clean["label"].to_numpy())
 
     def begin_scoring(self, clean: pa.Table) -> None:
-        if self._width is None:  # Every record came from an earlier start of this run.
-            self._bind(len(clean["scores"][0]), [] if "label" in clean.column_names else None)
+        self._bind_to_records(clean)
         if self._width == 1 and not self._kind_checked:
             check_kind(matrix(clean, "scores"), self._network.outputs, complete=True)
             self._kind_checked = True

@@ -1,5 +1,6 @@
 """Object detection."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -12,13 +13,14 @@ import torch
 from assay.attacks.objective import Objective
 from assay.core.boxes import Boxes
 from assay.core.errors import InputError, check_choice, listing
-from assay.core.names import plain_name
+from assay.core.names import plain_name, respelt
 from assay.core.overlay import Mark
 from assay.core.pixels import send
 from assay.core.preprocessing import as_size
 from assay.data.annotations.arrays import gather
-from assay.data.annotations.base import Hints
+from assay.data.annotations.base import SHARES, Hints
 from assay.data.annotations.classes import Classes, ClassSide, unite
+from assay.data.annotations.rivals import BoxSide, check_layouts
 from assay.data.batch import Batch
 from assay.data.sources.base import Source
 from assay.metrics.detection import GROUPS, Comparison, chosen_metrics
@@ -106,7 +108,7 @@ class Detection(Task):
         read, name = self._source.annotations, self._network.name
         return unite(
             ClassSide(
-                name=self._source.name,
+                name=self._source.shown_name,
                 labels=truth,
                 classes=read.classes if read else None,
                 numbered=not read or read.numbered,
@@ -128,9 +130,10 @@ class Detection(Task):
             area = (found[..., 2:4] - found[..., :2]).prod(dim=2, keepdim=True)
             truth = torch.cat([found[..., :5], 0 * area, area], dim=2)
             return Targets(torch.where(found[..., 5:] >= self._options.rules.min_confidence, truth, torch.nan), sizes)
-        boxes, names = gather(
-            batch.labels, Hints(role="truth"), f"The batch from sample {self._source.ids[batch.indices[0]]}"
-        )
+        hints, first = Hints(role="truth", format=self._source.label_layout), self._source.shown_ids[batch.indices[0]]
+        boxes, names = gather(batch.labels, hints, f"The batch from sample {first}")
+        if hints.format in SHARES:
+            boxes = boxes.scaled(np.array([batch.pixels.shape[:1:-1]] * len(batch)))
         if names:
             raise InputError("A Dataset's box labels must be the model's own class numbers, not names.")
         table = np.full((len(batch), boxes.counts.max(), 7), np.nan)
@@ -163,12 +166,13 @@ class Detection(Task):
         labels = truth[..., 4].long()
         if read and read.classes and self._names:
             own = {plain_name(name): label for label, name in self._names.items()}
+            own |= {theirs: own[name] for name, theirs in respelt(own, read.classes.values()).items()}
             renamed = [[own.get(plain_name(read.classes.get(label)), -1) for label in row] for row in labels.tolist()]
             labels = torch.tensor(renamed, dtype=torch.int64, device=labels.device)
         return BoxObjective(record, truth[..., :4] / targets.sizes.repeat(1, 2).unsqueeze(1), labels)
 
     def check(self, clean: pa.Table) -> None:
-        ids = self._source.ids[clean["sample"].to_numpy()]
+        ids = self._source.shown_ids[clean["sample"].to_numpy()]
         self._refuse_failures(clean, clean["failed"].to_numpy())
         found = self._boxes(clean)
         if invalid := found.first_invalid():
@@ -183,6 +187,23 @@ class Detection(Task):
                 "The model's boxes all lie within one pixel of the corner. They must be in pixels, not shares."
             )
         self._classes(_rows(clean, "truth")[1][:, 4].astype(np.int64), found.labels)
+
+    @property
+    def has_rival_readings(self) -> bool:
+        source = self._source
+        return not source.box_format and (source.labels is not None or not source.is_stored)
+
+    def check_readings(self, clean: pa.Table) -> None:
+        if not (self.has_rival_readings and clean["labelled"][0].as_py()):
+            return
+        source, scorer = self._source, copy.copy(self)
+        scorer.begin_scoring(clean)
+        layout = source.annotations.assumed_layout if source.annotations else "xyxy"
+        check_layouts(
+            BoxSide(source.shown_name, scorer._truth, layout, "--truth-format {} (assay.Data(format=...))"),
+            BoxSide(self._network.name, self._boxes(clean), "xyxy", None),
+            scorer._sizes,
+        )
 
     def _boxes(self, records: pa.Table) -> Boxes:
         offsets, rows = _rows(records, "detections")

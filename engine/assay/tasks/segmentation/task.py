@@ -106,7 +106,7 @@ class Segmentation(Task):
         if classes == 2 and len(values := np.unique(mask)) <= 2 and set(values.tolist()) <= {0, _WHITE}:
             return mask // _WHITE
         raise InputError(
-            f"The mask of {self._source.ids[index]} holds the values {listing(np.unique(mask).tolist())}, "
+            f"The mask of {self._source.shown_ids[index]} holds the values {listing(np.unique(mask).tolist())}, "
             f"but the model's classes are 0 to {classes - 1}."
         )
 
@@ -135,7 +135,8 @@ class Segmentation(Task):
 
         def case(row: int) -> tuple[np.ndarray, torch.Tensor]:
             truth, predicted, scan = targets.masks[row], predictions[row], targets.scans[row]
-            scores = score_masks(truth, predicted, self._classes or 2, scan.spacing or (1,) * truth.ndim)
+            steps = scan.spacing or (1,) * truth.ndim if scan.basis is None else scan.basis
+            scores = score_masks(truth, predicted, self._classes or 2, steps)
             return scores, encode_preview(truth, predicted if clean or targets.pictured[row] else None, scan.through)
 
         with ThreadPoolExecutor(self._threads) as pool:

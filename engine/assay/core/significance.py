@@ -1,0 +1,12 @@
+"""When one reading of a convention has beaten another beyond doubt."""
+
+import numpy as np
+
+BEYOND_DOUBT = 3.2
+"""In standard errors. Luck gets that far in fewer than one run in a thousand."""
+
+
+def significance(gains: np.ndarray, units: np.ndarray) -> float:
+    """How many standard errors the gains lie above 0. The samples of one unit are not independent, so they add up."""
+    sums = np.bincount(units, gains)
+    return float(sums.sum() / np.sqrt(np.square(sums).sum())) if sums.any() else 0.0
