@@ -11,8 +11,9 @@ from skimage import data, transform
 
 import assay
 from assay.metrics import classification, intervals, ranking
-from assay.metrics.overlap import score_masks
+from assay.metrics.overlap import surface_scores
 from assay.runner.catalogue import SUITES, known
+from assay_kernels.overlaps import class_overlaps
 from bench.inputs import smooth
 from bench.timing import Ratio, Row, race
 
@@ -77,7 +78,12 @@ def _hd95(shape: tuple[int, ...], speckled: bool, device: torch.device, pool: Th
     one_hot = [[torch.from_numpy(mask == np.arange(3)[:, None, None, None])[None] for mask in case] for case in cases]
 
     def ours() -> np.ndarray:
-        return np.array([*pool.map(lambda case: score_masks(*case, 3, SPACING)[2], cases)])
+        def hd95(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+            return surface_scores(truth, predicted, class_overlaps(truth[None], predicted[None], 3)[0], 1, SPACING, 1)[
+                0
+            ]
+
+        return np.array([*pool.map(hd95, *zip(*cases, strict=True))])
 
     def peer() -> torch.Tensor:
         return torch.cat(
@@ -117,9 +123,9 @@ def _bootstrap(groups: int, device: torch.device) -> Row:
     truth, units = generator.integers(2, size=50_000), generator.permutation(50_000) % groups
     scores = truth + generator.normal(size=50_000)
     statistics = {
-        "accuracy": lambda: intervals.Mean(truth == (scores > 0.5), units),
-        "F1": lambda: classification.resampled_rate("f1", truth, (scores > 0.5).astype(int), 2, 1, units),
-        "AUC": lambda: ranking.resampled_auc([(truth == 1, scores, units), (truth == 0, -scores, units)]),
+        "accuracy": lambda: intervals.Rates.mean(truth == (scores > 0.5), units),
+        "F1": lambda: classification.Tallies.of(truth, (scores > 0.5).astype(int), 2, units).macro("f1", np.array([1])),
+        "AUC": lambda: ranking.MeanAuc([ranking.Ranking(truth == 1, scores, units)]),
     }
     times = race(
         {name: lambda make=make: intervals.resample([make()], groups, 0) for name, make in statistics.items()},

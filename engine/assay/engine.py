@@ -1,7 +1,9 @@
 """`assay.Engine`: one method per job. Each imports its module in `assay.jobs`, and so torch, when it is called."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -72,6 +74,15 @@ class Engine:
     def device(self) -> "torch.device":
         return self._settings.device
 
+    def expecting(self, metrics: Sequence[str]) -> "Engine":
+        """An Engine that refuses a sweep, evaluation or comparison before it runs, if it would lack one of `metrics`.
+
+        They are written as in a gate, such as ``"recall/malignant.low"`` or ``"fog@3"``.
+        """
+        other = copy.copy(self)
+        other._settings = replace(self._settings, expected=tuple(metrics))
+        return other
+
     def sweep(
         self,
         model: Any,
@@ -94,6 +105,7 @@ class Engine:
         high: float = 0.5,
         min_confidence: float = 0.25,
         max_detections: int = 100,
+        surface_tolerance: float = 1.0,
         ap_intervals: bool = False,
         perturb_at: str = "image",
         keep_scores: bool = False,
@@ -111,7 +123,8 @@ class Engine:
             out: The run folder to write. The same call carries an unfinished one on.
             metric: The headline metric: ``accuracy`` (the default), ``precision``, ``recall``, ``f1`` or ``auc``;
                 for a detector ``ap`` (the default) or another of its metrics for which higher is better; for a
-                segmenter ``dice`` (the default) or ``iou``; for a multi-label model ``auc`` is the default.
+                segmenter ``dice`` (the default), ``iou``, ``miou``, ``pixel_accuracy`` or ``surface_dice``; for a
+                multi-label model ``auc`` is the default. Or one class's, such as ``recall/malignant``.
             safe_fraction: The share of the clean value that counts as safe.
             score_weights: Each perturbation's weight in `robustness`; 1 where it is not named.
             positive: Of two named classes, the one that precision and recall are about.
@@ -122,6 +135,7 @@ class Engine:
             attack_steps: Gradient steps per budget; by default 10 for `pgd` and 100 for `apgd`.
             attack_queries: Queries per budget for `square`; by default 1,000.
             metrics: With `low`, `high`, `min_confidence` and `max_detections`: for a detector, as in `detections`.
+                With `surface_tolerance`: for a segmenter, as in `masks`.
             ap_intervals: Bootstrap intervals for AP too, which takes 1,000 evaluations of each condition.
             perturb_at: ``"model"`` perturbs a detector's images after its resize, not at their own size.
             keep_scores: Keep every class's score under every condition, not only for clean data.
@@ -148,6 +162,7 @@ class Engine:
             high=high,
             min_confidence=min_confidence,
             max_detections=max_detections,
+            surface_tolerance=surface_tolerance,
             ap_intervals=ap_intervals,
             perturb_at=perturb_at,
             keep_scores=keep_scores,
@@ -172,6 +187,7 @@ class Engine:
         high: float = 0.5,
         min_confidence: float = 0.25,
         max_detections: int = 100,
+        surface_tolerance: float = 1.0,
         ap_intervals: bool = False,
         pictures: bool = True,
         run_id: str | None = None,
@@ -192,6 +208,7 @@ class Engine:
             high=high,
             min_confidence=min_confidence,
             max_detections=max_detections,
+            surface_tolerance=surface_tolerance,
             ap_intervals=ap_intervals,
             pictures=pictures,
             run_id=run_id,
@@ -322,6 +339,64 @@ class Engine:
                 out=out,
             )
         )
+
+    def masks(
+        self,
+        truth: Any,
+        predictions: Any,
+        *,
+        metric: str | None = None,
+        metrics: str | Sequence[str] | None = None,
+        classes: Sequence[str] | str | Path | None = None,
+        ignore: int | Sequence[int] | None = None,
+        numbering: int | str | None = None,
+        spacing: float | Sequence[float] | None = None,
+        surface_tolerance: float = 1.0,
+        groups: Sequence[Any] | None = None,
+        annotated_on: str | None = None,
+        only_predicted: bool = False,
+        pseudonymise: bool | None = None,
+        pictures: bool = True,
+        out: str | Path | None = None,
+    ) -> "Result":
+        """Score saved masks against the truth, with a row per class. No model is run, and torch is not loaded.
+
+        Args:
+            truth: A folder of masks, one file, or arrays of class numbers: (n, ...) or a list.
+            predictions: The same. Files are paired by name.
+            metric: The headline metric, which gets an interval: ``dice``, ``iou``, ``miou``, ``pixel_accuracy``,
+                ``surface_dice``, or one class's, such as ``dice/liver``.
+            metrics: Which of those and ``hd95`` to compute; or the groups ``overlap``, ``surface`` and ``all``.
+            classes: The names from class 0 on. By default they come from nnU-Net's ``dataset.json``.
+            ignore: With `numbering`, `spacing`, `groups`, `annotated_on` and `pseudonymise`: as in `assay.Data`.
+            surface_tolerance: How far a surface may be off and still count for surface Dice, in mm or else pixels.
+            only_predicted: Leave out true masks that have no prediction, as for one fold of a cross-validation.
+
+        Example:
+            >>> Engine().masks([[[0, 1], [1, 1]]], [[[0, 0], [1, 1]]], metrics="dice").metrics["dice"]
+            0.8
+        """
+        from assay.jobs.masks import Request, masks
+
+        request = Request(
+            truth=truth,
+            predictions=predictions,
+            metric=metric,
+            metrics=metrics,
+            classes=classes,
+            ignore=ignore,
+            numbering=numbering,
+            spacing=spacing,
+            surface_tolerance=surface_tolerance,
+            groups=groups,
+            annotated_on=annotated_on,
+            only_predicted=only_predicted,
+            pseudonymise=pseudonymise,
+            pictures=pictures,
+            seed=self._settings.seed,
+            out=_path(out),
+        )
+        return masks(request)
 
     def fid(
         self,

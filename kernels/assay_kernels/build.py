@@ -23,6 +23,7 @@ from assay_kernels.jpeg import jpeg
 from assay_kernels.json_rows import json_rows
 from assay_kernels.nms import nms
 from assay_kernels.normalise import InputFormat
+from assay_kernels.overlaps import class_overlaps, pixel_classes
 from assay_kernels.photon_noise import photon_noise
 from assay_kernels.plasma import plasma
 from assay_kernels.projection import project_lines
@@ -30,7 +31,7 @@ from assay_kernels.ranked_pairs import ranked_pairs
 from assay_kernels.resample import Taps, resample
 from assay_kernels.resize import filter_taps, resize
 from assay_kernels.shuffle import shuffle
-from assay_kernels.surface import class_overlaps, surface_distances
+from assay_kernels.surface import surface_distances
 
 
 def exercise() -> None:
@@ -63,8 +64,10 @@ def fill_numba_cache() -> None:
     mask = np.ones((2, 2), np.uint8)
     resize(mask[None, ..., None], (3, 3), (0, 0), (3, 3), "bilinear")
     filter_taps(2, 3, 0, 3, "bilinear", torch.device("cpu"))
-    surface_distances(mask, mask, 1, (1, 1))
-    class_overlaps(mask, mask)
+    next(surface_distances(mask, mask, [1], (1, 1)))
+    class_overlaps(mask, mask, 2)
+    for layout in (torch.contiguous_format, torch.channels_last):
+        pixel_classes(torch.zeros((1, 2, 2, 2)).contiguous(memory_format=layout))
     json_rows(np.frombuffer(b"{}", np.uint8), ["key"])
     ranked_pairs(np.zeros(1, np.int32), np.ones(1, bool), np.ones((1, 1), np.float32))
     boxes, offsets, labels, ones = np.array([[0.0, 0, 1, 1]]), np.arange(2), np.zeros(1, np.int64), np.ones(1)

@@ -40,7 +40,7 @@ def test_1_deep_images_keep_their_depth(tmp_path):
     levels = np.arange(30000, 30064, dtype=np.uint16).reshape(8, 8)
     Image.fromarray(levels).save(tmp_path / "deep.png")
     for loader in ("pillow", "dali"):
-        Engine("cpu", loader=loader).evaluate(Model(spy := toys.Spy(), channels=1), tmp_path)
+        Engine("cpu", loader=loader).evaluate(Model(spy := toys.Spy(), channels=1), Data(tmp_path, bits=16))
         np.testing.assert_allclose(spy.inputs()[0, 0] * 65535, levels, atol=0.01)
 
 
@@ -74,7 +74,7 @@ def test_3_batch_size_order_threads_and_place_change_nothing(tmp_path, threads, 
         table = pd.DataFrame({"path": paths, "label": labels, "group": np.arange(33) // 2}).iloc[order]
         table.to_csv(root / "list.csv", index=False)
         result = Engine(loader="pillow", **options).sweep(
-            toys.Brightest(), root / "list.csv", ["quick", "gaussian_blur"]
+            toys.Brightest(), Data(root / "list.csv", pseudonymise=False), ["quick", "gaussian_blur"]
         )
         return result.table, result.samples.sort_values(["id", "perturbation", "severity"], ignore_index=True)
 

@@ -15,5 +15,5 @@ def test_against_scipy(shape, share, seed):
     )
     masks[0].flat[0] = masks[1].flat[-1] = 2
     edges = [(mask > 0) ^ ndimage.binary_erosion(mask) for mask in masks]
-    for got, own, other in zip(surface_distances(*masks, 2, spacing), edges, edges[::-1], strict=True):
+    for got, own, other in zip(next(surface_distances(*masks, [2], spacing)), edges, edges[::-1], strict=True):
         np.testing.assert_allclose(got, ndimage.distance_transform_edt(~other, spacing)[own], atol=1e-9)

@@ -18,6 +18,8 @@ class Attack(Distortion):
     search: Callable[[Arena, AttackOptions], None]
     targeted: bool
     needs_gradients: bool
+    worst_case: str = "worst_case"
+    """The name of what all attacks in its norm come to together."""
 
 
 ATTACKS = {

@@ -56,7 +56,8 @@ def compare(
 ) -> None:
     """Rank classifiers by quality against size."""
     output.show(
-        lambda: engine.compare(
+        "compare",
+        lambda: output.checking(engine).compare(
             _models(models, weights or [], shared),
             replace(data, source=source),
             parsing.selection(perturbations),
@@ -65,5 +66,5 @@ def compare(
             k=k,
             **scoring,
             **attacks,
-        )
+        ),
     )

@@ -22,4 +22,4 @@ def demo(output: options.Output, engine: "assay.Engine") -> None:
         output = replace(output, out=next(folder for folder in folders if not folder.exists()))
     with TemporaryDirectory() as scratch:
         data = write_demo_data(Path(scratch))
-        output.show(lambda: engine.sweep(_MODEL, data, ["quick", "gaussian_blur"], output.out))
+        output.show("sweep", lambda: engine.sweep(_MODEL, data, ["quick", "gaussian_blur"], output.out))

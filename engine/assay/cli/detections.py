@@ -35,6 +35,7 @@ def detections(
     if not options.is_first():
         return
     output.show(
+        "detections",
         lambda: assay.Engine().detections(
             truth,
             predictions,
@@ -51,5 +52,5 @@ def detections(
             pictures=pictures,
             out=output.out,
             **matching,
-        )
+        ),
     )

@@ -20,18 +20,21 @@ def evaluate(
     engine: "assay.Engine",
     scoring: options.Scoring,
     matching: options.Matching,
+    surface_tolerance: options.SurfaceTolerance = 1.0,
     ap_intervals: options.ApIntervals = False,
     pictures: options.Pictures = True,
 ) -> None:
     """Score a model on clean data."""
     output.show(
-        lambda: engine.evaluate(
+        "evaluate",
+        lambda: output.checking(engine).evaluate(
             model,
             data,
             pictures=pictures,
             out=output.out,
+            surface_tolerance=surface_tolerance,
             ap_intervals=ap_intervals,
             **scoring,
             **matching,
-        )
+        ),
     )

@@ -55,6 +55,7 @@ def face_swap(
     """Score face-swap models six ways, beside two baselines."""
     weights = parsing.pairs(score_weight, "--score-weight")
     output.show(
+        "face_swap",
         lambda: engine.face_swap(
             pairs,
             _named(results),
@@ -67,5 +68,5 @@ def face_swap(
             run_id=run_id,
             out=output.out,
             **faces,
-        )
+        ),
     )

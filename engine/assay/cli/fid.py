@@ -42,7 +42,8 @@ def fid(
     extraction: dict[str, Any] = {"network": network, "weights": weights, "resize": resize}
     if b is not None and save_statistics is None:
         output.show(
-            lambda: engine.fid(opened(a), opened(b), kid_pairs=kid_pairs, run_id=run_id, out=output.out, **extraction)
+            "fid",
+            lambda: engine.fid(opened(a), opened(b), kid_pairs=kid_pairs, run_id=run_id, out=output.out, **extraction),
         )
         return
     if b is not None or save_statistics is None or output != options.Output():

@@ -11,7 +11,8 @@ from assay.cli import parsing
 from assay.cli.groups import with_groups
 
 SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx, FILE.pt2, a TorchScript file or FILE.py:FUNCTION."
-DATA = "Class folders, a table of paths with labels or masks, or a YOLO, VOC or COCO set."
+DATA = "Class folders, a table of paths with labels or masks, or a set with boxes or masks."
+Ignore = Annotated[str | None, Option(help="The values in masks that are void, as 255 or 0,255.")]
 AnnotatedOn = Annotated[
     str | None, Option(help="What boxes or masks were drawn on, if it is in doubt: upright, stored or stated.")
 ]
@@ -33,6 +34,11 @@ def input_options(
         Option(help="classification, multilabel, detection or segmentation. Default: what model or data shows."),
     ] = None,
     patch: Annotated[str | None, Option(help="For a segmenter: a sliding window, as 96 or 96x96x64.")] = None,
+    slices: Annotated[str | None, Option(help="Run a segmenter over volumes' slices: yes, no, or an axis.")] = None,
+    sigmoid: Annotated[bool, Option("--sigmoid", help="A segmenter has an output for each structure.")] = False,
+    region: Annotated[
+        list[str] | None, Option(help="The mask's values that one sigmoid output covers, as 1,2,3; repeatable.")
+    ] = None,
     nms_iou: Annotated[float | None, Option(help="For a YOLO export. Default: 0.7, and 0.6 for v5.")] = None,
 ) -> "assay.Model":
     return assay.Model(
@@ -47,6 +53,12 @@ def input_options(
         outputs=outputs,
         task=task,
         patch=parsing.sides(patch, "--patch"),
+        slices=None
+        if slices is None
+        else {"yes": True, "no": False}[slices]
+        if slices in ("yes", "no")
+        else parsing.whole_numbers(slices, "--slices")[0],
+        sigmoid=[parsing.whole_numbers(own, "--region") for own in region or ()] or sigmoid or None,
         nms_iou=nms_iou,
     )
 
@@ -61,6 +73,8 @@ def data_options(
     numbering: Annotated[str | None, Option(help="Numbered labels count from 0, from 1, or in text order.")] = None,
     root: Annotated[Path | None, Option(help="Where a table's paths start. Default: its folder.")] = None,
     annotations: Annotated[Path | None, Option(help="For a folder of images: its label files or COCO JSON.")] = None,
+    masks: Annotated[Path | None, Option(help="For a folder of images: the folder of their masks.")] = None,
+    ignore: Ignore = None,
     truth_format: Annotated[str | None, Option(help="The layout of the boxes, if it is in doubt.")] = None,
     annotated_on: AnnotatedOn = None,
     clean: Annotated[Path | None, Option(help="For an ImageNet-C tree: the folder of clean images.")] = None,
@@ -100,6 +114,8 @@ def data_options(
         numbering=numbering,
         root=root,
         annotations=annotations,
+        masks=masks,
+        ignore=None if ignore is None else parsing.whole_numbers(ignore, "--ignore"),
         format=truth_format,
         annotated_on=annotated_on,
         clean=clean,

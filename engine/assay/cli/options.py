@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 from typer import Exit, Option
 
 import assay
+from assay.cli import parsing
 from assay.core.scripts import user_script
-from assay.results.gates import Gate
+from assay.results.gates import Gate, check_spelling
 
 if TYPE_CHECKING:
     from assay import Result
@@ -22,6 +23,8 @@ Perturbations = Annotated[
     list[str] | None,
     Option("--perturbations", "-p", help="A name or suite, or NAME=STRENGTH,STRENGTH; repeatable. Default: quick."),
 ]
+Metrics = Annotated[list[str] | None, Option("--metrics", "-m", help="For boxes or masks: what to compute.")]
+SurfaceTolerance = Annotated[float, Option(help="For surface Dice: the mm, or pixels, that a surface may be off.")]
 Pictures = Annotated[bool, Option(help="Show example images in the report.")]
 ApIntervals = Annotated[bool, Option("--ap-intervals", help="Bootstrap intervals for AP too.")]
 RunId = Annotated[str | None, Option(help="Lets a run resume although its model cannot be hashed.")]
@@ -104,7 +107,7 @@ class Matching(TypedDict):
 
 
 def scoring_options(
-    metric: Annotated[str | None, Option(help="The headline metric. Default: accuracy, AUC, Dice or AP.")] = None,
+    metric: Annotated[str | None, Option(help="The headline metric, such as auc or recall/CLASS.")] = None,
     positive: Annotated[str | None, Option(help="Of two named classes, the positive one.")] = None,
     threshold: Annotated[float, Option(help="The probability above which a sample or pixel is positive.")] = 0.5,
     per_group: Annotated[str | None, Option(help="Score patients, by their slices' mean or max probability.")] = None,
@@ -124,17 +127,14 @@ def attack_options(
 
 
 def matching_options(
-    metrics: Annotated[
-        list[str] | None, Option("--metrics", "-m", help="For boxes: metrics or groups. Default: all.")
-    ] = None,
+    metrics: Metrics = None,
     low: Annotated[float, Option(help="The least IoU at which leftover boxes are matched, by IoS.")] = 0.3,
     high: Annotated[float, Option(help="The IoU above which boxes are matched first.")] = 0.5,
     min_confidence: Annotated[float, Option(help="The matcher passes over boxes below it; AP uses all.")] = 0.25,
     max_detections: Annotated[int, Option(help="The most that AP keeps for each image and class.")] = 100,
 ) -> Matching:
-    names = [name.strip() for text in metrics or () for name in text.split(",")] or None
     return {
-        "metrics": names,
+        "metrics": parsing.listed(metrics),
         "low": low,
         "high": high,
         "min_confidence": min_confidence,
@@ -152,9 +152,13 @@ class Output:
         list[str] | None, Option(help="Exit with 1 unless this holds, as 'mpc>=0.6' or 'mpc.low>=0.6'; repeatable.")
     ] = None
 
-    def show(self, job: Callable[[], "Result"]) -> None:
-        """Run a job and print its result. Whatever else prints meanwhile goes to stderr."""
-        gates = list(map(Gate.of, self.require or ()))
+    def checking(self, engine: "assay.Engine") -> "assay.Engine":
+        return engine.expecting([Gate.of(text).name for text in self.require or ()])
+
+    def show(self, kind: str, job: Callable[[], "Result"]) -> None:
+        """Run a job of that `kind` and print its result. Whatever else prints meanwhile goes to stderr."""
+        for gate in (gates := list(map(Gate.of, self.require or ()))):
+            check_spelling(gate.name, kind)
         with redirect_stdout(sys.stderr):
             result = job()
         if not is_first():

@@ -22,6 +22,13 @@ def numbers(text: str | None, option: str) -> list[float] | None:
     return None if text is None else [number(part, option) for part in text.split(",")]
 
 
+def whole_numbers(text: str, option: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError as error:
+        raise InputError(f"{option} takes whole numbers, not {text!r}.") from error
+
+
 def sides(text: str | None, option: str) -> int | list[int] | None:
     """``224`` or ``HEIGHTxWIDTH``."""
     if text is None:
@@ -37,6 +44,11 @@ def pairs(texts: Sequence[str] | None, option: str) -> dict[str, str]:
     if bad := [text for text in texts or () if "=" not in text]:
         raise InputError(f"{option} takes NAME=VALUE, not {bad[0]!r}.")
     return dict(text.split("=", 1) for text in texts or ())
+
+
+def listed(texts: Sequence[str] | None) -> list[str] | None:
+    """Repeated ``NAME[,NAME...]``."""
+    return [name.strip() for text in texts or () for name in text.split(",")] or None
 
 
 def selection(texts: Sequence[str] | None) -> list[str | dict[str, list[float] | None]] | None:

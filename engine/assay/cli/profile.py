@@ -29,4 +29,6 @@ def profile(
 ) -> None:
     """Show where a sweep's time goes."""
     selection = parsing.selection(perturbations)
-    output.show(lambda: engine.profile(model, data, selection, output.out, samples=samples, trace=trace, **attacks))
+    output.show(
+        "profile", lambda: engine.profile(model, data, selection, output.out, samples=samples, trace=trace, **attacks)
+    )

@@ -16,4 +16,4 @@ def report(
 ) -> None:
     """Rank saved runs on one leaderboard; with --out, as HTML, CSV and Markdown."""
     if options.is_first():
-        output.show(lambda: assay.Engine().report(runs, output.out))
+        output.show("report", lambda: assay.Engine().report(runs, output.out))

@@ -22,4 +22,4 @@ def run(
     """Sweep every model of a plan on every data set, and rank them."""
     if not (parts := re.fullmatch(r"(\d+)/(\d+)", shard)):
         raise InputError(f"--shard takes I/N, such as 0/4, not {shard!r}.")
-    output.show(lambda: engine.run(plan, output.out, shard=(int(parts[1]), int(parts[2]))))
+    output.show("report", lambda: engine.run(plan, output.out, shard=(int(parts[1]), int(parts[2]))))

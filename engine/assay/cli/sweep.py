@@ -33,13 +33,15 @@ def sweep(
     perturb_at: Annotated[str, Option(help="For a detector: image, or model for after its resize.")] = "image",
     keep_scores: Annotated[bool, Option("--keep-scores", help="Keep all class scores for every condition.")] = False,
     tolerance: Annotated[float | None, Option(help="Stop once every interval is within this of its middle.")] = None,
+    surface_tolerance: options.SurfaceTolerance = 1.0,
     ap_intervals: options.ApIntervals = False,
     pictures: options.Pictures = True,
 ) -> None:
     """Score a model under perturbations of rising strength."""
     weights = parsing.pairs(score_weight, "--score-weight")
     output.show(
-        lambda: engine.sweep(
+        "sweep",
+        lambda: output.checking(engine).sweep(
             model,
             data,
             parsing.selection(perturbations),
@@ -50,10 +52,11 @@ def sweep(
             keep_scores=keep_scores,
             tolerance=tolerance,
             pictures=pictures,
+            surface_tolerance=surface_tolerance,
             ap_intervals=ap_intervals,
             perturb_at=perturb_at,
             **scoring,
             **attacks,
             **matching,
-        )
+        ),
     )

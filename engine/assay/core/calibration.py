@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from assay.core.errors import InputError, unknown
+from assay.core.frames import NO_TURN, Turn
 from assay.core.pixels import send, to_float
 from assay_kernels.blend import blend
 from assay_kernels.normalise import InputFormat, normalise
@@ -101,6 +102,7 @@ class Scan:
         shape: Its own grid, before any resize.
         spacing: That grid's mm along each axis, if known.
         through: A volume's axis across the slices.
+        turn: What oriented a volume, from the order of its file.
         spans: The window that made its pixels, where that is in Hounsfield units.
         hounsfield: Its values before the window, on its own grid, if it came with them.
         basis: For a sheared grid, such as a tilted gantry gives, each axis's step in space as a column of mm.
@@ -111,6 +113,7 @@ class Scan:
     shape: tuple[int, ...]
     spacing: tuple[float, ...] | None = None
     through: int = 0
+    turn: Turn = NO_TURN
     spans: Spans = ()
     hounsfield: torch.Tensor | None = None
     basis: np.ndarray | None = None

@@ -24,8 +24,10 @@ def listing(items: Collection[object], most: int = 8) -> str:
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`; it suggests the nearest."""
     names = list(known)
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {listing(names, 40)}."
+    nearest = [own for own in names if own.endswith(f"_{name}")][:3] or difflib.get_close_matches(
+        str(name).lower(), names, n=1
+    )
+    hint = f"Did you mean {' or '.join(map(repr, nearest))}?" if nearest else f"Choose from {listing(names, 40)}."
     return InputError(f"Unknown {kind} {name!r}. {hint}")
 
 

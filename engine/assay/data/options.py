@@ -1,9 +1,12 @@
 """`assay.Data`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
+
+from assay.core.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -20,12 +23,15 @@ class Data:
         unlabelled: Says that none of a table's other columns holds labels.
         blank: What an empty cell of a multi-label table means: 0 (absent) or -1 (unknown).
         numbering: How labels that are numbers count the model's outputs: from ``0``, from ``1``, or in the ``"text"``
-            order that ImageFolder gives them. Unless it is stated, the first is tested against the others.
+            order that ImageFolder gives them. Unless it is stated, the first is tested against the others. In masks
+            that count from 1, as ADE20K's do, 0 is void.
         root: The folder that a table's or COCO file's relative paths start from; by default its own.
         groups: For tensors and Datasets, one group (a patient, say) per sample. Intervals resample groups.
         mean: With `std`, how float images were already normalised. That is undone before perturbing.
         std: See `mean`.
         annotations: For a folder of images, its boxes: a folder of txt or XML files, or COCO JSON.
+        masks: For a folder of images, the folder of their masks, where it is not found by itself.
+        ignore: The value, or values, in masks that are void. So are negative ones, and 255 unless it is foreground.
         format: The layout of the boxes, where it is not the usual one; see `Engine.detections`.
         annotated_on: What boxes and masks were drawn on, where the files leave it open: the ``"upright"`` image, its
             array as ``"stored"``, or a copy of the size that the annotations have ``"stated"``.
@@ -56,6 +62,8 @@ class Data:
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     annotations: str | Path | None = None
+    masks: str | Path | None = None
+    ignore: int | Sequence[int] | None = None
     format: str | None = None
     annotated_on: str | None = None
     clean: str | Path | None = None
@@ -69,6 +77,13 @@ class Data:
     pseudonymise: bool | None = None
     text_free: bool = False
     skip_unreadable: bool = False
+
+
+def void_values(ignore: Any) -> tuple[int, ...]:
+    values = () if ignore is None else tuple(ignore) if isinstance(ignore, Iterable) else (ignore,)
+    if not all(isinstance(value, Integral) for value in values):
+        raise InputError(f"ignore takes a whole number, or a list of them, not {ignore!r}.")
+    return tuple(map(int, values))
 
 
 def as_data(data: Any) -> Data:

@@ -50,10 +50,16 @@ def masked_error(templates: torch.Tensor, results: torch.Tensor, masks: torch.Te
     return (templates - results).mul_(masks).square_().mean(dim=(1, 2, 3))
 
 
-def mapped(score: str, value: float, norm: str) -> float:
-    """Into [0, 1], higher being better. NaN stays NaN."""
+def mapped(score: str, value: float, norm: str, likeness: float = 0.0) -> float:
+    """Into [0, 1], higher being better. NaN stays NaN.
+
+    `likeness` is the mean cosine between sources and templates. Copying a template then gets 0 for identity, and
+    copying a source 1, however alike the recognition network finds strangers.
+    """
     if score == "identity":
-        return value if math.isnan(value) else min(max(1 - value / 2, 0.0), 1.0)
+        if math.isnan(value) or likeness > 1 - 1e-6:
+            return value * 0
+        return min(max(round((2 - likeness - value) / (2 - 2 * likeness), 5), 0.0), 1.0)
     return 1 / (1 + value / _SCALES[score] ** (POWERS[norm] / 2 if score == "expression" else 1))
 
 

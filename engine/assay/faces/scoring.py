@@ -60,9 +60,10 @@ class Scores:
         everyone, shared = [*models, *BASELINES], pairs.rows[["id", "set"]]
         self._triples = {model: shared.join(totals.table(model, _OF_TRIPLES)) for model in everyone}
         self.measures, rows, mapped = Measures(), [], []
+        likeness = float(np.nan_to_num(self._triples[BASELINES[0]]["source_similarity"].mean()))
         for model in everyone:
             own = self._measure(model)
-            scaled = {score: formulas.mapped(score, own.values[score], norm) for score in SETS}
+            scaled = {score: formulas.mapped(score, own.values[score], norm, likeness) for score in SETS}
             for name, value in zip(("total", "balanced"), formulas.totals(scaled, weights), strict=True):
                 own.add(name, value, "no score that has a weight is defined")
             for name, value in own.values.items():

@@ -14,10 +14,11 @@ from assay.core.errors import InputError, listing
 from assay.data.paths import short_name
 from assay.jobs.sweep import plan_sweep
 from assay.metrics.comparison import PARTS, Blend, pareto
-from assay.metrics.intervals import bounds, resample
+from assay.metrics.intervals import bounds, difference_bounds, resample
 from assay.metrics.measures import Measures
 from assay.models.options import Model
 from assay.models.parameters import layers
+from assay.results import gates
 from assay.results.contents import Identifier
 from assay.results.result import Result
 from assay.runner.collector import Collector
@@ -35,7 +36,16 @@ from assay.runner.timing import latency
 from assay.store.samples import JoinedSamples
 
 _SHOWN = (*PARTS, "f1", "sensitivity", "specificity", "ece", "brier")
-_OF_EACH_MODEL = ("model", "preprocessing", "outputs", "screening", "speedups", "model_input", "random_model")
+_OF_EACH_MODEL = (
+    "model",
+    "preprocessing",
+    "outputs",
+    "screening",
+    "speedups",
+    "model_input",
+    "random_model",
+    "constant_answer",
+)
 _SWEPT = ("mpc", "rpc", "robustness")
 
 
@@ -87,6 +97,9 @@ class _Entry:
             measures.add(name, value, next((measures.reasons[part] for part in PARTS if part in measures.reasons), ""))
         for name in _SWEPT if self.swept else ():
             measures.add(name, self.swept.measures.values[name], self.swept.measures.reasons.get(name, ""))  # type: ignore[union-attr]
+        if (metric := self.predictions.task.metric) not in measures.values:
+            measures.add(metric, clean.values.get(metric, np.nan), clean.reasons.get(metric, ""))
+            measures.add_interval(metric, self.predictions.intervals[0][0])
         for name, draws in self.draws.items():
             measures.add_interval(name, bounds(draws))
         measures.add("latency_ms", 1000 * latency(self.predictions.evaluation, self.predictions.samples[:1]))
@@ -98,8 +111,8 @@ class _Entry:
     def draws(self) -> dict[str, np.ndarray]:
         """Every model gets the same draws, so their differences are paired."""
         predictions, task, evaluation = self.predictions, self.predictions.task, self.predictions.evaluation
-        statistics = [task.statistic(name, predictions.records[0], predictions.units) for name in PARTS]
-        values = resample(statistics, predictions.units.max() + 1, evaluation.settings.seed)
+        statistics = [task.statistic(name, predictions.records[0]) for name in PARTS]
+        values = resample(statistics, predictions.units, evaluation.settings.seed)
         draws = dict(zip(PARTS, values, strict=True)) | {"L": self.blend(values)["L"]}
         return draws | ({"mpc": self.swept.draws["mpc"]} if self.swept else {})
 
@@ -124,8 +137,9 @@ def _differences(entries: Sequence[_Entry]) -> pd.DataFrame:
     rows = []
     for first, second in itertools.combinations(entries, 2):
         for metric in first.draws:
-            low, high = bounds(first.draws[metric] - second.draws[metric])
             difference = first.measures.values[metric] - second.measures.values[metric]
+            draws = first.draws[metric] - second.draws[metric]
+            low, high = difference_bounds(difference, draws, first.predictions.units)
             rows.append((first.name, second.name, metric, difference, low, high, not (low > 0 or high < 0)))
     return pd.DataFrame(rows, columns=["model", "other", "metric", "difference", "low", "high", "tie"])
 
@@ -219,6 +233,8 @@ class _Comparison(Job):
         }
         self.workloads = with_rechecks(list(self._collectors.values()))
         evaluations = [collector.evaluation for collector in self._collectors.values()]
+        for name in context.settings.expected:
+            gates.check_model(name, list(models))
         if len(kinds := {each.network.task for each in evaluations}) > 1 or not evaluations[0].task.comparable:
             raise InputError(
                 f"compare takes classifiers of one kind, not {listing(kinds)}. Use sweeps and assay report."

@@ -30,6 +30,9 @@ from assay.store.new_folder import new_folder
 from assay.store.samples import RecordedSamples
 from assay.tasks.detection.analysis import Breakdown
 
+METHOD = 2
+"""Goes up whenever the same boxes would give other numbers or names."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scoring:
@@ -127,7 +130,12 @@ def _worst(
 def _identity(paired: Paired, method: dict[str, Any]) -> dict[str, Any]:
     sides = paired.truth, paired.predictions
     contents = [column.ravel() for side in sides for column in vars(side).values() if column is not None]
-    return {"job": "detections", "data": digest([repr((paired.images, paired.names)), *contents]), **method}
+    return {
+        "job": "detections",
+        "method": METHOD,
+        "data": digest([repr((paired.images, paired.names)), *contents]),
+        **method,
+    }
 
 
 def detections(request: Scoring) -> Result:

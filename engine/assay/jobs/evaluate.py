@@ -22,4 +22,5 @@ def evaluate(model: Any, data: Any, options: RunOptions, folder: Path | None, se
 
 def _score(predictions: Predictions) -> Scored:
     (measures := predictions.measures[0]).add_interval(predictions.task.metric, predictions.intervals[0][0])
+    measures.include(predictions.analysis.measures)
     return Scored(measures=measures, table=predictions.analysis.tables["classes"])

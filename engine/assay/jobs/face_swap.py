@@ -43,7 +43,7 @@ from assay.runner.settings import Settings
 from assay.store.lock import run_name
 from assay.store.samples import RecordedSamples
 
-METHOD = 2
+METHOD = 3
 """Goes up whenever the same inputs would give other numbers."""
 
 _ROLES = {

@@ -112,7 +112,7 @@ def write_perturbed(
         if size is not None and (isinstance(labels[0], Mapping) or is_mask(labels[0])):
             raise InputError("Images with boxes or masks are copied at their own size: drop the size option.")
         for index, mask in zip(batch.indices, labels if is_mask(labels[0]) else (), strict=False):
-            write_png(root / "masks" / names[index], mask[None].numpy())
+            write_png(root / "masks" / names[index], mask.reshape(-1, *batch.pixels.shape[2:]).numpy())
         labels = [_MASK if is_mask(label) else label for label in labels]
         seen.update(
             (index, (label, batch.pixels.shape[2:]))

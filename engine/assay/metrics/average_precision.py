@@ -3,7 +3,7 @@
 import numpy as np
 
 from assay.core.boxes import Boxes
-from assay.metrics.classification import defined_mean
+from assay.metrics.proportions import defined_mean
 from assay_kernels import coco
 
 TWELVE = (

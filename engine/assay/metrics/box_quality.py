@@ -3,7 +3,7 @@
 import numpy as np
 
 from assay.core.boxes import intersection
-from assay.metrics.classification import ratio
+from assay.metrics.proportions import ratio
 
 OVERLAPS = ("iou", "giou", "diou", "ciou", "eiou")
 ERRORS = ("mse", "rmse", "mae", "mape")

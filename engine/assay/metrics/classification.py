@@ -1,23 +1,17 @@
 """Metrics from true and predicted classes. A prediction of -1 is wrong, and belongs to no class."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from assay.metrics.intervals import Statistic
+from assay.metrics.intervals import Rates
+from assay.metrics.proportions import defined_mean, ratio
 
 RATES = ("precision", "recall", "f1")
-ALL_RATES = (*RATES, "sensitivity", "specificity")
-
-
-def ratio(top: Any, bottom: Any) -> np.ndarray:
-    """top / bottom, NaN where `bottom` is 0."""
-    return np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, np.nan), where=np.not_equal(bottom, 0))
-
-
-def defined_mean(values: np.ndarray) -> np.ndarray:
-    """The mean along the first axis of the values that are not NaN."""
-    return ratio(np.nansum(values, axis=0), np.count_nonzero(~np.isnan(values), axis=0))
+ALL_RATES = (*RATES, "sensitivity", "specificity", "npv")
+FEW_CLASSES = 20
+"""With no more classes, one that is never predicted is so by the model's nature, and each is worth a line."""
 
 
 def class_counts(truth: np.ndarray, predicted: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -29,28 +23,61 @@ def class_counts(truth: np.ndarray, predicted: np.ndarray, classes: int) -> tupl
     return hits, members, calls
 
 
-def class_rate(name: str, hits: np.ndarray, members: np.ndarray, calls: np.ndarray) -> np.ndarray:
-    """Precision, recall or F1 for each class."""
-    return ratio(hits, {"precision": calls, "recall": members, "f1": (members + calls) / 2}[name])
+def class_rate(name: str, hits: Any, members: Any, calls: Any, known: Any = None) -> np.ndarray:
+    """One of `ALL_RATES` for each class against the rest. `known` counts the samples, for the rates of negatives."""
+    if name in ("specificity", "npv"):
+        return ratio(known - members - calls + hits, known - (members if name == "specificity" else calls))
+    return ratio(hits, {"precision": calls, "f1": (members + calls) / 2}.get(name, members))
 
 
 def overall_rate(
     name: str, hits: np.ndarray, members: np.ndarray, calls: np.ndarray, positive: int | None
 ) -> np.ndarray:
-    """The positive class's rate; without one, the macro average over the last axis.
+    """The positive class's rate; without one, the macro average.
 
     As in scikit-learn, the average covers the classes that occur or are predicted, and counts an undefined term as 0.
     """
-    if name == "specificity" and positive is not None:
-        return ratio(hits, members)[..., 1 - positive]
-    if name == "specificity":
-        others = members.sum(axis=-1, keepdims=True) - members
-        rates = np.where(members + calls, ratio(others - calls + hits, others), np.nan)
-    else:
-        rates = class_rate("recall" if name == "sensitivity" else name, hits, members, calls)
-    if positive is not None:
-        return rates[..., positive]
-    return ratio(np.nansum(rates, axis=-1), np.count_nonzero(members + calls, axis=-1))
+    rates, seen = class_rate(name, hits, members, calls, members.sum()), members + calls > 0
+    return ratio(np.nansum(rates[seen]), seen.sum()) if positive is None else rates[positive]
+
+
+class Tallies(NamedTuple):
+    """(units, classes) counts of right predictions, true members and predictions, which may be sparse.
+
+    `known` counts each unit's samples; or for each class, those whose label is known.
+    """
+
+    hits: Any
+    members: Any
+    calls: Any
+    known: np.ndarray
+
+    @classmethod
+    def of(cls, truth: np.ndarray, predicted: np.ndarray, classes: int, units: np.ndarray) -> "Tallies":
+        def tally(labels: np.ndarray, counted: np.ndarray) -> Any:
+            shape, places = (units.max() + 1, classes), (units[counted], labels[counted])
+            if classes <= 2:
+                return np.bincount(np.ravel_multi_index(places, shape), minlength=np.prod(shape)).reshape(shape) * 1.0
+            from scipy import sparse
+
+            return sparse.csr_array((np.ones(counted.sum()), places), shape)
+
+        counts = tally(truth, truth == predicted), tally(truth, truth >= 0), tally(predicted, predicted >= 0)
+        return cls(*counts, np.bincount(units).astype(np.float64))
+
+    def rates(self, name: str) -> Rates:
+        hits, members, calls, known = self
+        if name in ("specificity", "npv"):
+            given, other = (members, calls) if name == "specificity" else (calls, members)
+            if known.ndim == 1:
+                return Rates(other - hits, given, known)
+            return Rates(known - members - calls + hits, known - given)
+        return Rates(hits, {"precision": calls, "f1": (members + calls) / 2}.get(name, members))
+
+    def macro(self, name: str, classes: np.ndarray) -> Rates:
+        is_never_given = (self.calls.sum(axis=0) == 0) & (2 < len(classes) <= FEW_CLASSES)
+        certain = is_never_given & (name in ("recall", "sensitivity", "f1"))
+        return replace(self.rates(name), certain=certain).of_classes(classes)
 
 
 def confusion(truth: np.ndarray, predicted: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -71,28 +98,3 @@ def agreement(truth: np.ndarray, predicted: np.ndarray, classes: int) -> dict[st
         "jaccard": defined_mean(ratio(hits, members + calls - hits)),
     }
     return {name: float(value) for name, value in values.items()}
-
-
-def resampled_rate(
-    name: str, truth: np.ndarray, predicted: np.ndarray, classes: int, positive: int | None, units: np.ndarray
-) -> Statistic:
-    from scipy import sparse
-
-    if positive is None:  # Classes that are never seen count nowhere, and there may be thousands of them.
-        seen = np.union1d(truth, predicted[predicted >= 0])
-        truth, predicted, classes = (
-            seen.searchsorted(truth),
-            np.where(predicted < 0, -1, seen.searchsorted(predicted)),
-            len(seen),
-        )
-
-    def tally(labels: np.ndarray, counted: np.ndarray) -> sparse.csr_array:
-        return sparse.csr_array((np.ones(counted.sum()), (units[counted], labels[counted])), (units.max() + 1, classes))
-
-    hits, members, calls = tally(truth, truth == predicted), tally(truth, truth >= 0), tally(predicted, predicted >= 0)
-
-    def statistic(weights: np.ndarray) -> np.ndarray:
-        blocks = np.array_split(weights, min(len(weights), 1 + len(weights) * classes // 2**20))
-        return np.concatenate([overall_rate(name, own @ hits, own @ members, own @ calls, positive) for own in blocks])
-
-    return statistic

@@ -10,8 +10,9 @@ import numpy as np
 from assay.core.boxes import Boxes
 from assay.core.errors import InputError, check_choice
 from assay.metrics import average_precision, box_quality, ranking
-from assay.metrics.classification import agreement, defined_mean, ratio
+from assay.metrics.classification import agreement
 from assay.metrics.measures import Measures
+from assay.metrics.proportions import defined_mean, ratio
 from assay_kernels import coco, matching
 
 GROUPS = {
@@ -25,8 +26,11 @@ GROUPS = {
         "false_alarm_rate",
         "detection_precision",
         "detection_recall",
+        "detection_f1",
     ),
-    "classes": ("accuracy", "precision", "recall", "f1", "kappa", "hamming", "jaccard"),
+    "classes": tuple(
+        f"pair_{name}" for name in ("accuracy", "precision", "recall", "f1", "kappa", "hamming", "jaccard")
+    ),
     "roc": ("auc",),
     "overlap": box_quality.OVERLAPS,
     "errors": box_quality.ERRORS,
@@ -164,7 +168,8 @@ class Comparison:
         matched, correct = len(self.pairs[0]), np.count_nonzero(self.correct)
         misses, alarms = truths - matched, predictions - matched
         rates = ratio(misses, truths), ratio(alarms, predictions), ratio(correct, predictions), ratio(correct, truths)
-        return dict(zip(GROUPS["matching"], (truths, predictions, matched, misses, alarms, *rates), strict=True))
+        f1 = ratio(2 * correct, truths + predictions)
+        return dict(zip(GROUPS["matching"], (truths, predictions, matched, misses, alarms, *rates, f1), strict=True))
 
     def lacks(self, name: str) -> str | None:
         """What the input lacks for a metric, if anything."""
@@ -179,12 +184,18 @@ class Comparison:
             return "there are no truths" + " of that size" * (name in average_precision.BY_AREA)
         if not len(self.pairs[0]):
             return "no boxes were matched"
-        return "the pairs have only one class" if name == "kappa" else "no class has both correct and wrong predictions"
+        return (
+            "the pairs have only one class"
+            if name == "pair_kappa"
+            else "no class has both correct and wrong predictions"
+        )
 
     def measure(self, names: Sequence[str]) -> Measures:
         computations: dict[str, Callable[[], dict[str, Any]]] = {
             "matching": self._counts,
-            "classes": lambda: agreement(*self.pair_labels, self.classes),
+            "classes": lambda: {
+                f"pair_{name}": own for name, own in agreement(*self.pair_labels, self.classes).items()
+            },
             "roc": lambda: {"auc": defined_mean(self.class_auc)},
             "overlap": lambda: {name: defined_mean(values) for name, values in self.overlaps.items()},
             "errors": lambda: box_quality.errors(self.truth.xyxy[self.pairs[0]], self.predictions.xyxy[self.pairs[1]]),

@@ -1,28 +1,17 @@
 """Metrics of several yes-or-no answers for each sample."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from assay.metrics import ranking
-from assay.metrics.classification import RATES, class_rate, defined_mean, ratio
-from assay.metrics.intervals import Mean, Statistic
+from assay.metrics.classification import ALL_RATES, Tallies, class_rate
+from assay.metrics.intervals import Rates
+from assay.metrics.proportions import defined_mean, ratio
 
-METRICS = ("accuracy", "label_accuracy", *RATES, "sensitivity", "specificity", "auc")
-
-
-def _rates(counts: np.ndarray) -> dict[str, np.ndarray]:
-    """From true positives, false negatives, false positives and true negatives along the first axis."""
-    hits, misses, alarms, rejections = counts
-    rates = {name: class_rate(name, hits, hits + misses, hits + alarms) for name in RATES}
-    return rates | {"sensitivity": rates["recall"], "specificity": ratio(rejections, rejections + alarms)}
-
-
-def _overall(counts: np.ndarray) -> dict[str, np.ndarray]:
-    """Means over the classes that have any label, on the last axis. As in scikit-learn, an undefined term is 0."""
-    classes = np.count_nonzero(counts.sum(axis=0), axis=-1)
-    means = {name: ratio(np.nansum(rates, axis=-1), classes) for name, rates in _rates(counts).items()}
-    return means | {"label_accuracy": ratio((counts[0] + counts[3]).sum(axis=-1), counts.sum(axis=(0, -1)))}
+METRICS = ("accuracy", "label_accuracy", *ALL_RATES, "auc")
 
 
 @dataclass(frozen=True)
@@ -31,36 +20,48 @@ class Answers:
 
     truth: np.ndarray
     margins: np.ndarray
+    units: np.ndarray
 
-    def _outcomes(self) -> np.ndarray:
-        return np.array(
-            [(self.truth == fact) & ((self.margins > 0) == call) for fact in (1, 0) for call in (True, False)]
-        )
+    @cached_property
+    def _outcomes(self) -> Tallies:
+        """With a row for each sample."""
+        known, members = self.truth >= 0, self.truth == 1
+        return Tallies(members & (self.margins > 0), members, known & (self.margins > 0), known)
 
-    def _right(self) -> np.ndarray:
-        return np.asarray(~self._outcomes()[1:3].any(axis=(0, 2)))
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """Those that have any label."""
+        return np.flatnonzero(self._outcomes.known.any(axis=0))
 
-    def _cases(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        columns = zip(self.truth.T, self.margins.T, self.truth.T >= 0, strict=True)
-        return [(truth[known] == 1, margins[known], known) for truth, margins, known in columns]
+    def wrong(self) -> np.ndarray:
+        """How many of each sample's answers are."""
+        return np.count_nonzero(self._outcomes.members != self._outcomes.calls, axis=1)
 
-    def by_class(self) -> dict[str, np.ndarray]:
-        counts = self._outcomes().sum(axis=1)
-        rates = {name: values for name, values in _rates(counts).items() if name != "sensitivity"}
-        areas = np.array([ranking.auc(positive, margins) for positive, margins, _ in self._cases()])
-        return {"samples": counts[0] + counts[1], "predicted": counts[0] + counts[2], **rates, "auc": areas}
+    def tallies(self) -> Tallies:
+        order = np.argsort(self.units, kind="stable")
+        starts = np.flatnonzero(np.diff(self.units[order], prepend=-1))
+        return Tallies(*(np.add.reduceat(own[order], starts, dtype=np.float64) for own in self._outcomes))
+
+    def rankings(self, classes: Sequence[int]) -> Iterator[ranking.Ranking]:
+        for label in classes:
+            known = self._outcomes.known[:, label]
+            yield ranking.Ranking(self.truth[known, label] == 1, self.margins[known, label], self.units[known])
+
+    def by_class(self, name: str) -> np.ndarray:
+        """A rate or the AUC, for each of the `classes`."""
+        if name == "auc":
+            return np.array([ranking.auc(own.positive, own.scores) for own in self.rankings(self.classes.tolist())])
+        return class_rate(name, *(own.sum(axis=0)[self.classes] for own in self._outcomes))
+
+    def shares_right(self, name: str) -> Rates:
+        """Of samples with every answer right for ``accuracy``, and of single answers for ``label_accuracy``."""
+        if name != "label_accuracy":
+            return Rates.mean(self.wrong() == 0, self.units)
+        known = self._outcomes.known.sum(axis=1)
+        return Rates(*(np.bincount(self.units, own)[:, None] for own in (known - self.wrong(), known)))
 
     def overall(self) -> dict[str, np.ndarray]:
-        values = _overall(self._outcomes().sum(axis=1))
-        return values | {"accuracy": self._right().mean(), "auc": defined_mean(self.by_class()["auc"])}
-
-    def resampled(self, metric: str, units: np.ndarray) -> Statistic:
-        if metric == "accuracy":
-            return Mean(self._right(), units)
-        if metric == "auc":
-            return ranking.resampled_auc(
-                (positive, margins, units[known]) for positive, margins, known in self._cases()
-            )
-        counts = np.zeros((4, units.max() + 1, self.truth.shape[1]))
-        np.add.at(counts.swapaxes(0, 1), units, self._outcomes().swapaxes(0, 1))
-        return lambda weights: _overall(weights @ counts)[metric]
+        """As in scikit-learn, a macro average counts an undefined term as 0."""
+        shares = {name: self.shares_right(name).values[0] for name in METRICS[:2]}
+        rates = {name: ratio(np.nansum(self.by_class(name)), len(self.classes)) for name in ALL_RATES}
+        return shares | rates | {"auc": defined_mean(self.by_class("auc"))}

@@ -1,13 +1,14 @@
-"""How well two masks agree: Dice, IoU and HD95 for each foreground class."""
+"""How far apart two masks' surfaces lie, for one case."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from assay_kernels.surface import class_overlaps, surface_distances
+from assay_kernels.surface import surface_distances
 
-COLUMNS = ("dice", "iou", "hd95", "true_pixels", "predicted_pixels")
+Steps = Sequence[float] | np.ndarray
+"""Each axis's step as a length; or for a sheared grid, as a column of a matrix."""
 
 
 def _sheared_distances(first: np.ndarray, second: np.ndarray, basis: np.ndarray) -> list[np.ndarray]:
@@ -18,16 +19,6 @@ def _sheared_distances(first: np.ndarray, second: np.ndarray, basis: np.ndarray)
     return [spatial.KDTree(other).query(own)[0] for own, other in (surfaces, surfaces[::-1])]
 
 
-def hd95(truth: np.ndarray, predicted: np.ndarray, label: int, spacing: Sequence[float] | np.ndarray) -> float:
-    """The larger of the two directed 95th percentiles of the distance between the label's surfaces.
-
-    `spacing` has each axis's step as a length, or for a sheared grid as a column of a matrix.
-    """
-    if np.ndim(spacing) == 2:
-        return max(map(_percentile, _sheared_distances(truth == label, predicted == label, np.asarray(spacing))))
-    return max(map(_percentile, surface_distances(truth, predicted, label, list(spacing))))
-
-
 def _percentile(values: np.ndarray) -> float:
     """np.percentile(values, 95), which would take longer than a small mask's distances do."""
     below, share = divmod(0.95 * (len(values) - 1), 1)
@@ -36,22 +27,22 @@ def _percentile(values: np.ndarray) -> float:
     return float(values[ranks[0]] + share * (values[ranks[1]] - values[ranks[0]]))
 
 
-def score_masks(
-    truth: np.ndarray, predicted: np.ndarray | None, classes: int, spacing: Sequence[float] | np.ndarray
+def surface_scores(
+    truth: np.ndarray, predicted: np.ndarray, counts: np.ndarray, first: int, steps: Steps, tolerance: float
 ) -> np.ndarray:
-    """(columns, classes - 1) for one case's uint8 masks.
+    """(2, classes): HD95 and surface Dice of the classes from `first` on. `counts` are the masks' `class_overlaps`.
 
-    A class that both lack is perfect. One that only one has, or any class of a failed prediction (None), gets no
-    overlap and the image's diagonal.
+    A class that only one mask has gets the image's diagonal and 0, and so does one that neither has.
     """
-    diagonal = math.hypot(*np.multiply(truth.shape, spacing).ravel())
-    counts = class_overlaps(truth, np.zeros_like(truth) if predicted is None else predicted)
-    rows = []
-    for label, (both, members, calls) in enumerate(counts[1:classes].tolist(), 1):
-        if predicted is not None and members and calls:
-            distance = hd95(truth, predicted, label, spacing)
-            scores = 2 * both / (members + calls), both / (members + calls - both), distance
-        else:
-            scores = (0, 0, diagonal) if predicted is None or members or calls else (1, 1, 0)
-        rows.append((*scores, members, calls))
-    return np.array(rows, np.float64).T
+    if counts[:, 1].sum() < truth.size:  # What is void in the truth is cut out of the prediction too.
+        predicted = np.where(truth < len(counts), predicted, truth)
+    scores = np.tile([[math.hypot(*np.multiply(truth.shape, steps).ravel())], [0.0]], len(counts))
+    labels = (first + np.flatnonzero(counts[first:, 1:3].all(axis=1))).tolist()
+    if np.ndim(steps) == 2:
+        found = (_sheared_distances(truth == label, predicted == label, np.asarray(steps)) for label in labels)
+    else:
+        found = (own for own in surface_distances(truth, predicted, labels, list(steps)))
+    for label, ways in zip(labels, found, strict=True):
+        near = sum(np.count_nonzero(own <= tolerance * (1 + 1e-6)) for own in ways)
+        scores[:, label] = max(map(_percentile, ways)), near / sum(map(len, ways))
+    return scores[:, first:]

@@ -1,13 +1,17 @@
 """How well scores separate positives from negatives."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from assay.metrics.classification import defined_mean, ratio
 from assay.metrics.intervals import Statistic
+from assay.metrics.proportions import Estimates, ratio
 
 _CELLS = 2**20
+_CURVE_STEPS = 100
 
 
 def log_odds(logits: np.ndarray, classes: Sequence[int]) -> Iterator[np.ndarray]:
@@ -45,21 +49,104 @@ def roc(positive: np.ndarray, scores: np.ndarray, most: int) -> dict[str, np.nda
     return {"confidence": levels, "false_positive_rate": false, "true_positive_rate": true}
 
 
-def resampled_auc(cases: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Statistic:
-    """The mean AUC over (positive, scores, units) cases, leaving out those that a draw leaves without both kinds."""
-    from assay_kernels.ranked_pairs import ranked_pairs
+@dataclass(frozen=True)
+class Ranking:
+    """One class against the rest: which samples belong to it, how they score, and each one's unit."""
 
-    prepared = []
-    for positive, scores, units in cases:
-        # Ties count half: the mean of putting their negatives first and of putting them last.
-        orders = [np.argsort(scores)]
-        if (scores[orders[0]][1:] == scores[orders[0]][:-1]).any():
-            orders = [np.lexsort((kind, scores)) for kind in (positive, ~positive)]
-        prepared.append([(units[order].astype(np.int32), positive[order]) for order in orders])
+    positive: np.ndarray
+    scores: np.ndarray
+    units: np.ndarray
 
-    def statistic(weights: np.ndarray) -> np.ndarray:
-        by_unit = weights.T.astype(np.float32, order="C")
-        counts = (sum(ranked_pairs(*order, by_unit) for order in orders) for orders in prepared)
-        return defined_mean(np.array([ratio(*pair) for pair in np.array(list(counts))]))
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.sort(self.scores[self.positive]), np.sort(self.scores[~self.positive])
 
-    return statistic
+    def _below(self, side: int, scores: np.ndarray) -> np.ndarray:
+        """The share of the positives (0) or the negatives (1) below each score, with ties counting half."""
+        others = self._sorted[side]
+        return (others.searchsorted(scores, "left") + others.searchsorted(scores, "right")) / (2 * len(others))
+
+    def auc(self) -> tuple[float, float, float]:
+        """A row of `Estimates`. The variance is DeLong's, summed within units as by Obuchowski (1997)."""
+        if not all(map(len, self._sorted)):
+            return np.nan, np.nan, 0
+        shares = self._below(1, self.scores[self.positive]), 1 - self._below(0, self.scores[~self.positive])
+        area, influence, counts = shares[0].mean(), np.zeros(self.units.max() + 1), []
+        for own, units in zip(shares, (self.units[self.positive], self.units[~self.positive]), strict=True):
+            counts.append(count := len(units) ** 2 / np.square(np.bincount(units)).sum())
+            influence += (
+                np.bincount(units, own - area, len(influence)) * np.sqrt(count / max(count - 1, 0.5)) / len(own)
+            )
+        return area, float(influence @ influence), min(counts)
+
+    def sensitivity_at(self, specificity: float) -> float:
+        """The highest that any threshold with at least that specificity gives."""
+        positives, negatives = self._sorted
+        if not (len(positives) and len(negatives)):
+            return np.nan
+        return float(np.mean(positives > negatives[max(0, math.ceil(specificity * len(negatives) - 1e-9) - 1)]))
+
+    def curve(self) -> dict[str, np.ndarray]:
+        """The corners of the ROC curve, with their precision. A sample is called positive from the `threshold` up."""
+        positives, negatives = self._sorted
+        levels = np.unique(positives)
+        levels = levels[np.unique(np.linspace(0, len(levels) - 1, _CURVE_STEPS).round().astype(int))]
+        levels = np.unique(np.concatenate([levels, np.nextafter(levels, np.inf), [-np.inf, np.inf]]))[::-1]
+        true, false = (len(own) - own.searchsorted(levels) for own in (positives, negatives))
+        rates = {"false_positive_rate": false / len(negatives), "true_positive_rate": true / len(positives)}
+        return {"threshold": levels, **rates, "precision": ratio(true, true + false)}
+
+
+class MeanAuc(Statistic):
+    """The mean AUC of the classes that have one. A draw that leaves a class without both kinds keeps its value."""
+
+    def __init__(self, rankings: Iterable[Ranking]) -> None:
+        self._orders, rows = [], []
+        for own in rankings:
+            if not np.isnan((row := own.auc())[0]):
+                # Ties count half: the mean of putting their negatives first and of putting them last.
+                orders = [np.argsort(own.scores)]
+                if (own.scores[orders[0]][1:] == own.scores[orders[0]][:-1]).any():
+                    orders = [np.lexsort((kind, own.scores)) for kind in (own.positive, ~own.positive)]
+                self._orders.append([(own.units[order].astype(np.int32), own.positive[order]) for order in orders])
+                rows.append(row)
+        self._estimates = Estimates(*np.reshape(rows, (-1, 3)).T)
+
+    def __call__(self, weights: np.ndarray) -> np.ndarray:
+        from assay_kernels.ranked_pairs import ranked_pairs
+
+        by_unit, total = weights.T.astype(np.float32, order="C"), np.zeros(len(weights))
+        for orders, area in zip(self._orders, self._estimates.values, strict=True):
+            won, pairs = np.sum([ranked_pairs(*order, by_unit) for order in orders], axis=0)
+            total += np.nan_to_num(ratio(won, pairs), nan=area)
+        return ratio(total, len(self._orders))
+
+    def terms(self, draws: np.ndarray, units: int) -> Estimates:
+        return self._estimates
+
+
+@dataclass(frozen=True)
+class SensitivityAt(Statistic):
+    """The mean over classes of `Ranking.sensitivity_at`. Each draw finds its own thresholds."""
+
+    rankings: Sequence[Ranking]
+    specificity: float
+
+    def _of(self, own: Ranking, weights: np.ndarray) -> np.ndarray:
+        order = np.argsort(own.scores[~own.positive])
+        levels, units = own.scores[~own.positive][order], own.units[~own.positive][order]
+        passed, hits = weights[:, units].cumsum(axis=1), weights[:, own.units[own.positive]]
+        thresholds = levels[(passed >= self.specificity * passed[:, -1:] - 1e-9).argmax(axis=1)]
+        found = ratio((hits * (own.scores[own.positive] > thresholds[:, None])).sum(axis=1), hits.sum(axis=1))
+        return np.where(np.isnan(found) | (passed[:, -1] == 0), own.sensitivity_at(self.specificity), found)
+
+    def __call__(self, weights: np.ndarray) -> np.ndarray:
+        usable = [own for own in self.rankings if not np.isnan(own.sensitivity_at(self.specificity))]
+        blocks = np.array_split(weights, min(len(weights), 1 + len(weights) * len(self.rankings[0].scores) // 2**22))
+        total = sum(np.concatenate([self._of(own, block) for block in blocks]) for own in usable)
+        return ratio(total + np.zeros(len(weights)), len(usable))
+
+    def terms(self, draws: np.ndarray, units: int) -> Estimates:
+        """The bootstrap understates how much a threshold in the tail of the scores varies."""
+        values, variances, _ = super().terms(draws, units)
+        return Estimates(values, 1.5 * variances, np.array([min(own.auc()[2] or units for own in self.rankings)]))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from assay.metrics.classification import ratio
+from assay.metrics.proportions import ratio
 
 BINS = 15
 

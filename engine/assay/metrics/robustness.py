@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from assay.metrics.classification import ratio
+from assay.metrics.proportions import ratio
 
 
 def _defined(score: Any, clean: Any, values: Any) -> Any:

@@ -21,6 +21,10 @@ class Model:
         task: ``"classification"``, ``"multilabel"``, ``"detection"`` or ``"segmentation"``, where neither the model
             nor the data shows it.
         patch: For a segmenter, the side or sides of a window to slide over each image or volume.
+        slices: For a segmenter of images, True or an axis runs it over each volume's slices. That is the default where
+            its size or its layers show that it has two axes.
+        sigmoid: For a segmenter with an output for each structure: True, or for each output the mask's values that it
+            covers, as ``[[1, 2, 3], [1, 3], [3]]``.
         outputs: ``"logits"`` (the default) or ``"probabilities"``.
         classes: The class names, in the order of the outputs. With one output: negative, then positive.
         nms_iou: For a YOLO export, the IoU above which a box suppresses another; 0.7 by default, and 0.6 for v5.
@@ -40,4 +44,6 @@ class Model:
     classes: Sequence[str] | None = None
     nms_iou: float | None = None
     patch: int | Sequence[int] | None = None
+    slices: bool | int | None = None
+    sigmoid: bool | Sequence[int | Sequence[int]] | None = None
     weights: str | Path | None = None

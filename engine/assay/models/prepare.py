@@ -161,7 +161,7 @@ def _ways_to_call(model: PreparedModel, device: torch.device) -> Iterator[tuple[
 def _probe_sets(network: Network, samples: Sequence[torch.Tensor]) -> Iterator[Sequence[torch.Tensor]]:
     """Crops of large samples, for a model that may take any size; and then the samples themselves."""
     if not (network.preprocessing.size or (network.detector and network.detector.size)):
-        window = network.segmenter.patch if network.segmenter else None
+        window = network.segmenter.patch if network.segmenter and not network.segmenter.slicing else None
         crops = [probes.cropped(sample, window) for sample in samples]
         if any(crop is not sample for crop, sample in zip(crops, samples, strict=True)):
             yield crops

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from assay.store.folder import FORMAT
 from assay.store.samples import Samples
 
 Identifier = Callable[[], dict[str, Any]]
@@ -26,6 +27,7 @@ class Contents:
         notes: Every flag that was raised.
         settings: What was run, and how.
         environment: Library versions and hardware.
+        format: Which release's definitions its numbers have; see docs/results.md.
         folder: Where it was last saved or loaded from.
     """
 
@@ -40,6 +42,7 @@ class Contents:
     environment: dict[str, Any]
     sample_store: Samples
     draw_pictures: Callable[[], pd.DataFrame] = field(default=pd.DataFrame)
+    format: int = FORMAT
     folder: Path | None = None
 
     @cached_property

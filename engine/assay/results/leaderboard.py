@@ -21,7 +21,18 @@ from assay.store.samples import JoinedSamples
 
 _SCORES = ("clean", "mpc", "mpc_low", "mpc_high", "rpc", "robustness")
 _COLUMNS = ("board", "rank", "model", "data", "conditions", "metric", *_SCORES, "samples", "dtype", "run")
-_ALIKE = ("data", "task", "perturbations", "attack_effort", "seed", "per_group", "rules", "samples", "safe_fraction")
+_ALIKE = (
+    "data",
+    "task",
+    "perturbations",
+    "attack_effort",
+    "seed",
+    "per_group",
+    "rules",
+    "samples",
+    "safe_fraction",
+    "surface_tolerance",
+)
 """What must be the same in two runs' identities for their numbers to be comparable."""
 _MARK = "Assay · leaderboard"
 
@@ -42,7 +53,7 @@ def _rows(summary: dict[str, Any], run: str, perturbations: list[dict[str, Any]]
         if (kind := next((at for at, other in enumerate(perturbations) if alike(other, probed)), None)) is None:
             kind = len(perturbations)
             perturbations.append(probed)
-        own["registered"] = kind
+        own |= {"registered": kind, "format": summary["format"], "unlabelled": settings.get("unlabelled")}
         scores = {name: metrics.get(name + suffix) for name in _SCORES}
         yield scores | {
             "board": digest(

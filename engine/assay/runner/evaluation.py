@@ -37,7 +37,7 @@ from assay.store.lock import run_name
 from assay.tasks.base import Task, TaskOptions
 from assay.tasks.registry import open_task
 
-METHOD = 2
+METHOD = 3
 """Goes up whenever the same inputs would give other records, so that old parts are never mixed with new."""
 
 

@@ -83,7 +83,7 @@ def stored_plan(tree: CorruptedTree, selection: Selection | None) -> list[Series
 def add_corruption_errors(totals: Measures, table: pd.DataFrame, tree: CorruptedTree) -> list[str]:
     """Add mCE, relative mCE and each corruption's CE, from a sweep's table. Returns notes."""
     if not tree.official:
-        return ["The tree's class folders are not WordNet ids, so it is not ImageNet-C and has no mCE."]
+        return ["The tree lacks ImageNet-C's 1,000 WordNet folders or its 224 pixels, so it has no mCE."]
     errors = 1 - table.groupby("perturbation")["accuracy"].agg(
         lambda values: values.mean() if len(values) == 5 else np.nan
     )

@@ -29,6 +29,7 @@ class RunOptions:
     high: float = 0.5
     min_confidence: float = 0.25
     max_detections: int = 100
+    surface_tolerance: float = 1.0
     ap_intervals: bool = False
     perturb_at: str = "image"
     keep_scores: bool = False
@@ -61,6 +62,7 @@ class RunOptions:
             rules=Rules(
                 low=self.low, high=self.high, min_confidence=self.min_confidence, max_detections=self.max_detections
             ),
+            surface_tolerance=self.surface_tolerance,
             ap_intervals=self.ap_intervals,
             perturb_at=self.perturb_at,
             per_group=self.per_group,

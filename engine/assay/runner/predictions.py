@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from assay.core.hashing import digest
 from assay.data.loader import left_out
-from assay.metrics.intervals import bounds, resample, widened
-from assay.metrics.measures import Measures
+from assay.metrics.intervals import bounds, resample
+from assay.metrics.proportions import LEAST_UNITS
 from assay.perturb.ct import Acquisition
+from assay.runner import worst_case
 from assay.runner.evaluation import Evaluation
 from assay.store.samples import RecordedSamples
 from assay.tasks.analysis import Analysis
@@ -25,78 +26,112 @@ class Predictions:
 
     Attributes:
         by_sample: Each condition's records, clean first.
-        records: The same, or their groups' where those are scored.
-        units: What the bootstrap resamples each row of `records` with.
+        records: The same, or their groups' where those are scored; and then those of the attacks' worst cases.
+        conditions: A row for each of the `records`.
+        units: How many samples or groups the bootstrap draws from.
     """
 
     def __init__(self, evaluation: Evaluation, by_sample: Sequence[pa.Table], task: Task | None = None) -> None:
-        self.evaluation, self.by_sample, self.task, source = (
-            evaluation,
-            by_sample,
-            task or evaluation.task,
-            evaluation.source,
-        )
-        self.samples = by_sample[0]["sample"].to_numpy()
-        # Units are numbered by name or key, so that the order of the samples changes no interval.
+        self.evaluation, self.by_sample, self.task = evaluation, by_sample, task or evaluation.task
+        source, request = evaluation.source, evaluation.request
+        self.samples, self.records = by_sample[0]["sample"].to_numpy(), list(by_sample)
         names = source.keys if source.groups is None else source.groups
-        self.records, self.units = by_sample, np.unique(names[self.samples], return_inverse=True)[1]
-        if task is None and evaluation.request.has_clean:
+        units = np.unique(names[self.samples], return_inverse=True)[1]
+        self.units = int(units.max() + 1)
+        if task is None and request.has_clean:
             self.task.check_readings(by_sample[0])
-        if evaluation.request.options.per_group:
-            self.records, self.units = self.task.per_group(by_sample, self.units), np.arange(self.units.max() + 1)
+        if request.options.per_group:
+            self.records = self.task.per_group(by_sample, units)
         self.task.begin_scoring(self.records[0])
+        if request.options.per_group:
+            self.records = worst_case.nested(self.task, request.plan, self.records)
+        self.worst_cases, self.conditions = worst_case.worst_cases(request.plan), evaluation.conditions
+        self.measures = [self.task.measure(records) for records in self.records]
+        for case in self.worst_cases:
+            self._add(case)
+
+    def _add(self, case: worst_case.WorstCase) -> None:
+        for rows in case.rows:
+            values = [self.measures[row].values.get(self.task.metric, np.nan) for row in rows]
+            self.records.append(worst_case.lowest(self.task, [self.records[row] for row in rows], values))
+            self.measures.append(self.task.measure(self.records[-1]))
+        own = {"perturbation": case.name, "severity": range(1, len(case.budgets) + 1), "strength": case.budgets}
+        self.conditions = pd.concat([self.conditions, pd.DataFrame(own)], ignore_index=True)
 
     @cached_property
     def draws(self) -> np.ndarray:
         """(conditions, draws) values of the headline metric under resampling; NaN where there is to be none."""
-        if self.task.no_intervals:
+        if self.task.no_intervals or self.units < LEAST_UNITS:
             return np.full((len(self.records), 1), np.nan)
-        statistics = [self.task.statistic(self.task.metric, records, self.units) for records in self.records]
-        return resample(statistics, self.units.max() + 1, self.evaluation.settings.seed)
+        statistics = [self.task.statistic(self.task.metric, records) for records in self.records]
+        return resample(statistics, self.units, self.evaluation.settings.seed)
 
     @cached_property
     def intervals(self) -> tuple[np.ndarray, str]:
         """(conditions, 2) bounds on the headline metric, and the method's name."""
+        kind = "samples" if self.evaluation.source.groups is None else "groups"
+        method = f"bootstrap over {kind}"
         if exact := list(filter(None, map(self.task.exact_interval, self.records))):
-            return np.array([interval for interval, _ in exact]), exact[0][1]
-        method = f"bootstrap over {'samples' if self.evaluation.source.groups is None else 'groups'}"
-        return np.array(
-            [widened(bounds(draws), self.units.max() + 1) for draws in self.draws]
-        ), self.task.no_intervals or method
-
-    @cached_property
-    def measures(self) -> list[Measures]:
-        return [self.task.measure(records) for records in self.records]
+            found, method = np.array([interval for interval, _ in exact]), exact[0][1]
+        else:
+            found = np.array(list(map(bounds, self.draws)))
+        found[np.isnan([own.values.get(self.task.metric, np.nan) for own in self.measures])] = np.nan
+        is_too_few = self.units < LEAST_UNITS and np.isnan(found).all()
+        return found, self.task.no_intervals or (f"none with fewer than {LEAST_UNITS} {kind}" if is_too_few else method)
 
     @cached_property
     def analysis(self) -> Analysis:
-        return self.task.analysis(self.records[1:]) if self.evaluation.request.has_clean else Analysis(tables={})
+        if not self.evaluation.request.has_clean:
+            return Analysis(tables={})
+        return self.task.analysis(self.records[1 : len(self.by_sample)])
 
     def metrics(self) -> pd.DataFrame:
         """A row per condition: the headline ``value`` with its ``low`` and ``high``, then every metric."""
-        metrics, (low, high) = pd.DataFrame([measures.values for measures in self.measures]), self.intervals[0].T
-        value = metrics.get(self.task.metric, np.nan)
-        return pd.DataFrame({"value": value, "low": low, "high": high}).join(metrics)
+        values = [
+            {
+                name: own
+                for name, own in each.values.items()
+                if not name.endswith(("_low", "_high")) or name == self.task.metric
+            }
+            for each in self.measures
+        ]
+        metrics, (low, high) = pd.DataFrame(values), self.intervals[0].T
+        return pd.DataFrame({"value": metrics.get(self.task.metric, np.nan), "low": low, "high": high}).join(metrics)
 
-    def _strata(self) -> pd.DataFrame:
-        tables = []
+    def worst_classes(self) -> pd.DataFrame:
+        """For each condition, the class that lost the most, and how much. It has no columns if classes are many."""
+        if not self.evaluation.request.has_clean or (clean := self.task.class_values(self.records[0])) is None:
+            return pd.DataFrame()
+        changes = pd.DataFrame([self.task.class_values(own) for own in self.records]).reset_index(drop=True) - clean
+        changes = changes[changes.min(axis=1) < 0]
+        return pd.DataFrame(
+            {"worst_class": changes.idxmin(axis=1).astype(str), "worst_class_change": changes.min(axis=1)}
+        )
+
+    def _strata(self) -> dict[str, pd.DataFrame]:
+        """Every metric under each condition, and each class's clean figures, for each value of each column."""
+        tables, classes = [], []
         for column, values in self.evaluation.source.strata.items():
             for level in np.unique(own := values[self.samples]):
-                part = Predictions(
-                    self.evaluation, [each.filter(own == level) for each in self.by_sample], copy.copy(self.task)
+                records = [each.filter(own == level) for each in self.by_sample]
+                part, names = (
+                    Predictions(self.evaluation, records, copy.copy(self.task)),
+                    {"column": column, "level": str(level)},
                 )
-                names = {"column": column, "level": str(level), "samples": len(part.samples)}
+                sizes = {"samples": len(part.samples)} | (
+                    {} if self.evaluation.source.groups is None else {"groups": part.units}
+                )
                 tables.append(
-                    pd.DataFrame(names, self.evaluation.conditions.index).join(
-                        [self.evaluation.conditions, part.metrics()]
-                    )
+                    pd.DataFrame(names | sizes, part.conditions.index).join([part.conditions, part.metrics()])
                 )
-        return pd.concat(tables, ignore_index=True)
+                if (figures := part.task.analysis([]).tables.get("classes")) is not None:
+                    classes.append(pd.DataFrame(names, figures.index).join(figures))
+        return {"strata": pd.concat(tables, ignore_index=True), "strata_classes": pd.concat(classes, ignore_index=True)}
 
     def tables(self) -> dict[str, pd.DataFrame]:
         tables = dict(self.analysis.tables)
         if self.evaluation.source.strata:
-            tables["strata"] = self._strata()
+            tables |= self._strata()
         if len(skipped := self.evaluation.loader.skipped()):
             tables["skipped"] = skipped
         return tables
@@ -121,9 +156,13 @@ class Predictions:
         return digest([sums, self.samples, source.listing_digest()])
 
     def describe(self) -> dict[str, Any]:
-        groups = None if self.evaluation.source.groups is None else int(self.units.max() + 1)
+        groups = None if self.evaluation.source.groups is None else self.units
         counts = {"samples": len(self.samples), "groups": groups, "intervals": self.intervals[1]}
-        settings = self.evaluation.describe() | {"data_checksum": self._data_checksum()}
+        settings = self.evaluation.describe() | {
+            "unlabelled": not self.task.is_labelled or None,
+            "constant_answer": self.task.is_constant() or None,
+            "data_checksum": self._data_checksum(),
+        }
         return {name: settings[name] for name in ("title", "model", "data")} | counts | settings
 
     def sample_store(self, **names: Any) -> RecordedSamples:

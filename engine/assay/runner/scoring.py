@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from assay.metrics.measures import Measures
+from assay.results import gates
 from assay.results.contents import Identifier
 from assay.results.result import Result
 from assay.runner.collector import Collector
@@ -19,6 +20,7 @@ from assay.runner.predictions import Predictions
 from assay.runner.ranks import Ranks
 from assay.runner.recheck import with_rechecks
 from assay.runner.step import PerturbationSeries
+from assay.runner.worst_case import worst_cases
 
 _AGREEMENT_SAMPLES, _AGREEMENT_PASSES = 64, 512
 
@@ -73,6 +75,16 @@ def model_notes(evaluation: Evaluation, agreement: float | None) -> list[str]:
     return notes
 
 
+def _check_expected(evaluation: Evaluation, expected: Sequence[str]) -> None:
+    if first := evaluation.loader.first_readable(np.arange(len(evaluation.source))):
+        evaluation.member.meet(first)
+    plan = evaluation.request.plan
+    conditions = [(series.name, severity) for series in plan for severity in series.severities]
+    conditions += [(case.name, 1 + at) for case in worst_cases(plan) for at in range(len(case.budgets))]
+    for name in expected:
+        gates.check_known(name, evaluation.request.job, evaluation.task.metric_names(), conditions)
+
+
 class EvaluationJob(Job):
     """One model on one data set, whose records `score` turns into the job's own metrics and table."""
 
@@ -81,6 +93,8 @@ class EvaluationJob(Job):
         self.name, self.folder, self._score, self._context = request.job, request.folder, score, context
         self._collector = Collector(Evaluation(request, context))
         self.workloads = with_rechecks([self._collector])
+        if context.settings.expected:
+            _check_expected(self._collector.evaluation, context.settings.expected)
 
     def identifier(self) -> Identifier:
         return self._collector.evaluation.identifier()

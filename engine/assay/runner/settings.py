@@ -26,6 +26,7 @@ class Settings:
     compile: bool
     progress: bool | None
     frost_textures: Path | None
+    expected: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_choice("device", self.wanted_device.partition(":")[0], ("auto", "cpu", "cuda"))

@@ -13,8 +13,9 @@ from assay.store.files import as_json, atomic, write_csv, write_text
 from assay.store.lock import PARTS, SUMMARY, TABLES, read_json
 from assay.store.samples import Samples, SavedSamples
 
-FORMAT = 1
-FIELDS = ("job", "metrics", "undefined", "notes", "settings", "identity", "environment")
+FORMAT = 2
+"""Format 1 has the same files, but several of its metrics were defined or named differently."""
+FIELDS = ("format", "job", "metrics", "undefined", "notes", "settings", "identity", "environment")
 
 
 def _table_file(name: str) -> str:
@@ -29,10 +30,8 @@ def read_summary(folder: Path) -> dict[str, Any]:
             raise InputError(f"The run in {folder} has not finished. The command that began it carries it on.")
         raise InputError(f"{folder} is not a run folder: it has no {SUMMARY}.")
     summary = read_json(folder / SUMMARY)
-    if summary.get("format") != FORMAT:
-        raise InputError(
-            f"{folder} has format {summary.get('format')!r}; this Assay reads format {FORMAT}. Upgrade it."
-        )
+    if summary.get("format") not in range(1, FORMAT + 1):
+        raise InputError(f"{folder} has format {summary.get('format')!r}; this Assay reads up to {FORMAT}. Upgrade it.")
     return summary
 
 
@@ -58,7 +57,7 @@ def write_run(folder: Path, run: SavedRun, report: str) -> None:
     with atomic(folder / "samples.parquet") as partial:
         run.samples.write(partial)
     write_text(folder / "report.html", report)
-    write_text(folder / SUMMARY, as_json({"format": FORMAT, **run.summary, "tables": list(run.tables)}))
+    write_text(folder / SUMMARY, as_json({**run.summary, "tables": list(run.tables)}))
 
 
 def read_run(folder: Path) -> SavedRun:

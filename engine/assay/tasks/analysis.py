@@ -1,12 +1,13 @@
 """What a task's records show beyond its metrics. Nothing here loads torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from assay.metrics.classification import confusion
+from assay.metrics.measures import Measures, distinct_names
 
 MOST_CONFUSED = 2000
 """The most classes for which a square confusion matrix is kept."""
@@ -23,15 +24,18 @@ class Showcase:
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
-    """What the records show beyond the metrics. `tables` includes ``"classes"``, with a row per class."""
+    """What the records show beyond the overall metrics.
+
+    `tables` includes ``"classes"``, with a row per class, and `measures` has that table's figures by name.
+    """
 
     tables: dict[str, pd.DataFrame]
+    measures: Measures = field(default_factory=Measures)
     showcases: Sequence[Showcase] = ()
     notes: Sequence[str] = ()
 
 
 def confusion_table(truth: np.ndarray, predicted: np.ndarray, seen: np.ndarray, names: Sequence[str]) -> pd.DataFrame:
-    """The confusion matrix over the sorted classes `seen`. Classes that share a name get their number too."""
-    shown = pd.Series([names[label] for label in seen.tolist()], dtype=str)
-    shown = shown.where(~shown.duplicated(keep=False), shown + " (" + seen.astype(str) + ")")
+    """The confusion matrix over the sorted classes `seen`."""
+    shown = distinct_names([names[label] for label in seen.tolist()], seen)
     return pd.DataFrame(confusion(truth, predicted, seen), index=pd.Index(shown, name="truth"), columns=shown.tolist())

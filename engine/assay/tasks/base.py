@@ -38,6 +38,7 @@ class TaskOptions:
     targets: str | None = None
     metrics: tuple[str, ...] | None = None
     rules: Rules = field(default_factory=Rules)
+    surface_tolerance: float = 1.0
     ap_intervals: bool = False
     perturb_at: str = "image"
     per_group: str | None = None
@@ -49,8 +50,8 @@ class TaskOptions:
         check_choice("rule for per_group", self.per_group or "mean", RULES)
         if not 0 < self.threshold < 1:
             raise InputError(f"threshold must lie between 0 and 1, not {self.threshold}.")
-        if self.per_group and self.attacked:
-            raise InputError("Attacks work on single samples, so they cannot be scored by group. Drop per_group.")
+        if not 0 <= self.surface_tolerance < math.inf:
+            raise InputError(f"surface_tolerance must be a distance from 0 up, not {self.surface_tolerance}.")
 
     @property
     def threshold_odds(self) -> float:
@@ -82,19 +83,36 @@ class Task(ABC):
     @classmethod
     def adapt(cls, network: Network, options: Model) -> tuple[Network, Model]:
         """The network as this task runs it, and the options that are still to be applied."""
-        if options.patch is not None:
-            raise InputError("patch applies only to segmenters.")
+        if idle := [name for name in ("patch", "slices", "sigmoid") if getattr(options, name) is not None]:
+            raise InputError(f"{idle[0]} applies only to segmenters.")
         return network, options
+
+    @classmethod
+    def fit(cls, network: Network, options: Model, source: Source) -> Network:
+        """The network as it runs on this data, once its options have been applied."""
+        return network
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         if source.task not in (None, network.task):
-            data = source.shown_name
-            raise InputError(f"{data} is labelled for {source.task}, but {network.name} is for {network.task}.")
+            data, hint = source.shown_name, " Name the folder of masks with --masks." * (network.task == "segmentation")
+            raise InputError(f"{data} is labelled for {source.task}, but {network.name} is for {network.task}.{hint}")
+        if source.ignore and network.task != "segmentation":
+            raise InputError("ignore applies only to a segmenter's masks.")
         if options.per_group and type(self).per_group is Task.per_group:
             raise InputError(f"The option per_group does not apply to {network.task}.")
         if options.per_group and source.groups is None:
             raise InputError("Scoring by group needs groups: a column called group or patient, or --column group=NAME.")
         self._network, self._source, self._options, self._labelled = network, source, options, True
+
+    @property
+    def is_labelled(self) -> bool:
+        """Otherwise the model's own clean answers stand in for the truth."""
+        return self._labelled
+
+    def _units(self, records: pa.Table) -> np.ndarray:
+        """Each row's group, numbered by name or key so that the order of the samples changes no interval."""
+        names = self._source.keys if self._source.groups is None else self._source.groups
+        return np.unique(names[records["sample"].to_numpy()], return_inverse=True)[1]
 
     def _past_threshold(self, logits: torch.Tensor, positive: int | None) -> torch.Tensor:
         """Logits whose largest is the prediction, also under a threshold other than 0.5."""
@@ -165,6 +183,19 @@ class Task(ABC):
     def sample_scores(self, clean: pa.Table) -> np.ndarray:
         """How well each of some clean, labelled samples went, from 0 to 1."""
 
+    def worst(self, conditions: Sequence[pa.Table]) -> pa.Table:
+        """Each sample's record from the condition in which it went worst."""
+        shared = [name for name in conditions[0].column_names if all(name in own.column_names for own in conditions)]
+        chosen, count = np.argmin([self._outcomes(own) for own in conditions], axis=0), len(conditions[0])
+        joined = pa.concat_tables(
+            [own.select([name for name in shared if name != "no_gradient"]) for own in conditions]
+        )
+        return joined.take(chosen * count + np.arange(count)).combine_chunks()
+
+    def _outcomes(self, records: pa.Table) -> np.ndarray:
+        """How well each sample went under any condition."""
+        return self.sample_scores(records)
+
     def least_useful_score(self, clean: pa.Table) -> float:
         """A mean of `sample_scores` on these samples that no model reaches by luck, or by a constant answer."""
         return 0.5
@@ -177,16 +208,35 @@ class Task(ABC):
     def measure(self, records: pa.Table) -> Measures:
         """Every metric of one condition."""
 
+    def headline(self, records: pa.Table) -> float:
+        return self.measure(records).values.get(self.metric, np.nan)
+
     @abstractmethod
-    def statistic(self, metric: str, records: pa.Table, units: np.ndarray) -> Statistic:
-        """One condition's metric under resampling. `units` numbers each sample's group."""
+    def statistic(self, metric: str, records: pa.Table) -> Statistic:
+        """One condition's metric under the resampling of samples or groups."""
+
+    @abstractmethod
+    def is_no_better_than_constant(self) -> bool:
+        """Whether some answer that ignores the image would do as well on the clean data."""
+
+    def is_constant(self) -> bool:
+        """Whether the model gives all clean samples one answer, though they call for several."""
+        return False
+
+    def class_values(self, records: pa.Table) -> pd.Series | None:
+        """By name, each class's recall or Dice, if there are few classes. The series is named after the figure."""
+        return None
+
+    @abstractmethod
+    def metric_names(self) -> list[str]:
+        """Every name that `measure` or `analysis` could give. It needs one batch to have been through `targets`."""
 
     @property
     def no_intervals(self) -> str | None:
         """Why the headline metric is not resampled, if it is not."""
         return None
 
-    def exact_interval(self, records: pa.Table) -> tuple[tuple[float, float], str] | None:
+    def exact_interval(self, records: pa.Table) -> tuple[np.ndarray, str] | None:
         """Bounds on the headline metric and the method's name, where a formula gives them."""
         return None
 

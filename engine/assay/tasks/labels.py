@@ -3,11 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from assay.core.errors import InputError, listing, unknown
 from assay.core.names import plain_name
 from assay.data.decode.masks import is_mask
+from assay.metrics.measures import distinct_names
 
 NUMBERING = "--numbering {} (assay.Data(numbering=...))"
 _WHOLE = re.compile(r"[+-]?\d+([.,]0*)?")
@@ -28,7 +30,7 @@ class Labels:
             raise InputError(f"The model has outputs for {count} classes, but {len(classes)} class names were given.")
         self.count = count
         self.names = [names[0] for names in classes] if classes else [str(index) for index in range(count)]
-        self.named = classes is not None
+        self.is_named = classes is not None
         self.numeric = True
         """Whether every label so far was a number."""
         self._exact: dict[str, set[int]] = defaultdict(set)
@@ -56,6 +58,17 @@ class Labels:
         if len(matches) > 1:
             raise InputError(f"The label {label!r} names the model's classes {sorted(matches)}. Use numbers for it.")
         return next(iter(matches), None if number is None else self._numbered.get(number))
+
+    @cached_property
+    def distinct(self) -> list[str]:
+        """The names as metrics have them."""
+        return distinct_names(self.names, range(self.count)).tolist()
+
+    def named(self, name: str) -> int:
+        """The output that a metric's name means."""
+        if (output := self.distinct.index(name) if name in self.distinct else self.find(name)) is None:
+            raise unknown("class", name, self.distinct)
+        return output
 
     def of_label(self, label: Any) -> int | None:
         """`find` for one of the data's labels."""
@@ -103,7 +116,7 @@ class Labels:
             return InputError(f"Labels must be whole numbers or class names, not {listing(lost)}.")
         if any("|" in word for word in words):
             return InputError("Some labels list several classes. Use --task multilabel, with --classes.")
-        if self.named:
+        if self.is_named:
             return InputError(
                 f"{unknown('label', words[0], self.names)} {len(lost)} label(s) match none of the model's classes. "
                 "Rename them, or give the model's own names with --classes (assay.Model(classes=[...]))."

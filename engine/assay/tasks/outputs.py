@@ -28,6 +28,11 @@ def as_logits(scores: torch.Tensor, probabilities: bool) -> torch.Tensor:
     return scores.clamp_min(torch.finfo(scores.dtype).tiny).log() if probabilities else scores.clamp_min(MASKED)
 
 
+def as_probability(scores: np.ndarray, probabilities: bool) -> np.ndarray:
+    """Of one class against the rest, from its log-odds or its probability."""
+    return np.clip(scores, 0, 1) if probabilities else np.exp(-np.logaddexp(0, -scores))
+
+
 def is_usable(scores: torch.Tensor) -> torch.Tensor:
     """Whether each sample's scores decide a class. NaN and +inf do not; -inf only rules its own class out."""
     highest = scores.detach().amax(dim=1)

@@ -1,9 +1,13 @@
 """Scoring by group: one answer for each patient, from those for the slices."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
 from assay.core.errors import InputError
+from assay.data.sources.base import Source
 
 RULES = ("mean", "max")
 
@@ -41,3 +45,13 @@ def group_labels(labels: np.ndarray, units: np.ndarray, rule: str) -> np.ndarray
             "Where one positive slice makes a patient positive, use --per-group max."
         )
     return highest
+
+
+def labels_by_group(source: Source, encode: Callable[[Sequence[Any]], np.ndarray]) -> np.ndarray:
+    """For each sample, its group's highest label. An attack needs that before the group's other samples have come."""
+    if source.labels is None or source.groups is None:
+        raise InputError(
+            "To attack whole groups, Assay needs their labels beforehand: from a table, a folder or a tensor of labels."
+        )
+    units = np.unique(source.groups, return_inverse=True)[1]
+    return group_labels(encode(source.labels), units, "max")[units]

@@ -43,4 +43,5 @@ def open_task(model: Model, source: Source, options: TaskOptions, device: torch.
         normalised=source.normalised, from_files=isinstance(source, FileSource), has_scans=source.has_scans
     )
     network = apply_options(*TASKS[name].adapt(replace(network, task=name), model), hints)
+    network = TASKS[name].fit(network, model, source)
     return network, TASKS[name](network, source, options)

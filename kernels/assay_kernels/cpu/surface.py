@@ -8,36 +8,21 @@ _FAR = 1 << 29
 
 
 @exact_jit
-def class_overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    counts = np.zeros((256, 3), np.int64)
-    for at in range(len(first)):
-        if first[at] | second[at]:
-            counts[first[at], 0] += first[at] == second[at]
-            counts[first[at], 1] += 1
-            counts[second[at], 2] += 1
-    return counts
-
-
-@exact_jit
-def bounding_box(first: np.ndarray, second: np.ndarray, label: int) -> np.ndarray:
-    """(3, 2) starts and stops around the label in either mask."""
-    depth, height, width = first.shape
-    in_plane, in_row, in_column = np.zeros(depth, np.uint8), np.zeros(height, np.uint8), np.zeros(width, np.uint8)
-    wanted = np.uint8(label)
-    for z in range(depth):
-        for y in range(height):
-            found = np.uint8(0)
-            for x in range(width):
-                here = np.uint8((first[z, y, x] == wanted) | (second[z, y, x] == wanted))
-                in_column[x] |= here
-                found |= here
-            in_plane[z] |= found
-            in_row[y] |= found
-    box = np.empty((3, 2), np.int64)
-    for axis, present in enumerate((in_plane, in_row, in_column)):
-        places = np.flatnonzero(present)
-        box[axis, 0], box[axis, 1] = places[0], places[-1] + 1
-    return box
+def bounding_boxes(mask: np.ndarray, boxes: np.ndarray) -> None:
+    """Widen each class's (3, 2) starts and stops to hold its pixels."""
+    for z in range(mask.shape[0]):
+        for y in range(mask.shape[1]):
+            row, differs, start = mask[z, y], 0, 0
+            for x in range(len(row)):
+                differs |= row[x] ^ row[0]
+            for x in range(1 if differs else len(row), len(row) + 1):
+                if x == len(row) or row[x] != row[start]:
+                    if row[start] < len(boxes):
+                        box = boxes[row[start]]
+                        box[0, 0], box[0, 1] = min(box[0, 0], z), max(box[0, 1], z + 1)
+                        box[1, 0], box[1, 1] = min(box[1, 0], y), max(box[1, 1], y + 1)
+                        box[2, 0], box[2, 1] = min(box[2, 0], start), max(box[2, 1], x)
+                    start = x
 
 
 @exact_jit
@@ -48,7 +33,7 @@ def surface(mask: np.ndarray, label: int, box: np.ndarray, volume: bool) -> np.n
         for y in range(height):
             source, target = mask[box[0, 0] + z, box[1, 0] + y, box[2, 0] :], inside[z + 1, y + 1, 1:]
             for x in range(width):
-                target[x] = source[x] == np.uint8(label)
+                target[x] = source[x] == mask.dtype.type(label)
     edge, reach = np.empty((depth, height, width), np.uint8), int(volume)
     for z in range(depth):
         for y in range(height):

@@ -57,7 +57,10 @@ def expected_of(path):
         return np.moveaxis(apply_color_lut(dataset.pixel_array, dataset) / 65535, -1, 0)
     if dataset.SamplesPerPixel == 3:
         return np.moveaxis(dataset.pixel_array / (2**dataset.BitsStored - 1), -1, 0)
-    values = unit(apply_modality_lut(dataset.pixel_array, dataset))[None]
+    values = apply_modality_lut(dataset.pixel_array, dataset)
+    if dataset.get("Modality") == "CT":  # What lies far below air is padding.
+        values = np.maximum(values, values[values >= -1500].min())
+    values = unit(values)[None]
     return 1 - values if dataset.PhotometricInterpretation == "MONOCHROME1" else values
 
 

@@ -15,7 +15,8 @@ from assay.core.frames import Ambiguous, Frame, Misfit, mask_onto
 from assay.core.preprocessing import Preprocessing
 from assay.data.decode.images import from_levels, from_pillow, is_deep, resized
 from assay.data.decode.jpeg_png import EncodedImage
-from assay.data.decode.masks import as_mask, read_mask
+from assay.data.decode.mask_files import read_mask
+from assay.data.decode.masks import as_mask
 from assay.data.headers import Unreadable, opened, turn_upright
 from assay.data.paths import is_dicom, is_itk, is_nifti, is_picture
 from assay.data.scans.dicom import read_dicom, read_series
@@ -83,14 +84,14 @@ def with_mask(
     """Read a sample's mask onto its grid. `evidence` gives what the data's other masks show that they were drawn on."""
     image = decoded.frame or Frame(shape=decoded.scan.shape)
     try:
-        values, frame = read_mask(file)
+        values, frame, _ = read_mask(file)
         try:
-            placed = mask_onto(values, frame, image, annotated_on)
+            placed = [mask_onto(own, frame, image, annotated_on) for own in values]
         except Ambiguous:
-            placed = mask_onto(values, frame, image, evidence())
+            placed = [mask_onto(own, frame, image, evidence()) for own in values]
     except (Unreadable, Misfit) as error:
         raise Unreadable(f"its mask: {error}") from error
-    return decoded._replace(mask=as_mask(placed, image.shape))
+    return decoded._replace(mask=as_mask(np.stack(placed) if len(placed) > 1 else placed[0], image.shape))
 
 
 class SharedDecoding:

@@ -16,8 +16,11 @@ _MILLIMETRES = {1: 1000.0, 3: 0.001}
 """By the header's code for metres and for microns; anything else is mm."""
 
 
-def read_nifti(path: Path) -> Raw:
-    """The axes are nibabel's, and the slope and intercept are applied. A fourth axis becomes the channels."""
+def read_nifti(path: Path, as_stored: bool = False) -> Raw:
+    """The axes are nibabel's, and the slope and intercept are applied. A fourth axis becomes the channels.
+
+    Values are float32, unless they are wanted `as_stored`.
+    """
     nibabel = import_extra("nibabel", "medical")
     failures = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError, zlib.error)
     check_size(path)
@@ -28,7 +31,9 @@ def read_nifti(path: Path) -> Raw:
         if image.get_data_dtype().kind not in "iuf":
             raise Unreadable(f"its values are {image.header.get_value_label('datatype')}, not real numbers")
         check_voxels(math.prod(image.shape))
-        return _raw(image, image.get_fdata(dtype=np.float32, caching="unchanged"))
+        return _raw(
+            image, np.asarray(image.dataobj) if as_stored else image.get_fdata(dtype=np.float32, caching="unchanged")
+        )
     except (*failures, OSError, EOFError, ValueError) as error:
         raise Unreadable(getattr(error, "strerror", None) or "it is cut short, or is not NIfTI") from error
 

@@ -81,3 +81,11 @@ def oriented(raw: Raw, codes: str) -> Raw:
         turn=Turn(tuple(order), tuple(np.flatnonzero(change[order, 1] < 0).tolist())),
         through=order.index(raw.through),
     )
+
+
+def sheared_basis(raw: Raw) -> np.ndarray | None:
+    """Each axis's step in space, if they are not at right angles."""
+    if raw.affine is None or raw.spacing is None or raw.values.ndim < 4:
+        return None
+    directions = (basis := raw.affine[:3, :3]) / np.linalg.norm(basis, axis=0)
+    return basis if np.abs(directions.T @ directions - np.eye(3)).max() > 0.005 else None

@@ -14,7 +14,7 @@ from assay.core.frames import NO_TURN, STORED, Turn, checked_basis
 from assay.core.pixels import check_layout
 from assay.data.headers import Unreadable
 from assay.data.options import Data
-from assay.data.scans.raw import Raw, check_orientation
+from assay.data.scans.raw import Raw, check_orientation, sheared_basis
 
 _AIR = -900
 """A scan of unknown kind with values below this is in Hounsfield units."""
@@ -22,13 +22,6 @@ _BEYOND_AIR = -1500
 """Lower Hounsfield units are padding, whether or not the header says so."""
 
 _OPTION = "--window (assay.Data(window=...))"
-
-
-def _sheared_basis(raw: Raw) -> np.ndarray | None:
-    if raw.affine is None or raw.spacing is None or raw.values.ndim < 4:
-        return None
-    directions = (basis := raw.affine[:3, :3]) / np.linalg.norm(basis, axis=0)
-    return basis if np.abs(directions.T @ directions - np.eye(3)).max() > 0.005 else None
 
 
 @lru_cache(1024)
@@ -155,9 +148,10 @@ class Scaling:
             shape=shape,
             spacing=self.spacing_of(shape, raw.spacing),
             through=raw.through,
+            turn=raw.turn,
             spans=spans if hounsfield else (),
             hounsfield=torch.from_numpy(values) if hounsfield else None,
-            basis=None if self.spacing else _sheared_basis(raw),
+            basis=None if self.spacing else sheared_basis(raw),
             text_free=raw.text_free or (raw.modality is None and self._says_ct),
             annotated=raw.annotated,
         )

@@ -3,8 +3,10 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,8 +22,9 @@ from assay.core.preprocessing import Preprocessing
 from assay.data.annotations.base import Annotations
 from assay.data.batch import Batch
 from assay.data.decode.images import fit
-from assay.data.decode.masks import is_mask
+from assay.data.decode.masks import is_mask, mask_values
 from assay.data.decode.options import ReadOptions
+from assay.data.headers import Unreadable
 from assay.data.options import Data
 from assay.data.paths import printable
 from assay.data.scans.windows import Scaling
@@ -47,6 +50,9 @@ class Source(ABC):
         class_names: What the data itself calls each of its numbered labels, if it says.
         numbering: How numbered labels count the model's outputs, if the user said.
         box_format: The layout in which the user's boxes came, if the user said.
+        ignore: The values in masks that the user called void.
+        has_background: False where a layout shows that class 0 of the masks is a class like any other.
+        states_orientation: Whether the user chose the volumes' axes.
         label_question: What to ask before a model is scored on it, where a table may have labels that were not found.
         strata: For each column to break results down by, each sample's value.
         scaling: How values become pixels, and distances mm.
@@ -73,6 +79,9 @@ class Source(ABC):
     class_names: Mapping[int, str] | None = None
     numbering: str | None = None
     box_format: str | None = None
+    ignore: tuple[int, ...] = ()
+    has_background: bool = True
+    states_orientation: bool = False
     label_question: str | None = None
     strata: dict[str, np.ndarray] = field(default_factory=dict)
     scaling: Scaling = field(default_factory=Scaling)
@@ -160,7 +169,7 @@ class Source(ABC):
             for name, values in {"": self.groups, **self.strata}.items()
         }
         names = self.annotations.classes if self.annotations else self.label_columns
-        stated = [own for own in (self.class_names, self.numbering, self.box_format) if own]
+        stated = [own for own in (self.class_names, self.numbering, self.box_format, self.ignore) if own]
         return [labels, repr((columns, self.normalised, names, *stated))]
 
     @cached_property
@@ -208,11 +217,33 @@ class Source(ABC):
     def note(self, *notes: str) -> None:
         self.notes += [note for note in notes if note not in self.notes]
 
+    def _singly(self, indices: np.ndarray) -> Iterator[Batch]:
+        reading = ReadOptions(
+            preprocessing=Preprocessing(), device=torch.device("cpu"), skip_unreadable=True, threads=1
+        )
+        return self.read(indices[:, None], reading)
+
+    def first_scan(self) -> Scan | None:
+        """Of the first sample that can be read."""
+        first = next(self._singly(np.arange(min(len(self), 16))), None)
+        return None if first is None else first.scans[0] if first.scans else Scan(shape=tuple(first.pixels.shape[2:]))
+
     def holds_volumes(self) -> bool:
-        """Judged by the first sample that can be read."""
-        reading = ReadOptions(preprocessing=Preprocessing(), device=torch.device("cpu"), skip_unreadable=True)
-        first = next(self.read(np.arange(min(len(self), 16))[:, None], reading), None)
-        return first is not None and first.pixels.ndim == 5
+        return (scan := self.first_scan()) is not None and len(scan.shape) == 3
+
+    def _spread(self) -> np.ndarray:
+        """All samples, in an order of which any start comes from all over the data."""
+        return np.argsort(np.arange(len(self)) * 0.6180339887 % 1)
+
+    def some_masks(self) -> Iterator[np.ndarray]:
+        """As many as are asked for, where they lie ready. A Dataset gives up to 64."""
+        masks: Iterator[Any]
+        if self.is_stored:
+            masks = (self.labels[index] for index in self._spread()) if self.labels else iter(())
+        else:
+            masks = (batch.labels and batch.labels[0] for batch in self._singly(self._spread()[:64]))
+        with suppress(Unreadable):  # Reading reports it.
+            yield from map(mask_values, takewhile(is_mask, masks))
 
     @abstractmethod
     def read(self, chunks: Chunks, reading: ReadOptions) -> Iterator[Batch]:

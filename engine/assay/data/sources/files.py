@@ -21,6 +21,7 @@ from assay.core.preprocessing import Preprocessing
 from assay.data.batch import Batch
 from assay.data.decode.images import resized
 from assay.data.decode.jpeg_png import EncodedImage, parse_header
+from assay.data.decode.mask_files import read_mask
 from assay.data.decode.options import ReadOptions
 from assay.data.decode.sample import Decoded, decode, with_mask
 from assay.data.headers import MAX_FILE_BYTES, Unreadable, picture_frame, read_whole
@@ -138,6 +139,11 @@ class FileSource(Source):
                     mask = picture_frame(self.mask_file(index))
                     found.add(drawn_on(mask.shape, image) if mask.turn.is_none else None)
         return known.pop() if len(known := found - {None}) == 1 else None
+
+    def some_masks(self) -> Iterator[np.ndarray]:
+        for index in self._spread() if self.masks is not None else ():
+            with suppress(Unreadable):  # Reading reports it.
+                yield read_mask(self.mask_file(index)).values
 
     def decoded(self, index: int) -> Decoded:
         decoded = decode(self.image_file(index), self.encoded(index), self.scaling)

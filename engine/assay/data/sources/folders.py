@@ -56,7 +56,7 @@ def open_folder(root: Path, split: str | None, series: bool = False) -> FileSour
     paired = len(tops) > 1 and any(top.lower().startswith(("mask", "label")) for top in tops)
     paired &= any(top.lower().startswith("image") for top in tops)
     if paired:
-        raise InputError(f"{root} seems to hold images and masks. List them in a table with the columns path and mask.")
+        raise InputError(f"{root} seems to hold images and masks. Name the folder of masks with --masks.")
     if tops == ["images"] and (tables := [name for name in files if suffix(name) in (".csv", ".parquet")]):
         raise InputError(
             f"{root} has no class folders. Name its table of labels ({listing(tables)}) or {root / 'images'}."

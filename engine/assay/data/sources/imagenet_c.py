@@ -45,8 +45,10 @@ class CorruptedTree:
 
     @property
     def official(self) -> bool:
-        """Whether its classes are ImageNet's, so that AlexNet's errors apply."""
-        return all(re.fullmatch(r"n\d{8}", label) for label in set(self.first.labels or ["none"]))
+        """Whether it has ImageNet-C's classes and size of image, so that AlexNet's errors apply."""
+        classes = set(self.first.labels or ())
+        is_imagenet = len(classes) == 1000 and all(re.fullmatch(r"n\d{8}", label) for label in classes)
+        return is_imagenet and self.first.decoded(0).scan.shape == (224, 224)
 
     def level(self, name: str, severity: int) -> Path:
         return self.folders[name] / str(severity)

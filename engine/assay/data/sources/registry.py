@@ -13,7 +13,7 @@ import torch
 from assay.core.errors import InputError, check_choice, listing
 from assay.core.preprocessing import per_channel
 from assay.data.annotations.base import Hints
-from assay.data.options import Data
+from assay.data.options import Data, void_values
 from assay.data.paths import is_sample, may_be_dicom, short_name
 from assay.data.scans.patients import patients
 from assay.data.scans.windows import Scaling
@@ -22,6 +22,7 @@ from assay.data.sources.base import Source
 from assay.data.sources.detection_sets import open_detection_set
 from assay.data.sources.files import FileSource, file_keys
 from assay.data.sources.folders import open_folder
+from assay.data.sources.mask_sets import open_mask_set
 from assay.data.sources.memory import open_arrays, open_dataset, per_sample
 from assay.data.sources.spreadsheets import WORKBOOKS, plain_header
 from assay.data.sources.tables import PEOPLE, open_table
@@ -33,7 +34,7 @@ _TABLE_OPTIONS = ("split", "columns", "root", "by", "blank")
 
 def allow(options: Data, kind: str, *allowed: str) -> None:
     """Refuse options that this kind of data would ignore."""
-    names = (*_TABLE_OPTIONS, "groups", "mean", "std", "clean", "annotations", "format", "series")
+    names = (*_TABLE_OPTIONS, "groups", "mean", "std", "clean", "annotations", "masks", "format", "series")
     if idle := [name for name in names if name not in allowed and getattr(options, name) is not None]:
         raise InputError(f"The option {listing(idle)} does not apply to {kind}.")
 
@@ -44,9 +45,12 @@ def _open_path(path: Path, options: Data) -> Source:
     if path.suffix.lower() in ARRAY_FILES and path.is_file():
         source = _open_memory(read_images(path, options.split), replace(options, split=None))
         return replace(source, name=short_name(path))
-    if boxed := open_detection_set(path, options):
+    if options.masks is None and (boxed := open_detection_set(path, options)):
         allow(options, "a data set with boxes", "split", "root", "annotations", "format")
         return boxed
+    if masked := open_mask_set(path, options):
+        allow(options, "a data set with masks", "split", "masks")
+        return masked
     if path.is_dir():
         allow(options, "a folder", "split", "series")
         return open_folder(path, options.split, bool(options.series))
@@ -132,6 +136,7 @@ def open_source(options: Data) -> Source:
     if source.groups is None and isinstance(source, FileSource) and (options.columns or {}).get("group", True):
         source.groups = _patients(source)
     source.box_format = Hints(role="truth", format=options.format).format
+    source.ignore, source.states_orientation = void_values(options.ignore), options.orientation is not None
     if options.numbering is not None:
         check_choice("numbering", str(options.numbering), ("0", "1", "text"))
         source.numbering = str(options.numbering)

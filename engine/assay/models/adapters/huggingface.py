@@ -1,5 +1,6 @@
 """Hugging Face transformers models."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -17,8 +18,10 @@ from assay.models.adapters.zoo import IMAGENET_CLASSES, fetching, imagenet_class
 from assay.models.checkpoints import State, load_state
 from assay.models.detectors import Detector
 from assay.models.network import Network
+from assay.models.segmenters import Segmenter
 
 _RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_BACKGROUND = re.compile(r"back_?ground|^bg$|unlabell?ed|^void$", re.IGNORECASE)
 
 
 def _processed(processor: Any, picture: np.ndarray) -> torch.Tensor:
@@ -92,7 +95,9 @@ def open_hub(name: str, state: State | None, headless: bool = False) -> Network:
             transformers.logging.set_verbosity_error()
         kinds = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).architectures or ()
         detects = not headless and any(kind.endswith("ForObjectDetection") for kind in kinds)
-        loader = transformers.AutoModelForObjectDetection if detects else transformers.AutoModelForImageClassification
+        segments = not headless and any(kind.endswith("ForSemanticSegmentation") for kind in kinds)
+        head = "ObjectDetection" if detects else "SemanticSegmentation" if segments else "ImageClassification"
+        loader = getattr(transformers, f"AutoModelFor{head}")
         module, report = loader.from_pretrained(
             name, output_loading_info=True, trust_remote_code=False, dtype="float32"
         )
@@ -101,7 +106,7 @@ def open_hub(name: str, state: State | None, headless: bool = False) -> Network:
     if state is not None:
         load_state(module, state)
     elif missing := sorted(key for key in report["missing_keys"] if not (headless and key.startswith("classifier"))):
-        kind = "backbone" if headless else "classifier or detector"
+        kind = "backbone" if headless else "classifier, detector or segmenter"
         raise InputError(f"hf:{name} is not a trained {kind}: it has no weights for {listing(missing, 4)}.")
     detector = _detector(processor, config, name) if detects else None
     preprocessing = _preprocessing(processor, config, detector, name)
@@ -114,4 +119,12 @@ def open_hub(name: str, state: State | None, headless: bool = False) -> Network:
     if headless:
         return replace(network, function=getattr(module, "vision_model", module.base_model))
     classes = _classes(module.config.id2label) if detects or module.config.num_labels > 1 else None
+    if segments:
+        from_one, first = bool(config.get("do_reduce_labels") or config.get("reduce_labels")), module.config.id2label[0]
+        names_background = module.config.num_labels <= 2 or bool(_BACKGROUND.search(first))
+        # Fine-tuning often keeps the processor of an ADE20K checkpoint, with a shift that the new classes lack.
+        segmenter = Segmenter(
+            from_one=from_one and not names_background, has_background=names_background or first == "LABEL_0"
+        )
+        return replace(network, classes=classes, task="segmentation", segmenter=segmenter)
     return replace(network, classes=classes, task="detection" if detects else "classification", detector=detector)

@@ -1,4 +1,4 @@
-"""torchvision's classifiers and detectors, built and fed as their published weights were."""
+"""torchvision's classifiers, detectors and segmenters, built and fed as their published weights were."""
 
 import copy
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from assay.models.adapters.zoo import IMAGENET_CLASSES, fetching, imagenet_class
 from assay.models.checkpoints import State, load_state, misfit, with_versions, without_wrapper
 from assay.models.detectors import Detector
 from assay.models.network import Network
+from assay.models.segmenters import Segmenter
 
 _AUXILIARY_HEADS = ("AuxLogits.", "aux1.", "aux2.")
 """Inception's and GoogLeNet's. Only training uses them, so fine-tuning often leaves them as they were, or out."""
@@ -92,18 +93,41 @@ def from_torchvision_detector(module: Any, name: str) -> Network:
     )
 
 
+def _segmenter(architecture: str, weights: Any, state: State | None, classes: Sequence[str] | None) -> Network:
+    from torchvision import models
+
+    names, transform = classes or weights.meta["categories"], weights.transforms()
+    if state is None:
+        module = models.get_model(architecture, weights=weights)
+    else:
+        module = models.get_model(architecture, weights_backbone=None, num_classes=len(names))
+        state = {name: own for name, own in state.items() if "aux_classifier." not in name}
+        load_state(module, state)
+    return Network(
+        name=f"torchvision:{architecture}",
+        function=module,
+        preprocessing=Preprocessing(channels=3, mean=tuple(transform.mean), std=tuple(transform.std)),
+        knows_normalisation=state is None,
+        task="segmentation",
+        segmenter=Segmenter(size=transform.resize_size[0]),
+        classes=[(name,) for name in names],
+    )
+
+
 def open_torchvision(name: str, state: State | None, classes: Sequence[str] | None) -> Network:
     """`name` is an architecture, optionally with its weights: ``resnet50.IMAGENET1K_V1``."""
     from torchvision import models
 
     architecture, _, tag = name.partition(".")
-    detectors = models.list_models(models.detection)
-    if architecture not in (known := models.list_models(models) + detectors):
+    detectors, segmenters = models.list_models(models.detection), models.list_models(models.segmentation)
+    if architecture not in (known := models.list_models(models) + detectors + segmenters):
         raise unknown("torchvision model", architecture, known)
     choices = models.get_model_weights(architecture).__members__
     if (weights := choices.get(tag.upper() or "DEFAULT")) is None:
         raise unknown("weights", tag, choices)
     with fetching(f"torchvision:{name}"):
+        if architecture in segmenters:
+            return _segmenter(architecture, weights, state, classes)
         if state is None:
             module = models.get_model(architecture, weights=weights)
         elif architecture in detectors:

@@ -18,7 +18,7 @@ def _with_masks(image: Image.Image, masks: Outlines) -> Image.Image:
     )
     tint = _CLASS_COLOURS[(predicted.astype(int) - 1) % len(_CLASS_COLOURS)]
     levels = np.where(predicted[..., None] > 0, 0.55 * np.asarray(image) + 0.45 * tint, np.asarray(image))
-    levels[(np.diff(truth, axis=0, append=truth[-1:]) | np.diff(truth, axis=1, append=truth[:, -1:])) > 0] = 255
+    levels[(np.diff(truth, axis=0, append=truth[-1:]) | np.diff(truth, axis=1, append=truth[:, -1:])) != 0] = 255
     return Image.fromarray(levels.astype(np.uint8))
 
 

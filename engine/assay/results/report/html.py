@@ -42,7 +42,8 @@ def _templates() -> jinja2.Environment:
 
 def render(result: Contents) -> str:
     boxes = result.settings.get("task") == "detection" and result.job in ("evaluate", "detections")
-    return _templates().get_template("detections.html" if boxes else f"{result.job}.html").render(result=result)
+    page = "detections" if boxes else "evaluate" if result.job == "masks" else result.job
+    return _templates().get_template(f"{page}.html").render(result=result)
 
 
 def framed(result: Contents) -> str:

@@ -7,6 +7,7 @@ from itertools import zip_longest
 import pandas as pd
 
 from assay.core import formatting
+from assay.metrics.names import USUAL_SPECIFICITIES
 from assay.results.contents import Contents
 from assay.results.report import generative_text, ranking, wording
 
@@ -23,12 +24,16 @@ def _sweep(result: Contents) -> list[str]:
     scores = result.tables["scores"].set_index("perturbation")
     grid = cells.pivot(index="perturbation", columns="severity", values="cell").loc[scores.index].fillna("")
     grid = grid.rename(columns="{} ".format).join(scores[["flatness", "extreme", "score"]].map(formatting.decimal))
+    first, mpc, rpc = (formatting.percent(metrics[name]) for name in ("clean", "mpc", "rpc"))
+    totals = (
+        f"agreement {mpc}"
+        if wording.is_unlabelled(result.settings)
+        else f"clean {first}{bounds}   mPC {mpc}   rPC {rpc}"
+    )
     return [
         textwrap.fill(" ".join(wording.verdict(result)), _WIDTH),
         wording.aligned(grid.reset_index()) + "\nColumns 1, 2... are rising strengths; * is below the safe threshold.",
-        f"clean {formatting.percent(metrics['clean'])}{bounds}   "
-        f"mPC {formatting.percent(metrics['mpc'])}   rPC {formatting.percent(metrics['rpc'])}   "
-        f"robustness {formatting.decimal(metrics['robustness'])} of 2",
+        f"{totals}   robustness {formatting.decimal(metrics['robustness'])} of 2",
     ]
 
 
@@ -41,7 +46,7 @@ def _detections(result: Contents) -> list[str]:
 def _plain(result: Contents, table: pd.DataFrame) -> list[str]:
     values = [
         (name, f"{value:,}" if isinstance(value, int) else formatting.decimal(value))
-        for name, value in result.metrics.items()
+        for name, value in wording.overall(result).items()
     ]
     step = -(-len(values) // (3 if len(values) > _METRICS_IN_A_COLUMN else 1))
     parts = (pd.DataFrame(values[at : at + step], columns=["metric", "value"]) for at in range(0, len(values), step))
@@ -73,7 +78,9 @@ def _report(result: Contents) -> list[str]:
 def _evaluate(result: Contents) -> list[str]:
     if result.settings["task"] == "detection":
         return _detections(result)
-    return _plain(result, result.table.drop(columns="class"))
+    classes = wording.with_intervals(result.table)
+    shown = classes.drop(columns=["f1", "iou", "pooled_iou", "one_empty", *USUAL_SPECIFICITIES], errors="ignore")
+    return [textwrap.fill(wording.evaluation_verdict(result), _WIDTH), *_plain(result, shown)]
 
 
 def _strata(result: Contents) -> list[str]:
@@ -83,6 +90,7 @@ def _strata(result: Contents) -> list[str]:
 _BODIES: dict[str, Callable[[Contents], list[str]]] = {
     "sweep": _sweep,
     "evaluate": _evaluate,
+    "masks": _evaluate,
     "detections": _detections,
     "compare": _compare,
     "profile": lambda result: _plain(result, result.table.drop(columns="kind")),

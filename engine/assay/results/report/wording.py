@@ -1,5 +1,6 @@
 """Numbers and verdicts in words, shared by the terminal and the report."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from assay.core.errors import listing
 from assay.core.formatting import MISSING, decimal, percent, strength
+from assay.metrics.classification import FEW_CLASSES
 from assay.results.contents import Contents
 
 _CAPITALS = {
@@ -16,10 +18,15 @@ _CAPITALS = {
 }
 _CAPITALS |= {"auc": "AUC", "f1": "F1", "mpc": "mPC", "rpc": "rPC", "mce": "mCE", "relative_mce": "relative mCE"}
 _CAPITALS |= {"dice": "Dice", "hd95": "HD95", "ece": "ECE", "brier": "Brier", "latency_ms": "latency, ms"}
+_CAPITALS |= {"miou": "mIoU", "surface_dice": "surface Dice", "pooled_iou": "pooled IoU", "npv": "NPV", "ppv": "PPV"}
 
 
 def title(metric: str) -> str:
-    return _CAPITALS.get(metric, metric.replace("_", " "))
+    name, _, of_class = metric.partition("/")
+    words = re.sub(
+        r"^sensitivity at (.+)", r"sensitivity at \1% specificity", _CAPITALS.get(name, name.replace("_", " "))
+    )
+    return f"{words} of {of_class}" if of_class else words
 
 
 def interval(low: Any, high: Any) -> str:
@@ -36,32 +43,109 @@ def scope(settings: dict[str, Any], kind: str = "images") -> str:
     return f"{settings['groups']:,} groups of {images}" if settings.get("per_group") else images
 
 
+def is_unlabelled(settings: dict[str, Any]) -> bool:
+    return bool(settings.get("unlabelled")) or settings["metric"] == "agreement"
+
+
+def baseline(result: Contents) -> float | None:
+    """What a sweep's values are compared with."""
+    return 1.0 if is_unlabelled(result.settings) else result.metrics["clean"]
+
+
+def never_predicted(result: Contents) -> list[str]:
+    """A sentence about the classes that occur but that the model never gives, if there are any."""
+    classes = result.tables.get("classes", pd.DataFrame())
+    if "predicted" not in classes or (unused := classes.query("samples > 0 and predicted == 0")).empty:
+        return []
+    if len(classes) > FEW_CLASSES and classes["samples"].median() < 10:  # With so few samples each, some always are.
+        return []
+    return [f"The model never predicts {listing(unused['name'].tolist(), 4)} on clean data."]
+
+
+def _worst_class(perturbed: pd.DataFrame, figure: str) -> list[str]:
+    """The class that suffers most; and the one that does under a condition that counts as safe, if that is much."""
+    if "worst_class" not in perturbed or (falls := perturbed.dropna(subset="worst_class_change")).empty:
+        return []
+
+    def words(row: pd.Series) -> str:
+        where = f"{row['perturbation']} at {strength(row['strength'])}"
+        return (
+            f"the {figure} of {row['worst_class']} falls by {-100 * row['worst_class_change']:.0f} points under {where}"
+        )
+
+    worst, hidden = falls.loc[falls["worst_class_change"].idxmin()], falls.query("safe and worst_class_change <= -0.2")
+    remark = ", which still counts as safe" * bool(worst["safe"])
+    sentences = [f"One class suffers most: {words(worst)}{remark}."]
+    if len(hidden) and not worst["safe"]:
+        sentences.append(f"Even among the safe conditions, {words(hidden.loc[hidden['worst_class_change'].idxmin()])}.")
+    return sentences
+
+
+def evaluation_verdict(result: Contents) -> str:
+    """A classifier or a segmenter on clean data, in a sentence or two."""
+    metrics, settings, metric = result.metrics, result.settings, result.settings["metric"]
+    if metrics.get(metric) is None:
+        return f"{scope(settings)} were run, and have no score. Their predictions are in the samples table."
+    bounds = interval(metrics.get(f"{metric}_low"), metrics.get(f"{metric}_high"))
+    known = f" (95% interval {bounds}, {settings['intervals']})" * (bounds != MISSING)
+    cases = scope(settings, "cases" if settings["task"] == "segmentation" else "images")
+    return " ".join([f"On {cases}, {title(metric)} is {percent(metrics[metric])}{known}.", *never_predicted(result)])
+
+
+def overall(result: Contents) -> dict[str, Any]:
+    """The metrics that are not one class's."""
+    return {name: value for name, value in result.metrics.items() if "/" not in name}
+
+
+def with_intervals(classes: pd.DataFrame) -> pd.DataFrame:
+    """A table of classes in which each figure's cell holds its bounds too."""
+    bounded = [name for name in classes if f"{name}_low" in classes]
+    cells = {
+        name: [
+            decimal(value) + f" ({low:.2f} to {high:.2f})" * bool(pd.notna(low + value))
+            for value, low, high in classes[[name, f"{name}_low", f"{name}_high"]].to_numpy(float)
+        ]
+        for name in bounded
+    }
+    return classes.assign(**cells).drop(
+        columns=["class", *(f"{name}_{end}" for name in bounded for end in ("low", "high"))]
+    )
+
+
 def verdict(result: Contents) -> list[str]:
-    """A sweep in two or three sentences."""
+    """A sweep in a few sentences."""
     metrics, settings, scores = result.metrics, result.settings, result.tables["scores"]
     metric, clean = title(settings["metric"]), metrics["clean"]
     images, average = scope(settings, "clean images"), percent(metrics["mpc"])
     metric = metric[0].upper() + metric[1:]
-    if clean is None:
+    if is_unlabelled(settings):
+        kept = (
+            f"{average} of predictions survive"
+            if settings["metric"] == "agreement"
+            else f"{metric} against the model's own clean answers is {average} under"
+        )
+        outcome = "there is no score: see the notes" if metrics["mpc"] is None else f"{kept} perturbation"
+        sentences = [f"On {scope(settings, 'unlabelled images')}, {outcome}."]
+    elif clean is None:
         sentences = [f"{metric} averages {average} under perturbation, on {scope(settings)}."]
     elif metrics["mpc"] is None:
         sentences = [f"{metric} is {percent(clean)} on {images}. It has no overall score: see the notes."]
-    elif settings["metric"] == "agreement":
-        sentences = [f"On {scope(settings, 'unlabelled images')}, {average} of predictions survive perturbation."]
     else:
         sentences = [f"{metric} is {percent(clean)} on {images} and averages {average} under perturbation."]
-    if clean and metrics["mpc"] is not None:
-        perturbed, worst = result.table.iloc[1:], scores.loc[scores["mean"].idxmin()]
+    if (clean := baseline(result)) and metrics["mpc"] is not None:
+        perturbed = result.table.iloc[1:].query("not perturbation.str.startswith('worst_case')")
         sentences.append(
             f"It stays at or above the safe threshold, {percent(settings['safe_fraction'] * clean)}, "
             f"in {perturbed['safe'].sum()} of {len(perturbed)} conditions."
         )
-        if worst["mean"] < clean:
-            lowest = perturbed.loc[perturbed.loc[perturbed["perturbation"] == worst["perturbation"], "value"].idxmin()]
+        if (lowest := perturbed.loc[perturbed["value"].idxmin()])["value"] < clean:
+            unit = scores.set_index("perturbation").at[lowest["perturbation"], "unit"]
             sentences.append(
-                f"{worst['perturbation']} does the most harm, down to {percent(lowest['value'])} "
-                f"at {strength(lowest['strength'])} ({worst['unit']})."
+                f"{lowest['perturbation']} does the most harm, down to {percent(lowest['value'])} "
+                f"at {strength(lowest['strength'])} ({unit})."
             )
+        sentences += _worst_class(perturbed, "Dice" if settings["task"] == "segmentation" else "recall")
+    sentences += never_predicted(result)
     if known := [
         f"{title(name)} is {percent(metrics[name])}"
         for name in ("mce", "relative_mce")
@@ -95,6 +179,12 @@ def notes(result: Contents) -> list[str]:
     for name in result.metrics:
         reasons[name.partition("/")[0]].add(result.undefined.get(name))
     for name, reason in result.undefined.items():  # What holds for every model is said once.
+        if (
+            "/" in name
+            and result.job in ("evaluate", "sweep", "masks")
+            and not name.startswith(("flatness", "extreme"))
+        ):
+            continue  # The table of classes shows the gap, and `undefined` the reason.
         names[reason][name if len(reasons[shared := name.partition("/")[0]]) > 1 else shared] = None
     return [*result.notes, *(f"Undefined ({listing(group, 5)}): {reason}." for reason, group in names.items())]
 
@@ -120,8 +210,10 @@ def strata(result: Contents) -> pd.DataFrame:
     table = result.tables["strata"]
     names = [name for name in ("column", "level", "model") if name in table]
     clean = table[table["perturbation"] == "clean"].set_index(names)
-    shown = clean[["samples"]].assign(
+    shown = clean.filter(["samples", "groups"]).assign(
         **{result.settings["metric"]: clean["value"], "95% interval": list(map(interval, clean["low"], clean["high"]))}
     )
-    curves = table[table["perturbation"] != "clean"].groupby([*names, "perturbation"])["value"].mean()
+    scores = result.tables.get("scores", pd.DataFrame())
+    left_out = ["clean", *(scores.query("not in_mpc")["perturbation"] if "in_mpc" in scores else ())]
+    curves = table[~table["perturbation"].isin(left_out)].groupby([*names, "perturbation"])["value"].mean()
     return (shown.assign(mpc=curves.groupby(names).mean()) if len(curves) else shown).sort_index().reset_index()

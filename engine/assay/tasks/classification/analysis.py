@@ -1,20 +1,24 @@
 """A classifier's results by class and by sample, and the signs that something is set up wrongly."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from assay.metrics import classification as counting
-from assay.metrics.intervals import wilson
+from assay.metrics.measures import Measures
+from assay.metrics.proportions import ratio, wilson
 from assay.tasks.analysis import MOST_CONFUSED, Analysis, Showcase, confusion_table
+from assay.tasks.classification.figures import class_measures
+from assay.tasks.classification.scoring import Scoring
 
 _SHOWN = 6
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decisions:
+class _Decisions:
     """Per sample: the clean outcome, and in how many of the perturbed `conditions` it was `right`."""
 
     names: Sequence[str]
@@ -24,32 +28,29 @@ class Decisions:
     truth: np.ndarray
     predicted: np.ndarray
     confidence: np.ndarray
-    auc: Mapping[int, float]
     conditions: int
     right: np.ndarray
 
 
-def _tables(decisions: Decisions) -> dict[str, pd.DataFrame]:
-    truth, predicted, count = decisions.truth, decisions.predicted, len(decisions.names)
-    hits, members, calls = counting.class_counts(truth, predicted, count)
-    seen = np.flatnonzero(members + calls)
-    classes = pd.DataFrame({"class": range(count), "name": decisions.names, "samples": members, "predicted": calls})
+def _tables(decisions: _Decisions, scoring: Scoring) -> dict[str, pd.DataFrame]:
+    (hits, members, calls), seen = scoring.counts(scoring.clean), scoring.seen(scoring.clean)
     if decisions.labelled:
-        for name in counting.RATES:
-            classes[name] = counting.class_rate(name, hits, members, calls)
-        classes["auc"] = classes["class"].map(decisions.auc).astype(float)
+        tables = dict(scoring.tables)
+    else:
+        names = [decisions.names[label] for label in seen]
+        tables = {
+            "classes": pd.DataFrame({"class": seen, "name": names, "samples": members[seen], "predicted": calls[seen]})
+        }
     if decisions.conditions:
-        kept = np.bincount(truth, decisions.right, count)
-        classes["clean"] = counting.ratio(hits, members)
-        classes["perturbed"] = counting.ratio(kept, members * decisions.conditions)
-        classes["change"] = classes["perturbed"] - classes["clean"]
-    tables = {"classes": classes.iloc[seen].reset_index(drop=True)}
+        kept = ratio(np.bincount(decisions.truth, decisions.right, len(members)), members * decisions.conditions)[seen]
+        clean = ratio(hits, members)[seen]
+        tables["classes"] = tables["classes"].assign(clean=clean, perturbed=kept, change=kept - clean)
     if decisions.labelled and len(seen) <= MOST_CONFUSED:
-        tables["confusion"] = confusion_table(truth, predicted, seen, decisions.names)
+        tables["confusion"] = confusion_table(decisions.truth, decisions.predicted, seen, decisions.names)
     return tables
 
 
-def _showcases(decisions: Decisions) -> list[Showcase]:
+def _showcases(decisions: _Decisions) -> list[Showcase]:
     right = decisions.truth == decisions.predicted
     # Rounding keeps the choice the same where batch sizes differ in the last bits.
     mistakes = np.lexsort((decisions.keys, -decisions.confidence.round(4)))
@@ -73,7 +74,7 @@ def _showcases(decisions: Decisions) -> list[Showcase]:
     ]
 
 
-def _notes(decisions: Decisions) -> list[str]:
+def _notes(decisions: _Decisions) -> list[str]:
     if not decisions.labelled:
         notes = ["The data has no labels, so only agreement with the model's own clean predictions can be scored."]
         if len(np.unique(decisions.predicted)) == 1 < len(decisions.predicted):
@@ -100,5 +101,20 @@ def _notes(decisions: Decisions) -> list[str]:
     return notes
 
 
-def describe(decisions: Decisions) -> Analysis:
-    return Analysis(tables=_tables(decisions), showcases=_showcases(decisions), notes=_notes(decisions))
+def describe(
+    scoring: Scoring, perturbed: Sequence[pa.Table], keys: np.ndarray, *, labelled: bool, macro_matters: bool
+) -> Analysis:
+    decisions = _Decisions(
+        names=scoring.names,
+        labelled=labelled,
+        macro_matters=macro_matters,
+        keys=keys,
+        truth=scoring.truth,
+        predicted=scoring.clean["prediction"].to_numpy(),
+        confidence=scoring.clean["confidence"].to_numpy(),
+        conditions=len(perturbed),
+        right=sum((records["correct"].to_numpy() for records in perturbed), np.zeros(len(keys), np.int64)),
+    )
+    tables = _tables(decisions, scoring)
+    measures = class_measures(tables["classes"]) if labelled else Measures()
+    return Analysis(tables=tables, measures=measures, showcases=_showcases(decisions), notes=_notes(decisions))

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,33 @@ import torch
 from torch.nn import functional
 
 from assay.attacks.objective import Objective, Verdict
-from assay.core.errors import InputError, check_choice, listing, unknown
+from assay.core.errors import InputError, listing, unknown
 from assay.core.names import plain_name
 from assay.core.pixels import send
 from assay.data.batch import Batch
 from assay.data.sources.base import Source
 from assay.metrics import multilabel
+from assay.metrics.classification import FEW_CLASSES
 from assay.metrics.intervals import Statistic
 from assay.metrics.measures import Measures
+from assay.metrics.names import split_metric
+from assay.metrics.proportions import defined_mean
 from assay.metrics.reliability import expected_error, reliability
 from assay.models.network import Network
 from assay.models.outputs import MASKED
 from assay.perturb.draws import Draws
 from assay.tasks.analysis import Analysis, Showcase
 from assay.tasks.base import Task, TaskOptions, above_constant_answer
+from assay.tasks.classification.figures import (
+    ClassFigures,
+    check_metric,
+    class_measures,
+    class_metric_names,
+    needs_scores,
+)
 from assay.tasks.labels import Labels
-from assay.tasks.outputs import as_scores, check_kind
-from assay.tasks.pooling import first_samples, group_labels, pooled_log_odds
+from assay.tasks.outputs import as_probability, as_scores, check_kind
+from assay.tasks.pooling import first_samples, group_labels, labels_by_group, pooled_log_odds
 from assay.tasks.records import Record, as_table, matrix
 
 _NOTHING = ("no finding", "no findings", "none", "normal")
@@ -70,12 +81,22 @@ class Multilabel(Task):
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         super().__init__(network, source, options)
-        options.refuse("a multi-label model", "positive", "targets", "metrics", "rules", "ap_intervals", "perturb_at")
+        options.refuse(
+            "a multi-label model",
+            "positive",
+            "targets",
+            "metrics",
+            "rules",
+            "surface_tolerance",
+            "ap_intervals",
+            "perturb_at",
+        )
         if source.attack_targets is not None:
             raise InputError("A targeted attack on a multi-label model hides every finding; it takes no targets.")
         self.metric = options.metric or "auc"
-        check_choice("metric", self.metric, multilabel.METRICS)
+        check_metric(self.metric, multilabel.METRICS)
         self._classes: Labels | None = None
+        self._of_class: int | None = None
         self._kind_checked = False
 
     def _bind(self, width: int, labelled: bool) -> Labels:
@@ -88,12 +109,15 @@ class Multilabel(Task):
             self._classes = Labels(width, self._network.classes or (findings and [(name,) for name in findings]))
             self._labelled = labelled
             self.metric = self.metric if labelled else "agreement"
+            if (of_class := split_metric(self.metric)[1]) is not None:
+                self._of_class = self._classes.named(of_class)
+                self.metric = f"{split_metric(self.metric)[0]}/{self._classes.distinct[self._of_class]}"
         return self._classes
 
     def _places(self, names: Sequence[str], classes: Labels) -> list[int]:
         places = [classes.find(name) for name in names]
         if lost := [name for name, place in zip(names, places, strict=True) if place is None]:
-            hint = "" if classes.named else " Name the model's classes with --classes (assay.Model(classes=[...]))."
+            hint = "" if classes.is_named else " Name the model's classes with --classes (assay.Model(classes=[...]))."
             raise InputError(f"{unknown('class', lost[0], classes.names)}{hint}")
         return [place for place in places if place is not None]
 
@@ -137,7 +161,14 @@ class Multilabel(Task):
         record = {"scores": scores.clone(), "correct": right & ~failed, "failed": failed}
         return record | {"label": targets, "labelled": torch.full_like(failed, self._labelled)} if clean else record
 
+    @cached_property
+    def _labels_of_groups(self) -> np.ndarray:
+        assert self._classes is not None
+        return labels_by_group(self._source, partial(self._encoded, classes=self._classes))
+
     def objective(self, batch: Batch, outputs: Any, targets: torch.Tensor, aim: Draws | None) -> Objective:
+        if self._options.per_group and not (self._options.per_group == "mean" and self._labelled):
+            targets = send(torch.from_numpy(self._labels_of_groups[batch.indices]), targets.device)
         return _Objective(self, targets, erase=aim is not None)
 
     def check(self, clean: pa.Table) -> None:
@@ -161,11 +192,14 @@ class Multilabel(Task):
     def sample_scores(self, clean: pa.Table) -> np.ndarray:
         return clean["correct"].to_numpy().astype(float)
 
+    def _outcomes(self, records: pa.Table) -> np.ndarray:
+        return -self._answers(records).wrong()
+
     def least_useful_score(self, clean: pa.Table) -> float:
         return above_constant_answer(matrix(clean, "label"))
 
     def begin_scoring(self, clean: pa.Table) -> None:
-        self._clean, self._truth = clean, matrix(clean, "label")
+        self._clean, self._truth, self._clean_units = clean, matrix(clean, "label"), self._units(clean)
         self._names = self._bind(self._truth.shape[1], clean["labelled"][0].as_py()).names
         if not self._kind_checked:
             check_kind(matrix(clean, "scores").reshape(-1, 1), self._network.outputs, complete=True)
@@ -177,19 +211,31 @@ class Multilabel(Task):
     def _answers(self, records: pa.Table) -> multilabel.Answers:
         worst = np.where(self._truth == 1, -np.inf, np.inf)
         failed = records["failed"].to_numpy()[:, None]
-        return multilabel.Answers(self._truth, np.where(failed, worst, self._margins(records)))
+        return multilabel.Answers(self._truth, np.where(failed, worst, self._margins(records)), self._clean_units)
+
+    def _figures(self, answers: multilabel.Answers) -> ClassFigures:
+        return ClassFigures(
+            tallies=answers.tallies(), rankings=answers.rankings, is_grouped=self._source.groups is not None
+        )
+
+    def _about(self, metric: str, answers: multilabel.Answers) -> tuple[str, list[int]]:
+        """A metric's name, and the classes that it is about."""
+        name, of_class = split_metric(metric)
+        return name, answers.classes.tolist() if of_class is None or self._of_class is None else [self._of_class]
 
     def _reliability(self) -> tuple[pd.DataFrame, float]:
         """The reliability table over every known label, and Brier's score."""
         known = self._truth >= 0
-        chances = torch.from_numpy(self._margins(self._clean) + self._options.threshold_odds).sigmoid().numpy()[known]
+        chances = self._probability(self._margins(self._clean))[known]
         return reliability(chances, self._truth[known]), float(np.mean((chances - self._truth[known]) ** 2))
 
     def measure(self, records: pa.Table) -> Measures:
-        measures, values = Measures(), self._answers(records).overall()
+        measures, values = Measures(), (answers := self._answers(records)).overall()
         for name in multilabel.METRICS:
             why = "no class has both kinds of sample" if self._labelled else "the data has no labels"
             measures.add(name, values[name] if self._labelled else np.nan, why)
+        if self._labelled and self.metric not in values:
+            measures.add(self.metric, self._figures(answers).value(*self._about(self.metric, answers)), why)
         if not self._labelled and not self._options.all_metrics:
             measures.add("agreement", values["accuracy"])
         if self._labelled and self._options.all_metrics and records is self._clean:
@@ -199,16 +245,58 @@ class Multilabel(Task):
         self._tally(measures, records, records["failed"].to_numpy())
         return measures
 
-    def statistic(self, metric: str, records: pa.Table, units: np.ndarray) -> Statistic:
-        return self._answers(records).resampled("accuracy" if metric == "agreement" else metric, units)
+    def statistic(self, metric: str, records: pa.Table) -> Statistic:
+        answers = self._answers(records)
+        if metric in ("accuracy", "agreement", "label_accuracy"):
+            return answers.shares_right(metric)
+        return self._figures(answers).statistic(*self._about(metric, answers))
+
+    def exact_interval(self, records: pa.Table) -> tuple[np.ndarray, str] | None:
+        if self._of_class is None:
+            return None
+        return self._figures(self._answers(records)).interval(split_metric(self.metric)[0], self._of_class)
+
+    def is_no_better_than_constant(self) -> bool:
+        answers = self._answers(self._clean)
+        if self.metric in ("accuracy", "agreement", "label_accuracy"):
+            rows, counts = np.unique(self._truth == 1, axis=0, return_counts=True)
+            usual = (self._truth == 1).sum(axis=0) > (self._truth == 0).sum(axis=0)
+            constants = (
+                replace(answers, margins=np.broadcast_to(row, self._truth.shape))
+                for row in (rows[counts.argmax()], usual)
+            )
+            best = max(constant.shares_right(self.metric).values[0] for constant in constants)
+            return bool(answers.shares_right(self.metric).values[0] <= best)
+        chosen = np.isin(answers.classes, self._about(self.metric, answers)[1])
+        if needs_scores(self.metric):
+            return not defined_mean(answers.by_class("auc")[chosen]) > 0.5
+        return not defined_mean((answers.by_class("recall") + answers.by_class("specificity"))[chosen]) > 1 + 1e-12
+
+    def is_constant(self) -> bool:
+        calls = self._margins(self._clean) > 0
+        return bool((calls == calls[0]).all() and (not self._labelled or (self._truth != self._truth[0]).any()))
+
+    def class_values(self, records: pa.Table) -> pd.Series | None:
+        if not self._labelled or len((answers := self._answers(records)).classes) > FEW_CLASSES:
+            return None
+        return pd.Series(answers.by_class("recall"), [self._names[label] for label in answers.classes], name="recall")
+
+    def metric_names(self) -> list[str]:
+        assert self._classes is not None
+        return [self.metric, *multilabel.METRICS, "ece", "brier", *class_metric_names(self._classes.distinct)]
+
+    def _probability(self, margins: np.ndarray) -> np.ndarray:
+        return as_probability(margins + self._options.threshold_odds, probabilities=False)
 
     def analysis(self, perturbed: Sequence[pa.Table]) -> Analysis:
         answers, shown = self._answers(self._clean), "auc" if self.metric == "auc" else "recall"
-        classes = pd.DataFrame({"class": range(len(self._names)), "name": self._names, **answers.by_class()})
+        tables, notes = self._figures(answers).tables(answers.classes, self._names, self._probability), []
+        before, measures = tables["classes"][shown], class_measures(tables["classes"]) if self._labelled else Measures()
+        if not self._labelled:
+            tables = {"classes": tables["classes"][["class", "name", "samples", "predicted"]]}
         if perturbed:
-            after = np.mean([self._answers(records).by_class()[shown] for records in perturbed], axis=0)
-            classes = classes.assign(clean=classes[shown], perturbed=after, change=after - classes[shown])
-        tables, notes = {"classes": classes[(self._truth >= 0).any(axis=0)].reset_index(drop=True)}, []
+            after = np.mean([self._answers(records).by_class(shown) for records in perturbed], axis=0)
+            tables["classes"] = tables["classes"].assign(clean=before, perturbed=after, change=after - before)
         if not self._labelled:
             notes.append("The data has no labels, so only agreement with the model's own clean decisions is scored.")
         elif self._options.all_metrics:
@@ -222,7 +310,7 @@ class Multilabel(Task):
         worst = worst[errors[worst] > 0]
         remarks = [f"labelled {self._listed(self._truth[row] == 1)}" for row in worst]
         showcase = Showcase("Most confident mistakes on clean images", worst.tolist(), remarks)
-        return Analysis(tables=tables, showcases=[showcase], notes=notes)
+        return Analysis(tables=tables, measures=measures, showcases=[showcase], notes=notes)
 
     def describe(self) -> dict[str, Any]:
         return {

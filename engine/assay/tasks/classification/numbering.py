@@ -64,7 +64,7 @@ def outputs_of(source: Source, classes: Labels) -> Reading | None:
                 f"numbering applies to labels that are numbers, not {listing(set(source.labels or ()), 3)}."
             )
         return readings[source.numbering]
-    return _by_name(source.class_names, classes) if source.class_names and classes.named else None
+    return _by_name(source.class_names, classes) if source.class_names and classes.is_named else None
 
 
 def has_rivals(source: Source) -> bool:

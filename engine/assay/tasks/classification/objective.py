@@ -30,22 +30,33 @@ def choose_targets(rule: str, logits: torch.Tensor, labels: torch.Tensor, draws:
 
 @dataclass(frozen=True)
 class ClassObjective:
-    """Without `targets`, to make each sample wrong, by way of its nearest class or a given `rival`; else that class."""
+    """Without `targets`, to make each sample wrong, by way of its nearest class or a given `rival`; else that class.
+
+    One that `persists` goes on after the first mistake, as is needed where samples' scores are pooled.
+    """
 
     score: Callable[[Any, torch.Tensor], tuple[torch.Tensor, Record]]
     labels: torch.Tensor
     clean_logits: torch.Tensor
     targets: torch.Tensor | None
     rival: torch.Tensor | None = None
+    persists: bool = False
 
     def alternatives(self) -> list["ClassObjective"]:
         count = self.clean_logits.shape[1]
-        if self.targets is not None or count == 2:
+        if self.targets is not None or count == 2 or self.persists:
             return []
         rivals = self.clean_logits.scatter(1, self.labels[:, None], -torch.inf).topk(min(count - 1, _RIVALS)).indices
         return [replace(self, rival=rival) for rival in rivals.unbind(1)]
 
     def __call__(self, outputs: Any, rows: torch.Tensor) -> Verdict:
+        verdict = self._judged(outputs, rows)
+        if not self.persists:
+            return verdict
+        failed = verdict.record["prediction"] < 0
+        return verdict._replace(rank=failed.int(), done=failed)
+
+    def _judged(self, outputs: Any, rows: torch.Tensor) -> Verdict:
         logits, record = self.score(outputs, self.labels[rows])
         wrong = ~record["correct"]
         if self.targets is None:

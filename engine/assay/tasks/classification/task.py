@@ -1,6 +1,7 @@
 """Single-label classification."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,28 +15,26 @@ from assay.core.pixels import send
 from assay.data.batch import Batch
 from assay.data.sources.base import Source
 from assay.metrics import classification as counting
-from assay.metrics import ranking
-from assay.metrics.intervals import Mean, Statistic, wilson
+from assay.metrics.intervals import Statistic
 from assay.metrics.measures import Measures
-from assay.metrics.reliability import expected_error, reliability
+from assay.metrics.names import USUAL_SPECIFICITIES, split_metric
 from assay.models.adapters.zoo import IMAGENET_CLASSES, imagenet_classes
 from assay.models.network import Network
-from assay.models.outputs import MASKED
 from assay.perturb.draws import Draws
 from assay.tasks.analysis import Analysis
 from assay.tasks.base import Task, TaskOptions, above_constant_answer
-from assay.tasks.classification.analysis import Decisions, describe
+from assay.tasks.classification.analysis import describe
+from assay.tasks.classification.figures import check_metric, class_metric_names, needs_scores
 from assay.tasks.classification.numbering import check_numbering, has_rivals, outputs_of
 from assay.tasks.classification.objective import ClassObjective, choose_targets
+from assay.tasks.classification.scoring import METRICS, Scoring, log_chances
 from assay.tasks.labels import Labels, are_wordnet_ids
 from assay.tasks.outputs import as_logits, as_scores, check_kind, is_usable
-from assay.tasks.pooling import first_samples, group_labels, pooled_log_chances, pooled_log_odds
+from assay.tasks.pooling import first_samples, group_labels, labels_by_group, pooled_log_chances, pooled_log_odds
 from assay.tasks.records import Record, as_table, matrix
 
-METRICS = ("accuracy", *counting.ALL_RATES, "auc")
 _SATURATED = 4.0
 """The log-odds beyond which float16 probabilities are too coarse to tell a margin."""
-_NO_POSITIVE = "with two named classes, say which is positive: --positive NAME (positive=...)"
 
 
 class Classification(Task):
@@ -49,19 +48,18 @@ class Classification(Task):
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         super().__init__(network, source, options)
-        options.refuse("a classifier", "metrics", "rules", "ap_intervals", "perturb_at")
+        options.refuse("a classifier", "metrics", "rules", "surface_tolerance", "ap_intervals", "perturb_at")
         self.metric = options.metric or "accuracy"
-        check_choice("metric", self.metric, METRICS)
+        check_metric(self.metric, METRICS)
         check_choice("rule for targets", options.targets or "random", ("random", "least_likely"))
-        if self.metric == "auc" and options.attacked:
-            raise InputError(
-                "Attacks stop at a sample's first mistake, so AUC means nothing for them. Use another metric."
-            )
+        if needs_scores(self.metric) and options.attacked and not options.per_group:
+            raise InputError(f"Attacks stop at a sample's first mistake, so {self.metric} means nothing for them.")
         self._probabilities = network.outputs == "probabilities"
-        self._keep_scores = options.keep_scores or self.metric == "auc" or options.per_group
+        self._keep_scores = options.keep_scores or needs_scores(self.metric) or options.per_group
         self._width: int | None = None
         self._kind_checked = False
         self._positive: int | None = None
+        self._of_class: int | None = None
 
     def _bind(self, width: int, labels: Sequence[Any] | None) -> None:
         """Settle what depends on the number of outputs, and check every label that is known by now."""
@@ -91,9 +89,13 @@ class Classification(Task):
                 raise unknown("positive class", options.positive, self.labels.names)
         elif count == 2 and (self.labels.numeric or width == 1):
             self._positive = self.labels.of_label("1") if self.labels.numeric and self._source.numbering != "1" else 1
+        if (of_class := split_metric(self.metric)[1]) is not None:
+            self._of_class = self.labels.named(of_class)
+            self.metric = f"{split_metric(self.metric)[0]}/{self.labels.distinct[self._of_class]}"
+        is_one_sided = self._of_class is None and self.metric not in ("accuracy", "auc")
         needed = (
-            options.all_metrics
-            or self.metric in counting.ALL_RATES
+            (options.all_metrics and self._of_class is None)
+            or is_one_sided
             or options.threshold != 0.5
             or options.per_group == "max"
         )
@@ -167,7 +169,24 @@ class Classification(Task):
                 raise InputError(
                     f"The attack's target is the label itself for {listing(self._source.shown_ids[same])}."
                 )
+        if self._options.per_group:
+            return ClassObjective(self._with_scores, self._group_targets(batch, targets), logits, wanted, persists=True)
         return ClassObjective(self._score, targets, logits, wanted)
+
+    def _with_scores(self, outputs: Any, labels: torch.Tensor) -> tuple[torch.Tensor, Record]:
+        decisive, record = self._score(outputs, labels)
+        return decisive, record | {"scores": as_scores(outputs, len(labels))}
+
+    @cached_property
+    def _labels_of_groups(self) -> np.ndarray:
+        flip = int(self._positive == 0)
+        return labels_by_group(self._source, lambda labels: np.array(self.labels.encode(labels)) ^ flip) ^ flip
+
+    def _group_targets(self, batch: Batch, own: torch.Tensor) -> torch.Tensor:
+        """To turn a patient's answer, every slice is pushed away from the patient's label."""
+        if self._options.per_group == "mean" and self._labelled:
+            return own
+        return send(torch.from_numpy(self._labels_of_groups[batch.indices]), own.device)
 
     def _encoded(self, labels: Sequence[Any], device: torch.device) -> torch.Tensor:
         return send(torch.tensor(self.labels.encode(labels), device="cpu"), device)
@@ -183,21 +202,16 @@ class Classification(Task):
     def check_readings(self, clean: pa.Table) -> None:
         if self.has_rival_readings and "label" in clean.column_names:
             self._bind_to_records(clean)
-            samples, groups = clean["sample"].to_numpy(), self._source.groups
-            units = np.arange(len(samples)) if groups is None else pd.factorize(groups[samples])[0]
+            units = self._units(clean)
             check_numbering(self._source, self.labels, clean["label"].to_numpy(), clean["prediction"].to_numpy(), units)
 
     def _bind_to_records(self, clean: pa.Table) -> None:
         if self._width is None:  # Every record came from an earlier start of this run.
             self._bind(len(clean["scores"][0]), [] if "label" in clean.column_names else None)
 
-    def _log_chances(self, records: pa.Table) -> torch.Tensor:
-        scores = torch.tensor(matrix(records, "scores"), dtype=torch.float64, device="cpu")
-        return as_logits(scores, self._probabilities).log_softmax(dim=1)
-
     def _pooled_scores(self, records: pa.Table, units: np.ndarray) -> torch.Tensor:
         """What the model would return for the group's mean probabilities, or its most positive slice."""
-        chances = self._log_chances(records).numpy()
+        chances = log_chances(records, self._probabilities).numpy()
         if self._options.per_group == "mean":
             pooled = torch.from_numpy(pooled_log_chances(chances, units))
         else:
@@ -213,7 +227,9 @@ class Classification(Task):
             raise InputError(f"per_group='max' applies to two classes, but the model has {self.labels.count}.")
         scores, flip = [self._pooled_scores(records, units) for records in conditions], int(self._positive == 0)
         if self._labelled:
-            labels = torch.from_numpy(group_labels(self._truth ^ flip, units, str(self._options.per_group)) ^ flip)
+            labels = torch.from_numpy(
+                group_labels(self._scoring.truth ^ flip, units, str(self._options.per_group)) ^ flip
+            )
         else:
             labels = self._past_threshold(self._logits(scores[0], len(scores[0]))[1], self._positive).argmax(dim=1)
         samples = first_samples(conditions[0], units)
@@ -231,109 +247,61 @@ class Classification(Task):
             check_kind(matrix(clean, "scores"), self._network.outputs, complete=True)
             self._kind_checked = True
         self._clean = clean
-        self._truth = clean["label" if self._labelled else "prediction"].to_numpy()
-        self._clean_auc = self._class_auc(clean) if self._labelled else {}
-
-    def _cases(self, records: pa.Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each class that AUC covers, which samples belong to it and how they score."""
-        scores, failed = matrix(records, "scores"), records["prediction"].to_numpy() < 0
-        scores = np.where(failed[:, None], 0, scores) if failed.any() else scores
-        scores = np.maximum(scores, MASKED) if scores.min() < MASKED else scores
-        classes = self._ranked_classes()
-        columns: Iterator[np.ndarray]
-        if scores.shape[1] == 1:
-            columns = (scores[:, 0] * (1 if label else -1) for label in classes)
-        else:
-            columns = (
-                (scores[:, label] for label in classes) if self._probabilities else ranking.log_odds(scores, classes)
-            )
-        for label, column in zip(classes, columns, strict=True):
-            member = self._truth == label
-            yield member, np.where(failed, np.where(member, -np.inf, np.inf), column) if failed.any() else column
-
-    def _ranked_classes(self) -> list[int]:
-        return np.unique(self._truth).tolist()
-
-    def _class_auc(self, records: pa.Table) -> dict[int, float]:
-        return dict(zip(self._ranked_classes(), (ranking.auc(*case) for case in self._cases(records)), strict=True))
+        self._scoring = Scoring(
+            clean=clean,
+            truth=clean["label" if self._labelled else "prediction"].to_numpy(),
+            units=self._units(clean),
+            is_grouped=self._source.groups is not None,
+            names=self.labels.names,
+            probabilities=self._probabilities,
+            positive=self._positive,
+            metric=self.metric,
+            of_class=self._of_class,
+        )
 
     def measure(self, records: pa.Table) -> Measures:
-        measures, predicted = Measures(), records["prediction"].to_numpy()
-        share_right = records["correct"].to_numpy().mean()
-        if not self._labelled:
+        if self._labelled:
+            measures = self._scoring.measure(records, in_full=self._options.all_metrics and records is self._clean)
+        else:
+            measures = Measures()
             for name in METRICS:
                 measures.add(name, np.nan, "the data has no labels")
             if not self._options.all_metrics:
-                measures.add("agreement", share_right)
-        else:
-            measures.add("accuracy", share_right)
-            counts = counting.class_counts(self._truth, predicted, self.labels.count)
-            why = {"precision": "nothing was predicted positive", "specificity": "no sample is negative"}
-            why |= dict.fromkeys(("recall", "sensitivity"), "no sample is positive")
-            for name in counting.ALL_RATES:
-                if self.labels.count == 2 and self._positive is None:
-                    measures.add(name, np.nan, _NO_POSITIVE)
-                else:
-                    value = counting.overall_rate(name, *counts, self._positive)
-                    measures.add(name, value, why.get(name, "no sample is positive or predicted so"))
-            if "scores" in records.column_names:
-                areas = self._clean_auc if records is self._clean else self._class_auc(records)
-                measures.add("auc", np.mean(list(areas.values())), "only one class is present")
-            if self._options.all_metrics and records is self._clean:
-                measures.add("ece", expected_error(self._reliability()))
-                measures.add("brier", self._brier())
-        self._tally(measures, records, predicted < 0)
+                measures.add("agreement", records["correct"].to_numpy().mean())
+        self._tally(measures, records, records["prediction"].to_numpy() < 0)
         return measures
 
-    def _reliability(self) -> pd.DataFrame:
-        return reliability(self._clean["confidence"].to_numpy().astype(float), self._clean["correct"].to_numpy())
+    def statistic(self, metric: str, records: pa.Table) -> Statistic:
+        return self._scoring.statistic(metric, records)
 
-    def _brier(self) -> float:
-        """The mean squared distance from the probabilities to the label's corner; halved for two classes."""
-        total = 0.0
-        for at in range(0, len(self._truth), step := max(1, 2**20 // self.labels.count)):
-            chances = self._log_chances(self._clean.slice(at, step)).exp().numpy()
-            chances[np.arange(len(chances)), self._truth[at : at + step]] -= 1
-            total += np.square(chances).sum()
-        return total / len(self._truth) / (2 if self.labels.count == 2 else 1)
+    def exact_interval(self, records: pa.Table) -> tuple[np.ndarray, str] | None:
+        return self._scoring.exact_interval(records)
 
-    def statistic(self, metric: str, records: pa.Table, units: np.ndarray) -> Statistic:
-        if metric == "auc":
-            return ranking.resampled_auc((*case, units) for case in self._cases(records))
-        if metric in counting.ALL_RATES:
-            predicted = records["prediction"].to_numpy()
-            return counting.resampled_rate(metric, self._truth, predicted, self.labels.count, self._positive, units)
-        return Mean(records["correct"].to_numpy(), units)
+    def is_no_better_than_constant(self) -> bool:
+        return self._scoring.is_no_better_than_constant()
 
-    def exact_interval(self, records: pa.Table) -> tuple[tuple[float, float], str] | None:
-        if self.metric not in ("accuracy", "agreement") or self._source.groups is not None:
-            return None
-        return wilson(int(records["correct"].to_numpy().sum()), len(records)), "Wilson"
+    def is_constant(self) -> bool:
+        is_varied = len(np.unique(self._scoring.truth)) > 1 or not self._labelled
+        return is_varied and len(self._clean["prediction"].unique()) == 1
+
+    def class_values(self, records: pa.Table) -> pd.Series | None:
+        return self._scoring.recalls(records) if self._labelled else None
+
+    def metric_names(self) -> list[str]:
+        return [self.metric, *METRICS, *USUAL_SPECIFICITIES, "ece", "brier", *class_metric_names(self.labels.distinct)]
+
+    def analysis(self, perturbed: Sequence[pa.Table]) -> Analysis:
+        keys, macro_matters = (
+            self._source.keys[self._clean["sample"].to_numpy()],
+            self._options.all_metrics or self.metric in counting.RATES,
+        )
+        analysis = describe(self._scoring, perturbed, keys, labelled=self._labelled, macro_matters=macro_matters)
+        if self._labelled and self._options.all_metrics:
+            analysis.tables["reliability"] = self._scoring.reliability()
+        return analysis
 
     def agreement(self, first: pa.Table, second: pa.Table) -> np.ndarray:
         return first["prediction"].to_numpy() == second["prediction"].to_numpy()
-
-    def analysis(self, perturbed: Sequence[pa.Table]) -> Analysis:
-        right = np.zeros(len(self._truth), np.int64)
-        for records in perturbed:
-            right += records["correct"].to_numpy()
-        samples = self._clean["sample"].to_numpy()
-        decisions = Decisions(
-            names=self.labels.names,
-            labelled=self._labelled,
-            macro_matters=self._options.all_metrics or self.metric in counting.RATES,
-            keys=self._source.keys[samples],
-            truth=self._truth,
-            predicted=self._clean["prediction"].to_numpy(),
-            confidence=self._clean["confidence"].to_numpy(),
-            auc=self._clean_auc,
-            conditions=len(perturbed),
-            right=right,
-        )
-        analysis = describe(decisions)
-        if self._labelled and self._options.all_metrics:
-            analysis.tables["reliability"] = self._reliability()
-        return analysis
 
     def describe(self) -> dict[str, Any]:
         described: dict[str, Any] = {"metric": self.metric, "outputs": self._network.outputs or "logits"}

@@ -9,8 +9,9 @@ import pandas as pd
 
 from assay.core.overlay import Mark
 from assay.metrics import average_precision, ranking
-from assay.metrics.classification import agreement, defined_mean, ratio
+from assay.metrics.classification import agreement
 from assay.metrics.detection import GROUPS, Comparison
+from assay.metrics.proportions import defined_mean, ratio
 from assay.tasks.analysis import MOST_CONFUSED, Analysis, Showcase, confusion_table
 from assay_kernels.coco import RECALLS
 from assay_kernels.matching import UNMATCHED

@@ -24,7 +24,7 @@ from assay.data.annotations.rivals import BoxSide, check_layouts
 from assay.data.batch import Batch
 from assay.data.sources.base import Source
 from assay.metrics.detection import GROUPS, Comparison, chosen_metrics
-from assay.metrics.intervals import Statistic
+from assay.metrics.intervals import Recomputed, Statistic
 from assay.metrics.measures import Measures
 from assay.models.detectors import Detections, Detector
 from assay.models.network import Network
@@ -40,11 +40,8 @@ HEADLINES = (
     *GROUPS["coco"],
     "detection_precision",
     "detection_recall",
-    "accuracy",
-    "precision",
-    "recall",
-    "f1",
-    "jaccard",
+    "detection_f1",
+    *(f"pair_{name}" for name in ("accuracy", "precision", "recall", "f1", "jaccard")),
     "auc",
     "iou",
 )
@@ -90,7 +87,7 @@ class Detection(Task):
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         super().__init__(network, source, options)
-        options.refuse("a detector", "positive", "threshold", "keep_scores", "targets")
+        options.refuse("a detector", "positive", "threshold", "keep_scores", "targets", "surface_tolerance")
         if source.attack_targets is not None:
             raise InputError("A targeted attack on a detector makes objects vanish; it takes no target classes.")
         self.metric = options.metric or "ap"
@@ -217,7 +214,10 @@ class Detection(Task):
     def sample_scores(self, clean: pa.Table) -> np.ndarray:
         """Each image's F1, with a box counting only if it is matched and of the right class."""
         self.begin_scoring(clean)
-        counts = self._breakdown(clean).per_image
+        return self._outcomes(clean)
+
+    def _outcomes(self, records: pa.Table) -> np.ndarray:
+        counts = self._breakdown(records).per_image
         boxes = counts["truths"] + counts["matched"] + counts["false_alarms"]
         return 2 * (counts["matched"] - counts["confused"]) / np.maximum(boxes, 1)
 
@@ -256,8 +256,27 @@ class Detection(Task):
         self._tally(measures, records, records["failed"].to_numpy())
         return measures
 
-    def statistic(self, metric: str, records: pa.Table, units: np.ndarray) -> Statistic:
-        order = np.argsort(units, kind="stable")
+    def is_no_better_than_constant(self) -> bool:
+        return not self._breakdown(self._clean).comparison.measure(["ap"]).values["ap"] >= 0.01
+
+    def is_constant(self) -> bool:
+        def are_alike(boxes: Boxes) -> bool:
+            if np.ptp(boxes.counts):
+                return False
+            shares = boxes.xyxy.reshape(len(self._sizes), boxes.counts[0], 4) / np.tile(self._sizes, 2)[:, None]
+            return bool(np.allclose(shares, shares[0], rtol=0, atol=1e-5))
+
+        return (
+            len(self._sizes) > 1
+            and are_alike(self._boxes(self._clean))
+            and not (self._labelled and are_alike(self._truth))
+        )
+
+    def metric_names(self) -> list[str]:
+        return list(self._chosen)
+
+    def statistic(self, metric: str, records: pa.Table) -> Statistic:
+        order = np.argsort(units := self._units(records), kind="stable")
 
         def statistic(weights: np.ndarray) -> np.ndarray:
             whole, values = self._breakdown(records).comparison, []
@@ -269,7 +288,7 @@ class Detection(Task):
                 values.append(drawn.measure([metric]).values[metric])
             return np.array(values)
 
-        return statistic
+        return Recomputed(statistic)
 
     @property
     def no_intervals(self) -> str | None:

@@ -1,59 +1,48 @@
-"""Segmentation of images and volumes: one class for each pixel."""
+"""Segmentation of images and volumes: a class for each pixel, or a yes or no for each structure."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from assay.attacks.objective import Objective
+from assay.core import rng
 from assay.core.calibration import Scan
-from assay.core.errors import InputError, check_choice, listing
+from assay.core.errors import InputError
 from assay.core.overlay import Outlines
-from assay.core.preprocessing import as_size
+from assay.core.pixels import send
 from assay.data.batch import Batch
 from assay.data.decode.masks import is_mask
+from assay.data.headers import Unreadable
 from assay.data.sources.base import Source
-from assay.metrics.intervals import Mean, Statistic
+from assay.metrics.intervals import Statistic
 from assay.metrics.measures import Measures
-from assay.metrics.overlap import COLUMNS, score_masks
+from assay.metrics.names import CASE_FIGURES, SURFACES
+from assay.metrics.segmentation import Cases
 from assay.models.network import Network
 from assay.models.options import Model
-from assay.models.segmenters import Segmenter, on_grid
 from assay.perturb.draws import Draws
-from assay.tasks.analysis import Analysis, Showcase
+from assay.tasks.analysis import Analysis
 from assay.tasks.base import Task, TaskOptions
 from assay.tasks.labels import Labels
-from assay.tasks.outputs import as_logits, check_kind, is_usable
+from assay.tasks.outputs import as_logits, check_kind
 from assay.tasks.records import Pending, Record, matrix
-from assay.tasks.segmentation.host_scoring import HostScorer
+from assay.tasks.segmentation import setup
+from assay.tasks.segmentation.coding import WHITE, MaskCoding, are_black_and_white, as_layers
 from assay.tasks.segmentation.objective import MaskObjective
-from assay.tasks.segmentation.previews import decode_preview, encode_preview
-
-_METRICS = ("dice", "iou", "hd95")
-_WHITE = 255
-_SHOWN = 6
-
-
-@dataclass(frozen=True)
-class Targets:
-    """Each sample's uint8 mask on its own grid, and whether the report may show it under perturbation."""
-
-    masks: list[np.ndarray]
-    scans: Sequence[Scan]
-    pictured: np.ndarray
+from assay.tasks.segmentation.previews import decode_preview, preview_place
+from assay.tasks.segmentation.recording import Recorder, Targets, predicted_masks
+from assay.tasks.segmentation.scoring import MaskScoring, case_scores, check_shift, headline_of
 
 
 class Segmentation(Task):
-    """Records hold a value of each of `COLUMNS` for every foreground class, ``failed``, and a ``_preview``.
+    """Records hold each foreground class's figures, ``failed``, the ``_counts`` of overlaps, and a ``_preview``.
 
-    Masks are compared on the host. Without labels, the clean prediction is the truth.
+    Without labels, the clean prediction is the truth.
     """
 
     pictured = 4
@@ -61,174 +50,221 @@ class Segmentation(Task):
 
     @classmethod
     def adapt(cls, network: Network, options: Model) -> tuple[Network, Model]:
-        if options.resize is not None:
-            raise InputError("A segmenter is scored on the whole mask, so its input cannot be cropped. Drop resize.")
-        patch = None if options.patch is None else as_size(options.patch, "patch")[: np.size(options.patch)]
-        # A graph's fixed size is then that of the window, not of the image.
-        whole = replace(network.preprocessing, size=None if patch else network.preprocessing.size, resize=None)
-        return replace(network, segmenter=Segmenter(patch), preprocessing=whole), options
+        return setup.with_segmenter(network, options), options
+
+    @classmethod
+    def fit(cls, network: Network, options: Model, source: Source) -> Network:
+        return setup.over_slices(network, options, source)
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         super().__init__(network, source, options)
-        options.refuse(
-            "a segmenter", "positive", "keep_scores", "targets", "metrics", "rules", "ap_intervals", "perturb_at"
-        )
+        options.refuse("a segmenter", "positive", "keep_scores", "targets", "rules", "ap_intervals", "perturb_at")
         if source.attack_targets is not None:
             raise InputError("A targeted attack on a segmenter aims at the background; it takes no target classes.")
-        self.metric = options.metric or "dice"
-        check_choice("headline metric", self.metric, ("dice", "iou"))
-        self._classes: int | None = None
-        self._host_scorer, self._threads = HostScorer(), torch.get_num_threads()
+        if source.numbering == "text":
+            raise InputError("A mask's classes count from 0 or from 1, not in text order.")
+        assert network.segmenter is not None
+        self._segmenter = segmenter = network.segmenter
+        self._from_one = source.numbering == "1" or (
+            source.numbering is None and segmenter.from_one and source.has_background
+        )
+        self._first = int(
+            segmenter.sigmoid is not None or (source.has_background and segmenter.has_background and not self._from_one)
+        )
+        self.metric, self._chosen = headline_of(options.metric, options.metrics, bool(self._first))
+        self._recorder = Recorder(self._chosen, self._first, options.surface_tolerance)
+        is_white, _ = rng.watched(lambda: are_black_and_white(source.some_masks()), torch.device("cpu"))
+        self._is_white = is_white and WHITE not in source.ignore
+        self._coding: MaskCoding | None = None
         self._pictured = np.argsort(source.keys, kind="stable")[: self.pictured]
 
     def _logits(self, scores: torch.Tensor) -> torch.Tensor:
-        return self._past_threshold(as_logits(scores, self._network.outputs == "probabilities"), 1)
-
-    def _predictions(self, scores: torch.Tensor, shapes: Sequence[tuple[int, ...]]) -> list[torch.Tensor]:
-        """Stacks of masks on the samples' own grids: one stack, if they have the same."""
-        logits = self._logits(scores.detach())
-        parts = [(logits, shapes[0])] if len(set(shapes)) == 1 else zip(logits.split(1), shapes, strict=True)
-        return [on_grid(part, shape).max(dim=1).indices.byte() for part, shape in parts]
-
-    def _bind(self, scores: torch.Tensor) -> int:
-        if self._classes is None:
-            pixels = scores.movedim(1, -1).flatten(0, -2)
-            if (sample := pixels[:: max(1, len(pixels) // 100_000)].cpu().numpy()).size and np.isfinite(sample).all():
-                check_kind(sample, self._network.outputs, complete=True)
-            self._classes = Labels(max(2, scores.shape[1]), self._network.classes).count
-            if self._classes > 2 and self._options.threshold != 0.5:
-                raise InputError(f"threshold applies to two classes, but the model has {self._classes}.")
-        return self._classes
-
-    def _truth(self, mask: np.ndarray, classes: int, index: int) -> np.ndarray:
-        if mask.max() < classes:
-            return mask
-        if classes == 2 and len(values := np.unique(mask)) <= 2 and set(values.tolist()) <= {0, _WHITE}:
-            return mask // _WHITE
-        raise InputError(
-            f"The mask of {self._source.shown_ids[index]} holds the values {listing(np.unique(mask).tolist())}, "
-            f"but the model's classes are 0 to {classes - 1}."
+        """(n, layers, classes, ...), of which the largest is the prediction."""
+        layers, probabilities = (
+            scores.shape[1] if self._segmenter.sigmoid is not None else 1,
+            self._network.outputs == "probabilities",
         )
+        scores = scores.flatten(0, 1)[:, None] if layers > 1 else scores
+        scores = as_logits(scores, probabilities) if probabilities or scores.shape[1] == 1 else scores
+        return self._past_threshold(scores, 1).unflatten(0, (-1, layers))
+
+    def _class_names(self, count: int) -> list[str]:
+        names, own = self._network.classes, self._source.class_names or {}
+        if self._segmenter.sigmoid is not None:
+            return ["(none)", *(Labels(count - 1, names).names if names else map(str, range(1, count)))]
+        return Labels(
+            count, names or ([(own[at],) for at in range(count)] if sorted(own) == list(range(count)) else None)
+        ).names
+
+    def _bind(self, scores: torch.Tensor) -> MaskCoding:
+        if self._coding is None:
+            width, regions = scores.shape[1], self._segmenter.sigmoid
+            pixels = scores[0].flatten(1)[:, :: max(1, scores[0].numel() // 400_000)].T.cpu().numpy()
+            if np.isfinite(pixels).all():
+                check_kind(pixels if regions is None else pixels.reshape(-1, 1), self._network.outputs, complete=True)
+            self._names = self._class_names(max(2, width) if regions is None else width + 1)
+            if regions and len(regions) != width:
+                raise InputError(f"sigmoid gives {len(regions)} regions, but the model has {width} outputs.")
+            if regions is None and width > 2 and self._options.threshold != 0.5:
+                raise InputError(f"threshold applies to two classes or a sigmoid head, but the model has {width}.")
+            classes = 1 + max(map(max, regions)) if regions else len(self._names)
+            self._regions = regions or [(label,) for label in range(1, classes)]
+            self._coding = MaskCoding(
+                classes=classes,
+                ignore=self._source.ignore,
+                from_one=self._from_one,
+                is_white=self._is_white and classes == 2,
+            )
+        return self._coding
+
+    def _layers(self, mask: np.ndarray, scan: Scan, coding: MaskCoding, index: int) -> np.ndarray:
+        is_sigmoid = self._segmenter.sigmoid is not None
+        try:
+            if mask.ndim == len(scan.shape):
+                return as_layers(coding(mask), self._regions, coding.classes) if is_sigmoid else coding(mask)[None]
+            if not is_sigmoid or len(mask) != len(self._names) - 1:
+                raise Unreadable(
+                    f"has {len(mask)} channels. For one-hot masks, pass their argmax; for a sigmoid head with an "
+                    "output for each channel, use --sigmoid (assay.Model(sigmoid=True))"
+                )
+            return replace(coding, classes=2, is_white=self._is_white)(mask)
+        except Unreadable as error:
+            raise InputError(f"The mask of {self._source.shown_ids[index]} {error}.") from error
 
     def targets(self, batch: Batch, outputs: torch.Tensor) -> Targets:
-        classes = self._bind(outputs)
-        scans = batch.scans or [Scan(shape=tuple(batch.pixels.shape[2:]))] * len(batch)
+        coding, scans = self._bind(outputs), batch.scans or [Scan(shape=tuple(batch.pixels.shape[2:]))] * len(batch)
+        setup.check_slicing(self._segmenter, scans, self._source)
+        self._labelled, grids = batch.labels is not None, [scan.shape for scan in scans]
         if batch.labels is None:
-            own = self._predictions(outputs.nan_to_num(), [scan.shape for scan in scans])
-            masks = [mask for stack in own for mask in stack.cpu().numpy()]
+            stacks = predicted_masks(self._logits(outputs), grids)[0]
+            places = [preview_place(scan.shape, scan.through, None) for scan in scans]
         elif is_mask(batch.labels[0]):
-            pairs = zip(batch.labels, batch.indices, strict=True)
-            masks = [self._truth(mask.numpy(), classes, index) for mask, index in pairs]
+            masks = [
+                self._layers(mask.numpy(), scan, coding, at)
+                for mask, scan, at in zip(batch.labels, scans, batch.indices, strict=True)
+            ]
+            joined = [np.stack(masks)] if len(set(grids)) == 1 < len(masks) else [mask[None] for mask in masks]
+            stacks = [send(torch.from_numpy(stack), outputs.device) for stack in joined]
+            places = [preview_place(scan.shape, scan.through, mask[0]) for mask, scan in zip(masks, scans, strict=True)]
         else:
-            raise InputError("A segmenter needs a mask for each sample: in a table, under the column mask.")
-        self._labelled = batch.labels is not None
-        return Targets(masks, scans, np.isin(batch.indices, self._pictured))
+            raise InputError("A segmenter needs a mask for each sample: in a folder, or in a table's column mask.")
+        return Targets(stacks, scans, places, np.isin(batch.indices, self._pictured))
 
-    def record(self, outputs: torch.Tensor, targets: Targets, *, clean: bool, kept: Record | None = None) -> Pending:
-        stacks = self._predictions(outputs, [mask.shape for mask in targets.masks])
-        on_host = {name: column.to("cpu", non_blocking=True) for name, column in (kept or {}).items()}
-        return self._host_scorer.add(partial(self._scored, targets, clean, on_host), [is_usable(outputs), *stacks])
-
-    def _scored(self, targets: Targets, clean: bool, kept: Record, arrays: list[np.ndarray]) -> Record:
-        finite, masks = arrays[0], (mask for stack in arrays[1:] for mask in stack)
-        predictions = [mask if usable else None for mask, usable in zip(masks, finite, strict=True)]
-
-        def case(row: int) -> tuple[np.ndarray, torch.Tensor]:
-            truth, predicted, scan = targets.masks[row], predictions[row], targets.scans[row]
-            steps = scan.spacing or (1,) * truth.ndim if scan.basis is None else scan.basis
-            scores = score_masks(truth, predicted, self._classes or 2, steps)
-            return scores, encode_preview(truth, predicted if clean or targets.pictured[row] else None, scan.through)
-
-        with ThreadPoolExecutor(self._threads) as pool:
-            scores, previews = zip(*pool.map(case, range(len(predictions))), strict=True)
-        flags = {"failed": [mask is None for mask in predictions]}
-        if clean:
-            flags |= {
-                "in_mm": [bool(scan.spacing) for scan in targets.scans],
-                "labelled": [self._labelled] * len(scores),
-            }
-        return {
-            **dict(zip(COLUMNS, torch.from_numpy(np.stack(scores, axis=1)), strict=True)),
-            **{name: torch.from_numpy(np.array(values)) for name, values in flags.items()},
-            "_preview": pad_sequence(list(previews), batch_first=True, padding_value=torch.nan),
-            **kept,
-        }
+    def record(self, outputs: torch.Tensor, targets: Targets, *, clean: bool) -> Pending:
+        flags = {"in_mm": [bool(scan.spacing) for scan in targets.scans], "labelled": [self._labelled] * len(outputs)}
+        more = {name: torch.tensor(values, device="cpu") for name, values in flags.items() if clean}
+        return self._recorder.record(self._logits(outputs), targets, clean, more)
 
     def objective(self, batch: Batch, outputs: torch.Tensor, targets: Targets, aim: Draws | None) -> Objective:
-        return MaskObjective.of(self._logits, targets.masks, outputs, erase=aim is not None)
+        classes = len(self._names) if self._segmenter.sigmoid is None else 2
+        return MaskObjective.of(
+            self._logits, targets.stacks, tuple(batch.pixels.shape[2:]), classes, erase=aim is not None
+        )
 
     def settle(self, kept: Record, outputs: torch.Tensor, targets: Targets) -> Pending:
         others = {name: column for name, column in kept.items() if name != "scores"}
-        return self.record(kept["scores"].view(outputs.shape), targets, clean=False, kept=others)
+        return self._recorder.record(self._logits(kept["scores"].view(outputs.shape)), targets, False, others)
+
+    def _cases(self, records: pa.Table) -> Cases:
+        return Cases(
+            counts=matrix(records, "_counts").reshape(len(records), -1, 4),
+            surfaces={name: matrix(records, name) for name in SURFACES if name in records.column_names},
+            failed=records["failed"].to_numpy(),
+            first=self._first,
+            in_miou=int(self._segmenter.sigmoid is not None),
+            units=self._units(records),
+        )
 
     def check(self, clean: pa.Table) -> None:
         self._refuse_failures(clean, clean["failed"].to_numpy())
 
+    @property
+    def has_rival_readings(self) -> bool:
+        return self._source.numbering is None and not self._from_one and self._segmenter.sigmoid is None
+
+    def check_readings(self, clean: pa.Table) -> None:
+        if self.has_rival_readings:
+            check_shift(self._cases(clean))
+
     def sample_scores(self, clean: pa.Table) -> np.ndarray:
-        """The mean Dice of the classes in the mask or the prediction; 0 if there are none, or the output failed."""
-        present = matrix(clean, "true_pixels") + matrix(clean, "predicted_pixels") > 0
-        return (matrix(clean, "dice") * present).sum(axis=1) / np.maximum(present.sum(axis=1), 1)
+        """The mean Dice of the classes in the mask or the prediction; 0 if there are none."""
+        return case_scores(cases := self._cases(clean)) * cases.present.any(axis=1)
+
+    def _outcomes(self, records: pa.Table) -> np.ndarray:
+        return case_scores(self._cases(records))
 
     def begin_scoring(self, clean: pa.Table) -> None:
-        self._clean, self._labelled = clean, clean["labelled"][0].as_py()
-        self._names = Labels(len(clean["dice"][0]) + 1, self._network.classes).names
-
-    def _one_empty(self, records: pa.Table) -> np.ndarray:
-        return (matrix(records, "true_pixels") > 0) != (matrix(records, "predicted_pixels") > 0)
+        self._clean, self._labelled, cases = clean, clean["labelled"][0].as_py(), self._cases(clean)
+        names, in_mm = self._class_names(cases.counts.shape[1]), clean["in_mm"].to_numpy()
+        self._scoring = MaskScoring(clean=cases, names=names, metric=self.metric, chosen=self._chosen, in_mm=in_mm)
 
     def measure(self, records: pa.Table) -> Measures:
-        measures, scored = Measures(), self._labelled or not self._options.all_metrics
-        for name in _METRICS:
-            measures.add(name, matrix(records, name).mean() if scored else np.nan, "the data has no masks")
-        measures.add("one_empty", self._one_empty(records).sum())
+        measures = self._scoring.measure(self._cases(records))
+        for name in [*self._chosen, self.metric] if self._options.all_metrics and not self._labelled else ():
+            measures.add(name, np.nan, "the data has no masks")
         self._tally(measures, records, records["failed"].to_numpy())
         return measures
 
-    def statistic(self, metric: str, records: pa.Table, units: np.ndarray) -> Statistic:
-        return Mean(matrix(records, metric).mean(axis=1), units)
+    def statistic(self, metric: str, records: pa.Table) -> Statistic:
+        return self._cases(records).statistic(*self._scoring.about(metric))
 
-    def _notes(self) -> list[str]:
-        clean, notes = self._clean, []
-        if not self._labelled:
-            notes.append("The data has no masks, so the model's own clean predictions stand in for the truth.")
-        if unspaced := len(clean) - clean["in_mm"].to_numpy().sum():
-            notes.append(f"{unspaced:,} sample(s) have no spacing, so their HD95 is in pixels. Give it with --spacing.")
-        if lopsided := self._one_empty(clean).sum():
-            notes.append(
-                f"{lopsided:,} time(s) on clean data, a class was in only one of the mask and the prediction. "
-                "Each counts as Dice 0, with the image's diagonal as HD95."
-            )
-        if blank := (matrix(clean, "true_pixels") + matrix(clean, "predicted_pixels") == 0).sum():
-            notes.append(
-                f"In {blank:,} of {matrix(clean, 'dice').size:,} pairs of a sample and a class, neither the mask nor "
-                "the clean prediction has the class. Each counts as Dice 1."
-            )
-        return notes
+    def exact_interval(self, records: pa.Table) -> tuple[np.ndarray, str] | None:
+        return self._scoring.exact_interval(self._cases(records))
+
+    def is_no_better_than_constant(self) -> bool:
+        return self._scoring.is_no_better_than_constant()
+
+    def is_constant(self) -> bool:
+        """It gives one class everywhere, or the very same mask, though the masks differ."""
+        members, calls = self._scoring.clean.counts[..., 1], self._scoring.clean.counts[..., 2]
+        is_blank = np.count_nonzero(calls.sum(axis=0)) == 1 and (
+            np.count_nonzero(members.sum(axis=0)) > 1 or not self._labelled
+        )
+        if (
+            is_blank
+            or len(calls) == 1
+            or (calls != calls[0]).any()
+            or (self._labelled and (members == members[0]).all())
+        ):
+            return bool(is_blank)
+        first, *others = (self.marks(self._clean, row) for row in range(min(len(calls), 16)))
+        return all(own and first and np.array_equal(own.predicted, first.predicted) for own in others)
+
+    def class_values(self, records: pa.Table) -> pd.Series | None:
+        return self._scoring.class_dice(self._cases(records)) if self._labelled else None
+
+    def metric_names(self) -> list[str]:
+        by_class = (
+            f"{name}/{own}" for name in CASE_FIGURES if name in self._chosen for own in self._names[self._first :]
+        )
+        return [self.metric, *self._chosen, "one_empty", *by_class]
 
     def analysis(self, perturbed: Sequence[pa.Table]) -> Analysis:
-        clean, own = self._clean, matrix(self._clean, self.metric)
-        classes = pd.DataFrame({"class": range(1, len(self._names)), "name": self._names[1:]}).assign(
-            samples=(matrix(clean, "true_pixels") > 0).sum(axis=0),
-            **{name: matrix(clean, name).mean(axis=0) for name in _METRICS},
-            one_empty=self._one_empty(clean).sum(axis=0),
-        )
-        if perturbed:
-            after = np.mean([matrix(records, self.metric).mean(axis=0) for records in perturbed], axis=0)
-            classes = classes.assign(clean=own.mean(axis=0), perturbed=after, change=after - own.mean(axis=0))
-        worst = np.lexsort((self._source.keys[clean["sample"].to_numpy()], own.mean(axis=1).round(4)))[:_SHOWN]
-        remarks = [f"HD95 {value:.1f}" for value in matrix(clean, "hd95")[worst].mean(axis=1)]
-        showcases = [Showcase("The worst clean cases", worst.tolist(), remarks)] * self._labelled
-        return Analysis(tables={"classes": classes}, showcases=showcases, notes=self._notes())
+        keys = self._source.keys[self._clean["sample"].to_numpy()]
+        analysis = self._scoring.analysis(list(map(self._cases, perturbed)), keys)
+        if self._labelled:
+            return analysis
+        classes = analysis.tables["classes"].filter(["class", "name", "samples", "clean", "perturbed", "change"])
+        note = "The data has no masks, so the model's own clean predictions stand in for the truth."
+        return Analysis(tables={"classes": classes}, notes=[note, *analysis.notes])
 
     def agreement(self, first: pa.Table, second: pa.Table) -> np.ndarray:
-        return np.abs(matrix(first, "dice") - matrix(second, "dice")).max(axis=1) < 0.01
+        own, other = (np.nan_to_num(self._cases(records).by_case("dice"), nan=1) for records in (first, second))
+        return np.abs(own - other).max(axis=1) < 0.01
 
     def describe(self) -> dict[str, Any]:
-        threshold = self._options.threshold if len(self._names) == 2 else None
-        return {"metric": self.metric, "outputs": self._network.outputs or "logits", "threshold": threshold}
+        has_threshold = len(self._scoring.names) == 2 or self._segmenter.sigmoid is not None
+        return {
+            "metric": self.metric,
+            "outputs": self._network.outputs or "logits",
+            "threshold": self._options.threshold if has_threshold else None,
+            "surface_tolerance": self._options.surface_tolerance if "surface_dice" in self._chosen else None,
+            "ignore": list(self._source.ignore) or None,
+            "mask_classes": "counted from 1" if self._from_one else None,
+        }
 
     def caption(self, records: pa.Table, row: int) -> tuple[str, bool]:
-        dice = np.mean(records["dice"][row].as_py())
+        dice = case_scores(self._cases(records.slice(row, 1)))[0]
         return "non-finite output" if records["failed"][row].as_py() else f"Dice {dice:.2f}", bool(dice >= 0.5)
 
     def marks(self, records: pa.Table, row: int) -> Outlines | None:

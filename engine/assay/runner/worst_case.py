@@ -1,0 +1,57 @@
+"""What several attacks come to together: each sample's worst outcome at a budget or a smaller one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from assay.runner.step import AttackSeries, Series
+from assay.tasks.base import Task
+
+
+class WorstCase(NamedTuple):
+    """A series that is made of the `attacks` of one norm. `rows` has, for each budget, the conditions within it."""
+
+    name: str
+    unit: str
+    attacks: list[str]
+    budgets: list[float]
+    rows: list[list[int]]
+
+
+def _rows(plan: Sequence[Series]) -> list[tuple[int, Series, float]]:
+    conditions = ((series, strength) for series in plan for strength in series.strengths)
+    return [(row, *own) for row, own in enumerate(conditions, 1) if isinstance(own[0], AttackSeries)]
+
+
+def worst_cases(plan: Sequence[Series]) -> list[WorstCase]:
+    """One for each norm that has several attacks."""
+    attacks, found = [series for series in plan if isinstance(series, AttackSeries)], []
+    for name in dict.fromkeys(series.distortion.worst_case for series in attacks):
+        if len(members := [series for series in attacks if series.distortion.worst_case == name]) > 1:
+            names, budgets = (
+                [own.name for own in members],
+                sorted({budget for own in members for budget in own.strengths}),
+            )
+            rows = [
+                [row for row, own, strength in _rows(plan) if own.name in names and strength <= budget]
+                for budget in budgets
+            ]
+            found.append(WorstCase(name, members[0].distortion.unit, names, budgets, rows))
+    return found
+
+
+def lowest(task: Task, conditions: Sequence[pa.Table], values: Sequence[float]) -> pa.Table:
+    """The samples' worst outcomes together. A metric such as precision may be lower under one condition alone."""
+    together = task.worst(conditions)
+    at = int(np.argmin(np.nan_to_num([task.headline(together), *values], nan=np.inf)))
+    return task.worst([conditions[at - 1]]) if at else together
+
+
+def nested(task: Task, plan: Sequence[Series], records: Sequence[pa.Table]) -> list[pa.Table]:
+    """For groups, whose answers no attack sees: one that a smaller budget turned stays turned."""
+    records = list(records)
+    for row, series, strength in _rows(plan):
+        records[row] = task.worst([records[row], records[0 if strength == series.strengths[0] else row - 1]])
+    return records
