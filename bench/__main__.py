@@ -20,6 +20,7 @@ ON_CPU = (
     "sweep",
     "imagenet_c",
     "medical",
+    "masks",
     "fid",
     "loading",
     "corruptions",

@@ -1,5 +1,6 @@
-"""Scoring a segmenter on NIfTI volumes with MONAI."""
+"""Scoring a segmenter, or its saved masks, on NIfTI volumes with MONAI."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -21,3 +22,17 @@ def score(folder: str, workers: int) -> list[float]:
         dice(*masks)
         distance(*masks, spacing=case["image"].pixdim[0].tolist())
     return [dice.aggregate().item(), distance.aggregate().item()]
+
+
+def score_saved(folder: str, threads: int) -> list[float]:
+    """The mean Dice and HD95 of the masks in ``predicted``."""
+    load, classes = transforms.LoadImage(ensure_channel_first=True), torch.arange(3).view(3, 1, 1, 1)
+
+    def case(path: Path) -> torch.Tensor:
+        predicted, truth = load(path), load(path.parents[1] / "masks" / path.name)
+        masks = [(mask.as_tensor() == classes)[None] for mask in (predicted, truth)]
+        distance = metrics.compute_hausdorff_distance(*masks, percentile=95, spacing=truth.pixdim.tolist())
+        return torch.cat([metrics.compute_dice(*masks, include_background=False), distance])
+
+    with ThreadPoolExecutor(threads) as pool:
+        return torch.stack([*pool.map(case, Path(folder).glob("predicted/*"))]).nanmean(dim=0).mean(dim=1).tolist()
