@@ -122,6 +122,8 @@ class Scores:
         for model in self._models:
             if better := [name for name in BASELINES if table.at[name, "balanced"] >= table.at[model, "balanced"]]:
                 yield f"{model} does not beat {' or '.join(map(repr, better))} on balanced."
+            if table.at[model, "identity"] > 1:
+                yield f"{model} hardly swaps faces: its results look more like the templates than like the sources."
         if undefined := [score for score in SETS if self._weights[score] and np.isnan(table[score].iloc[0])]:
             yield f"total and balanced leave out {listing(undefined)}."
         if "identity" in undefined or not self._weights["identity"]:

@@ -91,7 +91,8 @@ class Ranking:
         positives, negatives = self._sorted
         levels = np.unique(positives)
         levels = levels[np.unique(np.linspace(0, len(levels) - 1, _CURVE_STEPS).round().astype(int))]
-        levels = np.unique(np.concatenate([levels, np.nextafter(levels, np.inf), [-np.inf, np.inf]]))[::-1]
+        above = np.minimum(*(np.append(own, np.inf)[own.searchsorted(levels, "right")] for own in self._sorted))
+        levels = np.unique(np.concatenate([levels, above, [-np.inf, np.inf]]))[::-1]
         true, false = (len(own) - own.searchsorted(levels) for own in (positives, negatives))
         rates = {"false_positive_rate": false / len(negatives), "true_positive_rate": true / len(positives)}
         return {"threshold": levels, **rates, "precision": ratio(true, true + false)}

@@ -147,8 +147,10 @@ def test_masked_gradients_are_flagged_and_not_scored(mask):
     assert any("zero or non-finite" in note for note in result.notes) and any(
         "beat pgd" in note for note in result.notes
     )
-    assert result.metrics["robustness"] is result.metrics["flatness/pgd"] is None
-    assert result.metrics["flatness/square"] < 0.6 and "no overall score" in result.html()
+    assert result.metrics["flatness/pgd"] is None and result.metrics["flatness/square"] < 0.6
+    assert result.metrics["mpc"] <= result.table["value"][2]
+    alone = Engine().sweep(lambda x: model(mask(x)), (images, labels), {"pgd": [0.05]})
+    assert alone.metrics["robustness"] is alone.metrics["mpc"] is None and "no overall score" in alone.html()
 
 
 @pytest.mark.parametrize("wrap", [lambda model, x: model(x.detach()), lambda model, x: model(torch.tensor(x.numpy()))])
@@ -168,9 +170,11 @@ def test_a_model_without_gradients_is_refused_at_once_but_square_works(wrap):
 def test_suites_share_one_score_and_one_report():
     for suite, count in (("safety", 6), ("adversarial", 4)):
         result = Engine().sweep(toys.Brightest(), toys.images(), suite, score_weights={"pgd": 5})
-        scores = result.tables["scores"]
-        assert result.metrics["robustness"] == pytest.approx((scores["score"] @ scores["weight"]) / (count + 4))
-        assert result.html().count("<svg") == count and "target hit" in result.html() and "8/255" in result.html()
+        scores = result.tables["scores"].set_index("perturbation")["score"]
+        others = scores.drop([*ATTACKS, "worst_case"], errors="ignore")
+        expected = (others.sum() + 5 * scores["worst_case"]) / (len(others) + 5)
+        assert result.metrics["robustness"] == pytest.approx(expected)
+        assert result.html().count("<svg") == count + 1 and "target hit" in result.html() and "8/255" in result.html()
 
 
 @pytest.mark.parametrize("shape", [(4, 3, 1, 1), (4, 3, 2, 3, 4)])
@@ -187,7 +191,7 @@ def test_single_pixels_and_volumes(shape, name):
         ({"perturbations": {"pgd": [8]}}, "write 8/255"),
         ({"perturbations": {"pgd": [1]}}, "write 1/255"),
         ({"perturbations": {"pgd": [-0.1]}}, "from 0 to 0.5"),
-        ({"perturbations": "pgd", "metric": "auc"}, "AUC means nothing"),
+        ({"perturbations": "pgd", "metric": "auc"}, "'auc' means nothing"),
         ({"perturbations": "pgd", "attack_steps": 0}, "attack_steps"),
         ({"perturbations": "pgd_targeted", "targets": "least"}, "least_likely"),
     ],

@@ -156,7 +156,7 @@ def test_another_class_order_is_refused_with_the_option_that_settles_it(shared, 
         assert (
             Engine()
             .detections(shared / "voc100" / truth, found, prediction_classes=shared / "voc100/voc.names")
-            .metrics["accuracy"]
+            .metrics["pair_accuracy"]
             > 0.9
         )
 

@@ -79,7 +79,7 @@ def test_the_ct_example_from_the_command_line(shared, cli, tmp_path, monkeypatch
     assert got.table["accuracy"].max() > 0.55
     sweep = models[0], models[3], table, *options, "-p", "ct", "-p", "adversarial", "--samples", 20, "--attack-steps", 5
     assert cli("sweep", *sweep, "--out", tmp_path / "sweep")[0] == 0
-    assert assay.load(tmp_path / "sweep").table["perturbation"].nunique() == 13
+    assert assay.load(tmp_path / "sweep").table["perturbation"].nunique() == 14
 
 
 def test_a_tie_is_a_tie_and_a_lead_is_a_lead():

@@ -94,13 +94,13 @@ def test_other_metrics_equal_scikit_learn_torchvision_and_plain_loops(seed):
         "false_alarm_rate": (real == 3).sum() / (called < 3).sum(),
         "detection_precision": sk.precision_score(real, called, labels=[0, 1, 2], average="micro"),
         "detection_recall": sk.recall_score(real, called, labels=[0, 1, 2], average="micro"),
-        "accuracy": sk.accuracy_score(*labels),
+        "pair_accuracy": sk.accuracy_score(*labels),
         **{
-            name: getattr(sk, f"{name}_score")(*labels, average="macro")
+            f"pair_{name}": getattr(sk, f"{name}_score")(*labels, average="macro")
             for name in ("precision", "recall", "f1", "jaccard")
         },
-        "kappa": sk.cohen_kappa_score(*labels),
-        "hamming": sk.hamming_loss(*labels),
+        "pair_kappa": sk.cohen_kappa_score(*labels),
+        "pair_hamming": sk.hamming_loss(*labels),
         "auc": np.mean(
             [sk.roc_auc_score(real[called == label] == label, confidence[called == label]) for label in range(3)]
         ),
@@ -168,7 +168,7 @@ def test_empty_sides_give_numbers_or_reasons(tmp_path, empty):
     )
     expected = {"truth": [None, 1, None], "predictions": [1, None, 0], "both": [None, None, None]}[empty]
     assert [result.metrics[name] for name in ("miss_rate", "false_alarm_rate", "ap")] == expected
-    assert all(result.undefined.values()) and result.undefined["iou"] in str(result)
+    assert all(result.undefined.values()) and result.undefined["iou"] in " ".join(str(result).split())
 
 
 def test_classes_that_agree_by_chance_are_flagged():

@@ -97,15 +97,18 @@ def test_scores_follow_their_definitions(scene, tmp_path, device):
     assert metrics["identity/copy template"] + metrics["identity/copy source"] == pytest.approx(2, abs=1e-4)
 
     own = result.table.set_index("model").loc["dark"]
-    mapped = [1 - own["identity"] / 2] + [
+    worst, best = metrics["identity/copy template"], metrics["identity/copy source"]
+    mapped = [np.clip((worst - own["identity"]) / (worst - best), 0, 1)] + [
         1 / (1 + own[score] / scale)
         for score, scale in {"naturalness": 25, "occlusion": 1e-3, "pose": 2e-3, "expression": 2e-4}.items()
     ]
-    assert [own["total"], own["balanced"]] == pytest.approx([np.mean(mapped), np.prod(mapped) ** (1 / 5)])
+    assert [own["total"], own["balanced"]] == pytest.approx([np.mean(mapped), np.prod(mapped) ** (1 / 5)], abs=1e-3)
+    identity = result.tables["mapped"].set_index("model")["identity"]
+    assert identity[["copy template", "copy source"]].tolist() == [0, 1] and metrics["balanced/copy template"] == 0
     assert metrics["high_res/dark"] is None and result.undefined["high_res/dark"] == "the pairs have no high_res set"
     assert result.tables["sets"]["fail_criteria"].tolist() == [0, 0, 0, 1] and len(result.samples) == 4 * 5
     assert any("1 pair(s) of the pose set fail its criteria" in note for note in result.notes)
-    assert any(note.startswith("dark does not beat 'copy template'") for note in result.notes)
+    assert any(note.startswith("dark hardly swaps faces") for note in result.notes)
     l1 = scene.score(NATURAL, {"shift": shift}, expression="l1", network=None)
     assert l1.metrics["expression/shift"] == pytest.approx(float((2 / diagonals).mean()), rel=0.2)
 

@@ -26,9 +26,8 @@ def test_scoring_by_patient(width, rule, outputs):
 
 def test_what_cannot_be_scored_by_patient():
     data = Data(toys.images(12), groups=np.arange(12) // 2)
-    for options, message in (({}, "different labels"), ({"perturbations": "pgd"}, "Attacks work on single samples")):
-        with pytest.raises(InputError, match=message):
-            Engine().sweep(toys.Brightest(), data, per_group="mean", **options)
+    with pytest.raises(InputError, match="different labels"):
+        Engine().sweep(toys.Brightest(), data, per_group="mean")
     with pytest.raises(InputError, match="needs groups"):
         Engine().evaluate(toys.Brightest(), toys.images(), per_group="mean")
 

@@ -22,8 +22,9 @@ def solid(path, label):
 
 
 @pytest.fixture
-def tree(tmp_path):
+def tree(tmp_path, monkeypatch):
     """Six images. Corruption number c spoils (c + severity) % 4 of them; one clean image is wrong."""
+    monkeypatch.setattr("assay.data.sources.imagenet_c.OFFICIAL", (3, (8, 8)))
     for image in range(6):
         (tmp_path / "val").mkdir(exist_ok=True)
         Image.new("RGB", (30, 20), tuple(255 * np.eye(3, dtype=int)[(image + (image == 0)) % 3])).save(
@@ -66,6 +67,13 @@ def test_part_of_a_tree_has_no_mce_and_neither_have_generated_corruptions(tree):
     assert result.metrics["mce"] is None and "ce/fog" in result.metrics and "ce/snow" not in result.metrics
     assert result.table["severity"].tolist()[-2:] == [2, 5]
     assert "mce" not in Engine().sweep(MODEL, (torch.rand(2, 3, 8, 8), [0, 1]), "imagenet-c").metrics
+
+
+@pytest.mark.parametrize("official", [(1000, (8, 8)), (3, (224, 224))])
+def test_other_classes_or_another_size_have_no_mce(tree, monkeypatch, official):
+    monkeypatch.setattr("assay.data.sources.imagenet_c.OFFICIAL", official)
+    result = Engine().sweep(MODEL, tree, "fog")
+    assert not {"mce", "ce/fog"} & set(result.metrics) and any("no mCE" in note for note in result.notes)
 
 
 def test_a_damaged_tree_is_refused(tree):

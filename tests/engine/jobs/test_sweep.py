@@ -41,7 +41,8 @@ def test_unlabelled_data_is_scored_by_agreement():
     (pixels, _), model = toys.images(), toys.Brightest().eval()
     result = Engine().sweep(model, pixels, "gaussian_noise")
     as_labelled = Engine().sweep(model, (pixels, model(pixels / 255).argmax(1)), "gaussian_noise")
-    assert result.metrics == as_labelled.metrics and result.metrics["mpc"] < result.metrics["clean"] == 1
+    assert all(result.metrics[name] == as_labelled.metrics[name] for name in ("mpc", "mpc_low", "robustness"))
+    assert result.metrics["mpc"] < 1 and result.metrics["clean"] is None
     assert result.settings["metric"] == "agreement" and "no labels" in result.notes[0]
 
 
@@ -83,7 +84,7 @@ def test_scores_are_undefined_at_zero():
     pixels, _ = toys.images(6)
     result = Engine().sweep(lambda x: torch.tensor([5.0, 0, 0]).expand(len(x), 3), (pixels, [1] * 6))
     assert result.metrics["robustness"] is result.metrics["rpc"] is None
-    assert result.undefined["robustness"] == "clean accuracy is 0"
+    assert "constant answer" in result.undefined["robustness"]
     assert "n/a" in result.html() and "n/a" in str(result)
 
 

@@ -43,7 +43,7 @@ def test_a_result_survives_saving_loading_and_pickling(tmp_path, job):
         "pictures.parquet",
         "report.html",
     }
-    assert json.loads((tmp_path / "second/result.json").read_text())["format"] == 1
+    assert json.loads((tmp_path / "second/result.json").read_text())["format"] == 2
 
 
 class Interruptible(toys.Brightest):

@@ -181,9 +181,7 @@ def test_intervals_unlabelled_data_and_failures():
         assert 0 <= row["low"] < row["value"] < row["high"] <= 1
     unlabelled = Engine().sweep(Model(Blobs(), task="detection"), scenes()[0], chosen)
     assert (
-        unlabelled.metrics["clean"] == pytest.approx(1)
-        and unlabelled.metrics["mpc"] < 0.9
-        and "no labels" in unlabelled.notes[-1]
+        unlabelled.metrics["clean"] is None and unlabelled.metrics["mpc"] < 0.9 and "no labels" in unlabelled.notes[-1]
     )
 
     def fragile(images):
@@ -275,7 +273,7 @@ def test_yolo_exports(sets, layout):
     onnx.save(graph, sets / "yolo.onnx")
     result = Engine().evaluate(sets / "yolo.onnx", sets / "yolo")
     assert result.metrics["iou"] > 0.92 and [
-        result.metrics[name] for name in ("misses", "false_alarms", "accuracy")
+        result.metrics[name] for name in ("misses", "false_alarms", "pair_accuracy")
     ] == [0, 0, 1]
     assert (
         "letterbox into 64 x 64" in result.settings["preprocessing"]["geometry"]

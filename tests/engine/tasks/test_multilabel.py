@@ -7,6 +7,7 @@ from sklearn import metrics as sk
 
 from assay import Data, Engine, InputError, Model
 from assay.metrics.multilabel import METRICS, Answers
+from assay.tasks.classification.figures import ClassFigures
 from tests import toys
 
 
@@ -45,8 +46,11 @@ def test_a_resampled_metric_is_that_of_the_resample(metric):
     truth[::7, 1] = -1
     weights = np.random.default_rng(1).integers(3, size=(2, 20)).astype(float)
     rows = [np.repeat(np.arange(80), each[units].astype(int)) for each in weights]
-    expected = [float(Answers(truth[each], scores[each]).overall()[metric]) for each in rows]
-    assert Answers(truth, scores).resampled(metric, units)(weights) == pytest.approx(expected)
+    expected = [float(Answers(truth[each], scores[each], units[each]).overall()[metric]) for each in rows]
+    answers = Answers(truth, scores, units)
+    figures = ClassFigures(tallies=answers.tallies(), rankings=answers.rankings, is_grouped=True)
+    statistic = answers.shares_right(metric) if "accuracy" in metric else figures.statistic(metric, range(4))
+    assert statistic(weights) == pytest.approx(expected)
 
 
 def test_tables_give_columns_or_lists_of_findings(tmp_path, cli):

@@ -119,11 +119,12 @@ def test_masks_as_they_are_saved(tmp_path, form):
         (saved.convert("RGB") if form == "rgb" else saved).save(tmp_path / f"{at}.tif")
     table = pd.DataFrame({"image": [f"{at}.png" for at in range(3)], "mask": [f"{at}.tif" for at in range(3)]})
     from_files = Engine().evaluate(toys.bright_pixels, Data(table, root=tmp_path))
-    assert from_files.metrics["dice"] == Engine().evaluate(toys.bright_pixels, (images, masks)).metrics["dice"] > 0.7
+    expected = Engine().evaluate(toys.bright_pixels, (images, masks)).metrics["dice"]
+    assert 0.7 < from_files.metrics["dice"] == pytest.approx(expected, abs=1e-12)
     assert any("in pixels" in note for note in from_files.notes)
     Engine().perturb_data(Data(table, root=tmp_path), tmp_path / "copy", {"gaussian_noise": 0})
     copy = Engine().evaluate(toys.bright_pixels, tmp_path / "copy/gaussian_noise/1/labels.csv")
-    assert copy.metrics["dice"] == from_files.metrics["dice"]
+    assert copy.metrics["dice"] == pytest.approx(expected, abs=1e-12)
 
 
 def test_predictions_are_scored_on_the_masks_own_grid():
@@ -145,8 +146,9 @@ def test_empty_masks_and_failures():
     result = Engine().sweep(
         lambda x: torch.where(x.amax((2, 3), keepdim=True) > 0, torch.nan, x - 1), (images, masks), {"brightness": 0.1}
     )
-    assert np.concatenate(result.samples["dice"]).tolist() == [1, 0, 0, 0]
-    assert np.concatenate(result.samples["hd95"]).tolist() == [0, 10, 10, 10] and result.table["non_finite"][1] == 2
+    np.testing.assert_equal(np.concatenate(result.samples["dice"]), [np.nan, 0, 0, 0])
+    np.testing.assert_equal(np.concatenate(result.samples["hd95"]), [np.nan, 10, 10, 10])
+    assert result.table["non_finite"][1] == 2
 
 
 @pytest.mark.parametrize(("shape", "patch"), [((20, 23, 9), (8, 8, 12)), ((31, 17), (16, 16))])
@@ -164,13 +166,13 @@ def test_attacks_reach_a_thresholds_worst_case(device, volumes):
     table = Engine(device).sweep(model, (images, masks), {"pgd": budgets, "fgsm_targeted": budgets}).table
     truth = masks[:, None]
     worst = [images / 255 - budget * signs > 0.5 for signs in (2.0 * truth - 1, 1) for budget in budgets]
-    assert table["value"][1:].tolist() == pytest.approx([compute_dice(each, truth).mean().item() for each in worst])
-    assert table["target_rate"].iloc[-1] == 1 and table["no_gradient"].max() == 0
+    assert table["value"][1:5].tolist() == pytest.approx([compute_dice(each, truth).mean().item() for each in worst])
+    assert table["target_rate"][4] == 1 and table["no_gradient"].max() == 0
 
 
 def test_without_masks_it_is_compared_with_itself():
     result = Engine().sweep(Model(toys.bright_pixels, task="segmentation"), toys.blobs(4)[0], {"gaussian_noise": 0.3})
-    assert result.metrics["clean"] == 1 > result.metrics["mpc"] and "no masks" in str(result)
+    assert result.metrics["clean"] is None and result.metrics["mpc"] < 1 and "no masks" in str(result)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,9 @@ from assay.data.paths import is_picture, list_files, short_name
 from assay.data.sources.files import FileSource
 from assay.data.sources.folders import open_folder
 
+OFFICIAL = 1000, (224, 224)
+"""ImageNet-C's number of classes, and the size of its images."""
+
 
 def _folders(parent: Path) -> list[Path]:
     return sorted(path for path in parent.iterdir() if path.is_dir())
@@ -46,9 +49,9 @@ class CorruptedTree:
     @property
     def official(self) -> bool:
         """Whether it has ImageNet-C's classes and size of image, so that AlexNet's errors apply."""
-        classes = set(self.first.labels or ())
-        is_imagenet = len(classes) == 1000 and all(re.fullmatch(r"n\d{8}", label) for label in classes)
-        return is_imagenet and self.first.decoded(0).scan.shape == (224, 224)
+        classes, (count, size) = set(self.first.labels or ()), OFFICIAL
+        is_imagenet = len(classes) == count and all(re.fullmatch(r"n\d{8}", label) for label in classes)
+        return is_imagenet and self.first.decoded(0).scan.shape == size
 
     def level(self, name: str, severity: int) -> Path:
         return self.folders[name] / str(severity)

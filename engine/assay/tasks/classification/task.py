@@ -53,7 +53,7 @@ class Classification(Task):
         check_metric(self.metric, METRICS)
         check_choice("rule for targets", options.targets or "random", ("random", "least_likely"))
         if needs_scores(self.metric) and options.attacked and not options.per_group:
-            raise InputError(f"Attacks stop at a sample's first mistake, so {self.metric} means nothing for them.")
+            raise InputError(f"Attacks stop at a sample's first mistake, so {self.metric!r} means nothing for them.")
         self._probabilities = network.outputs == "probabilities"
         self._keep_scores = options.keep_scores or needs_scores(self.metric) or options.per_group
         self._width: int | None = None
