@@ -54,9 +54,15 @@ def _scenes(engine: assay.Engine) -> Iterator[Row]:
 
     # The model costs nothing: it returns stored logits. The peer takes max, which is several times as fast as argmax.
     logits = torch.rand(1, CLASSES, *SCENE).scatter_(1, predicted[:1, None].long(), 2.0).to(device)
-    model = assay.Model(lambda images: logits.expand(len(images), -1, -1, -1), mean=0, std=1, task="segmentation")
-    data = assay.Data((predicted[:, None], truth), numbering=0)
-    peer = partial(_torchmetrics, lambda _: logits.max(dim=1).indices, truth, device)
+
+    def stored(images: torch.Tensor) -> torch.Tensor:
+        return logits[..., : images.shape[2], : images.shape[3]].expand(len(images), -1, -1, -1)
+
+    model = assay.Model(stored, mean=0, std=1, task="segmentation")
+    data = assay.Data((images := predicted[:, None], truth), numbering=0)
+    peer = partial(
+        _torchmetrics, lambda at: stored(images[at, None].to(device) / 255).max(dim=1).indices, truth, device
+    )
     yield _miou("logits", partial(engine.evaluate, model, data, metrics="miou"), peer, device)
 
 

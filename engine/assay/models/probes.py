@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from math import gcd
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ Summary = list[np.ndarray]
 """For each image, a few rows of numbers that change whenever its outputs do."""
 
 _COLUMNS, _MOST_BOXES = 32, 100
+_MOST_VALUES = 2**18
+"""Of a larger output, such as a segmenter's, about this many evenly spaced values stand for the whole."""
 _NUDGE, _MARGIN, _LEAST_TOLERANCE = 1e-6, 10, 2 * TOLERANCE
 """The relative change to an image that stands in for other rounding, and how much more than its effect is allowed."""
 _REPEATS = 8
@@ -67,7 +70,9 @@ def summarise(outputs: torch.Tensor | Detections, count: int) -> Summary:
         return [rows[np.argsort(-rows[:, 4], kind="stable")[:_MOST_BOXES]] for rows in boxes]
     if (count > 1 and outputs.shape[:1] != (count,)) or not outputs.numel():
         raise InputError(f"For {count} images the model returned the shape {tuple(outputs.shape)}, not ({count}, ...).")
-    return [_sketch(values) for values in outputs.detach().reshape(count, -1).cpu().double().numpy()]
+    values = outputs.detach().reshape(count, -1)
+    stride = next(own for own in itertools.count(1 + values.shape[1] // _MOST_VALUES) if gcd(own, values.shape[1]) == 1)
+    return [_sketch(row) for row in values[:, ::stride].cpu().double().numpy()]
 
 
 def run(model: Forward, *images: torch.Tensor) -> Summary:
