@@ -100,6 +100,7 @@ class Engine:
         targets: str | Sequence[int | str] | None = None,
         attack_steps: int | None = None,
         attack_queries: int | None = None,
+        save_examples: bool = False,
         metrics: str | Sequence[str] | None = None,
         low: float = 0.3,
         high: float = 0.5,
@@ -134,6 +135,7 @@ class Engine:
             targets: For targeted attacks: ``"random"`` (the default), ``"least_likely"``, or a class per sample.
             attack_steps: Gradient steps per budget; by default 10 for `pgd` and 100 for `apgd`.
             attack_queries: Queries per budget for `square`; by default 1,000.
+            save_examples: Save the inputs that each attack ends on, under ``adversarial/`` in `out`.
             metrics: With `low`, `high`, `min_confidence` and `max_detections`: for a detector, as in `detections`.
                 With `surface_tolerance`: for a segmenter, as in `masks`.
             ap_intervals: Bootstrap intervals for AP too, which takes 1,000 evaluations of each condition.
@@ -157,6 +159,7 @@ class Engine:
             targets=targets,
             attack_steps=attack_steps,
             attack_queries=attack_queries,
+            save_examples=save_examples,
             metrics=metrics,
             low=low,
             high=high,

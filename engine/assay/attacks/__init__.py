@@ -1,1 +1,1 @@
-"""Adversarial attacks within an L-infinity budget. An attack proposes inputs; the arena projects and judges them."""
+"""Adversarial attacks. A threat says what is allowed, a search proposes inputs, and the arena judges them."""

@@ -5,7 +5,13 @@ import math
 
 import torch
 
-from assay.attacks.arena import Arena, AttackOptions, where
+from assay.attacks.arena import Arena, AttackOptions
+from assay.attacks.losses import log_odds
+from assay.attacks.pgd import climb_on, try_other_classes
+from assay.attacks.threat import per_row
+from assay.attacks.trials import Trials, where
+
+STEPS = 100
 
 
 def _checkpoints(steps: int) -> dict[int, int]:
@@ -15,33 +21,34 @@ def _checkpoints(steps: int) -> dict[int, int]:
     return {end: end - start for start, end in itertools.pairwise(ends)}
 
 
+def _halve_where_stalled(trials: Trials, steps: int) -> None:
+    """Those trials go back to their best point, with half the step size."""
+    trials.halved = halved = (trials.rises < 0.75 * steps) | (~trials.halved & (trials.highest <= trials.at_checkpoint))
+    trials.size, trials.images = where(halved, trials.size / 2, trials.size), where(halved, trials.best, trials.images)
+    trials.direction = where(halved, trials.best_direction, trials.direction)
+    trials.rises, trials.at_checkpoint = torch.zeros_like(trials.loss), trials.highest
+
+
 def apgd(arena: Arena, options: AttackOptions) -> None:
     """Momentum, and a step size per sample that halves when progress stalls."""
-    steps, direction = options.steps or 100, arena.random_direction()
+    steps = options.steps or STEPS
     checkpoints = _checkpoints(steps)
     for budget in arena.budgets():
-        images = previous = best = arena.project(arena.clean + budget * direction)
-        loss, signs = arena.climb(images)
-        highest, at_checkpoint, best_signs = loss, loss, signs
-        size = images.new_full((len(images), *[1] * (images.ndim - 1)), 2 * budget)
-        rises, halved = torch.zeros_like(loss), torch.ones_like(loss, dtype=torch.bool)
+        arena.climb(trials := arena.warm_trials(), log_odds)
+        trials.previous, trials.best_direction, trials.at_checkpoint = trials.images, trials.direction, trials.highest
+        trials.size, trials.rises = torch.full_like(trials.loss, 2 * budget), torch.zeros_like(trials.loss)
+        trials.halved, trials.settled = trials.size > 0, trials.size < 0
         for step in range(1, steps + 1):
-            if arena.over:
+            if not len(trials):
                 break
-            ahead = arena.project(images + size * signs)
+            images = trials.images
+            ahead = arena.project(images + per_row(trials.size, images) * trials.direction, trials)
             if step > 1:
-                ahead = arena.project(images + 0.75 * (ahead - images) + 0.25 * (images - previous))
-            previous, images, last = images, ahead, loss
-            loss, signs = arena.climb(images)
-            rises += loss > last
-            best, best_signs = where(loss > highest, images, best), where(loss > highest, signs, best_signs)
-            highest = torch.fmax(loss, highest)
+                ahead = images + 0.75 * (ahead - images) + 0.25 * (images - trials.previous)
+            trials.previous, trials.images, trials.last = images, ahead, trials.loss
+            climb_on(arena, trials, log_odds)
+            trials.rises += trials.loss > trials.last
+            trials.best_direction = where(trials.loss == trials.highest, trials.direction, trials.best_direction)
             if step in checkpoints:
-                halved = (rises < 0.75 * checkpoints[step]) | (~halved & (highest <= at_checkpoint))
-                size, images, signs = (
-                    where(halved, size / 2, size),
-                    where(halved, best, images),
-                    where(halved, best_signs, signs),
-                )
-                rises, at_checkpoint = torch.zeros_like(loss), highest
-        direction = (best - arena.clean) / budget
+                _halve_where_stalled(trials, checkpoints[step])
+        try_other_classes(arena, trials)

@@ -1,4 +1,4 @@
-"""Where attacks on one batch are carried out and judged. No attack grades itself."""
+"""Where attacks are carried out and judged. No search grades itself."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,17 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
+from assay.attacks.losses import Loss, task_loss
 from assay.attacks.objective import Objective, Record, Verdict
+from assay.attacks.threat import Threat
+from assay.attacks.trials import Trials, where
 from assay.core.devices import bucket
 from assay.core.errors import InputError
 from assay.models.network import Forward
 from assay.perturb.draws import Draws
 
 _GPU_STEPS = 8
-"""Steps between two looks at which samples survive."""
+"""Steps between two looks at which samples survive. Each look makes a GPU wait."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +32,21 @@ class AttackOptions:
                 raise InputError(f"attack_{name} must be a positive whole number, not {value!r}.")
 
 
-def where(condition: torch.Tensor, chosen: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    """Choose between two batches, sample by sample."""
-    return torch.where(condition.view(-1, *[1] * (chosen.ndim - 1)), chosen, other)
+@dataclass(frozen=True, kw_only=True)
+class Victim:
+    """A model on some samples, whose pixels are `clean` floats in [0, 1]. `start` is the verdict on those."""
+
+    forward: Forward
+    objective: Objective
+    clean: torch.Tensor
+    start: Verdict
+    batch_size: int
+    has_gradients: bool
+
+
+def _merit(verdict: Verdict) -> torch.Tensor:
+    """One number that orders attempts by their rank, and then by their loss."""
+    return 1000 * verdict.rank + verdict.loss.detach().double().asinh().nan_to_num(-100, 100, -100)
 
 
 def _gradient(loss: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
@@ -39,105 +54,117 @@ def _gradient(loss: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
 
 
 class Arena:
-    """An attack works on whole-batch tensors, while the model sees only the samples that still survive.
+    """Projects each trial into the threat model, runs it, and keeps every sample's best attempt.
 
-    Finding out which those are makes a GPU wait, so there it is done every few steps, and the batch is filled up to one
-    of a few sizes with samples that have fallen. What the model makes of those is ignored.
-
-    `start` is the verdict on the clean batch.
+    The samples may be those of several batches. The model sees only those that still survive, a full batch at a time.
 
     Attributes:
-        clean: The batch, as floats in [0, 1].
-        records: For each finished budget, the record of every sample's best attempt so far.
+        best: Each sample's best attempt so far.
+        no_gradient: Whether each sample's latest gradient was zero or not finite.
+        records: For each finished budget, the record of the best attempts.
+        examples: For each finished budget, those attempts themselves, if they are to be kept.
     """
 
+    is_random = False
+
     def __init__(
-        self,
-        forward: Forward,
-        objective: Objective,
-        clean: torch.Tensor,
-        start: Verdict,
-        budgets: Sequence[float],
-        draws: Draws,
+        self, victim: Victim, threat: Threat, budgets: Sequence[float], draws: Draws, keep_examples: bool = False
     ) -> None:
-        self.clean, self.draws = clean, draws
+        self.victim, self.threat, self.draws, self.budget = victim, threat, draws, 0.0
         self.records: list[Record] = []
-        self._forward, self._objective, self._budgets = forward, objective, budgets
-        self._low = self._high = clean
-        self._loss, self._rank, done, record = start
-        self._record = dict(record)
-        self._alive, self._no_gradient, self._linear = ~done, torch.zeros_like(done), torch.zeros_like(done)
-        self._signs = torch.zeros_like(clean)
-        self._regroup()
-
-    def _regroup(self) -> None:
-        """Choose the rows that the model will see, and learn whether it is linear about any survivor."""
-        survivors, linear = torch.stack([self._alive, self._alive & self._linear]).sum(dim=1).tolist()
-        rows = self._alive.argsort(descending=True, stable=True)
-        self._rows, self._any_linear = rows[: bucket(survivors, len(rows), rows.device)], linear > 0
-        self._steps = 0
-
-    @property
-    def over(self) -> bool:
-        return not len(self._rows)
+        self.examples: list[torch.Tensor] = []
+        self.best, self.no_gradient = victim.clean.clone(), torch.zeros_like(victim.start.done)
+        self._budgets, self._keep_examples, self._last_budget, self._steps = budgets, keep_examples, 0.0, 0
+        self._merit, self._record, self._alive = _merit(victim.start), dict(victim.start.record), ~victim.start.done
 
     def budgets(self) -> Iterator[float]:
         """Yield each budget, in rising order, for as long as any sample survives."""
         for budget in self._budgets:
-            if budget and not self.over:
-                self._low, self._high = (self.clean - budget).clamp_(min=0), (self.clean + budget).clamp_(max=1)
+            if budget and self._alive.any():
+                self._last_budget, self.budget = self.budget, budget
                 yield budget
-                self._finish(budget)
-            self.records.append(self._record | {"no_gradient": self._no_gradient & self._alive})
+                self._finish()
+            self.records.append(self._record | {"no_gradient": self.no_gradient & self._alive})
+            if self._keep_examples:
+                self.examples.append(self.best.to("cpu", copy=True))
 
-    def _finish(self, budget: float) -> None:
-        """Where a step left a gradient's signs as they were, the model is linear and that climb has ended.
+    def _finish(self) -> None:
+        """End a budget."""
 
-        One step for each other loss then finds every other peak: for a linear model, the exact worst case.
-        """
-        self._regroup()
-        for objective in self._objective.alternatives() if self._any_linear else ():
-            if not self.over and (signs := self._run(objective, self.clean, True)[1]) is not None:
-                self._run(objective, self.clean + budget * signs, False)
+    def trials(self, among: torch.Tensor | None = None) -> Trials:
+        """One at the clean image of each survivor, or of each that the mask `among` has."""
+        rows = (self._alive if among is None else self._alive & among).nonzero()[:, 0]
+        clean, lowest = self.victim.clean[rows], torch.full(rows.shape, -torch.inf, device=rows.device)
+        return Trials(rows=rows, clean=clean, images=clean, best=clean, highest=lowest)
 
-    def random_direction(self) -> torch.Tensor:
-        """A point of the unit ball. Later budgets start from the best direction that the one before them found."""
-        return self.draws.uniform(*self.clean.shape[1:]).mul_(2).sub_(1)
+    def warm_trials(self) -> Trials:
+        """One for each survivor: its best attempt, stretched to this budget; or failing that, a random point."""
+        trials = self.trials()
+        change = self.best[trials.rows] - trials.clean
+        direction = self.threat.random_direction(self.draws[trials.rows], change.shape[1:])
+        if self._last_budget:
+            direction = where(change.flatten(1).any(dim=1), change / self._last_budget, direction)
+        trials.images = trials.clean.add(direction, alpha=self.budget)
+        return trials
 
-    def project(self, images: torch.Tensor) -> torch.Tensor:
-        """The nearest images that are inside the current budget and [0, 1]."""
-        return images.clamp(self._low, self._high)
+    def project(self, images: torch.Tensor, trials: Trials) -> torch.Tensor:
+        return self.threat.project(images, trials.clean, self.budget)
 
-    def _run(
-        self, objective: Objective, images: torch.Tensor, differentiate: bool
-    ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        rows = self._rows
-        inputs = self.project(images)[rows].requires_grad_(differentiate)
-        with torch.set_grad_enabled(differentiate):
-            verdict = objective(self._forward(inputs), rows)
-            loss = verdict.loss.sum()
-        self._keep(rows, verdict)
-        self._alive[rows] &= ~verdict.done
+    def query(self, trials: Trials, loss: Loss = task_loss) -> None:
+        """Try the trials' `images`, and set their `loss`."""
+        self._run(trials, loss, differentiate=False)
+
+    def climb(self, trials: Trials, loss: Loss = task_loss) -> None:
+        """The same, and set their steepest `direction` and its `slope` too."""
+        self._run(trials, loss, differentiate=True)
+
+    def _run(self, trials: Trials, loss: Loss, *, differentiate: bool) -> None:
+        trials.images, size = self.project(trials.images, trials), self.victim.batch_size
+        parts = [self._pass(trials[at : at + size], loss, differentiate) for at in range(0, len(trials), size)]
+        nothing = trials.highest, trials.images, self._alive[:0]
+        trials.loss, gradient, done = map(_joined, zip(*parts, strict=True)) if parts else nothing
+        if differentiate:
+            steepness = gradient.flatten(1).abs().amax(dim=1)
+            is_flat = (~(steepness.isfinite() & (steepness > 0))).byte()
+            self.no_gradient = (
+                self.no_gradient.byte().scatter_reduce(0, trials.rows, is_flat, "amin", include_self=False) > 0
+            )
+            trials.direction = self.threat.steepest(gradient := gradient.nan_to_num(0), trials.images)
+            trials.slope = (gradient * trials.direction).flatten(1).sum(dim=1)
+        trials.best = where(trials.loss > trials.highest, trials.images, trials.best)
+        trials.highest = torch.fmax(trials.loss, trials.highest)
+        self._alive &= torch.zeros_like(self._merit).index_add_(0, trials.rows, done.double()) == 0
         self._steps += 1
-        if self._steps >= (_GPU_STEPS if rows.is_cuda else 1):
-            self._regroup()
-        losses = torch.full_like(self._loss, -torch.inf).index_copy_(0, rows, verdict.loss.detach())
-        if not differentiate or self.over:
-            return losses, None
-        return losses, torch.zeros_like(images).index_copy_(0, rows, self._direction(rows, _gradient(loss, inputs)))
+        if (trials.rows.is_cpu or not self._steps % _GPU_STEPS) and not (alive := self._alive[trials.rows]).all():
+            vars(trials).update(vars(trials[alive]))
 
-    def _direction(self, rows: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
-        """The gradient's signs. Samples for which it is zero or not finite are noted."""
-        size = gradient.flatten(1).abs().amax(dim=1)
-        self._no_gradient[rows] = ~(size.isfinite() & (size > 0))
-        return gradient.nan_to_num_(0).sign_()
+    def _judged(self, trials: Trials, loss: Loss, differentiate: bool) -> tuple[Verdict, torch.Tensor, torch.Tensor]:
+        """One call of the model: the verdict, the loss and its gradient."""
+        inputs = trials.images.detach().requires_grad_(differentiate and self.victim.has_gradients)
+        with torch.set_grad_enabled(inputs.requires_grad):
+            verdict = self.victim.objective(self.victim.forward(inputs), trials.rows)
+            total = (losses := loss(verdict, trials)).sum()
+        return verdict, losses.detach(), _gradient(total, inputs) if differentiate else inputs[:0]
 
-    def _keep(self, rows: torch.Tensor, verdict: Verdict) -> None:
-        loss, rank = verdict.loss.detach(), verdict.rank
-        better = (rank > self._rank[rows]) | ((rank == self._rank[rows]) & (loss > self._loss[rows]))
-        better &= self._alive[rows]
-        for kept, new in ((self._loss, loss), (self._rank, rank)):
-            kept[rows] = torch.where(better, new, kept[rows])
+    def _pass(self, trials: Trials, loss: Loss, differentiate: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """A batch's losses and gradients, and which trials have won. A GPU's batch is filled up with repeats."""
+        count, device = len(trials), trials.rows.device
+        if (size := bucket(count, self.victim.batch_size, device)) > count:
+            trials = trials[torch.arange(size, device=device).clamp_(max=count - 1)]
+        verdict, losses, gradient = self._judged(trials, loss, differentiate)
+        self._keep(trials, verdict)
+        return losses[:count], gradient[:count], verdict.done[:count]
+
+    def _keep(self, trials: Trials, verdict: Verdict) -> None:
+        """Where a sample has several trials, all write what the first of its best ones has."""
+        rows, count, before = trials.rows, len(trials), self._merit
+        merit = torch.where(self._alive[rows], _merit(verdict), -torch.inf)
+        self._merit = before.scatter_reduce(0, rows, merit, "amax")
+        is_best = (merit == self._merit[rows]) & (merit > before[rows])
+        places = torch.where(is_best, torch.arange(count, device=rows.device), count)
+        source = places.new_full(before.shape, count).scatter_reduce_(0, rows, places, "amin")[rows]
+        is_better, source = source < count, source.clamp(max=count - 1)
+        self.best[rows] = where(is_better, trials.images[source], self.best[rows])
         for name, column in verdict.record.items():
             kept, new = self._record[name], column.detach()
             if new.ndim == 3:  # Tables, each padded to its own length.
@@ -145,63 +172,40 @@ class Arena:
                 kept, new = (
                     functional.pad(table, (0, 0, 0, length - table.shape[1]), value=torch.nan) for table in (kept, new)
                 )
-            self._record[name] = kept.index_copy(0, rows, where(better, new, kept[rows]))
+            self._record[name] = kept.index_copy(0, rows, where(is_better, new[source], kept[rows]))
 
-    def query(self, images: torch.Tensor) -> torch.Tensor:
-        """Try `images`, and return their losses."""
-        return self._run(self._objective, images, False)[0]
 
-    def climb(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Try `images`, and return their losses and the signs of their gradients."""
-        losses, signs = self._run(self._objective, images, True)
-        if signs is not None:
-            self._linear |= (signs == self._signs).flatten(1).all(dim=1) & ~self._no_gradient
-            self._signs = signs
-        return losses, self._signs
+def _joined(parts: Sequence[torch.Tensor]) -> torch.Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
 
 class RandomArena(Arena):
     """For a model that answers differently to the same input, where one unlucky answer is no success.
 
     Losses and gradients are means over several draws, and no sample leaves the search. At each budget, the input with
-    the highest mean loss is judged once, on a fresh draw, as the clean one was.
+    the highest mean loss is judged once, on a fresh draw, as the clean one was. A sample has one trial at a time.
     """
 
-    DRAWS = 10
-
-    def __init__(
-        self,
-        forward: Forward,
-        objective: Objective,
-        clean: torch.Tensor,
-        start: Verdict,
-        budgets: Sequence[float],
-        draws: Draws,
-    ) -> None:
-        super().__init__(forward, objective, clean, start, budgets, draws)
-        self._rows, self._alive = torch.arange(len(clean), device=clean.device), torch.ones_like(self._alive)
-        self._best, self._loss = clean, torch.full_like(start.loss, -torch.inf)
+    is_random, DRAWS = True, 10
 
     def budgets(self) -> Iterator[float]:
+        self._alive = torch.ones_like(self._alive)
         for budget in super().budgets():
-            self._loss = torch.full_like(self._loss, -torch.inf)  # A lucky mean must not outlast its budget.
+            self._merit = torch.full_like(self._merit, -torch.inf)  # A lucky mean must not outlast its budget.
             yield budget
 
-    def _run(
-        self, objective: Objective, images: torch.Tensor, differentiate: bool
-    ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        inputs = self.project(images).requires_grad_(differentiate)
-        losses, gradient = torch.zeros_like(self._loss), torch.zeros_like(images)
-        for _ in range(self.DRAWS):
-            with torch.set_grad_enabled(differentiate):
-                loss = objective(self._forward(inputs), self._rows).loss
-                if differentiate:
-                    gradient += _gradient(loss.sum(), inputs)
-            losses += loss.detach() / self.DRAWS
-        self._best, self._loss = where(losses > self._loss, inputs.detach(), self._best), torch.fmax(losses, self._loss)
-        return losses, self._direction(self._rows, gradient) if differentiate else None
+    def _pass(self, trials: Trials, loss: Loss, differentiate: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        _, losses, gradient = self._judged(trials, loss, differentiate)
+        for _ in range(1, self.DRAWS):
+            _, more, further = self._judged(trials, loss, differentiate)
+            losses, gradient = losses + more, gradient + further
+        rows, mean = trials.rows, losses / self.DRAWS
+        self.best[rows] = where(mean > self._merit[rows], trials.images, self.best[rows])
+        self._merit[rows] = torch.fmax(mean.double(), self._merit[rows])
+        return mean, gradient, ~self._alive[rows]
 
-    def _finish(self, budget: float) -> None:
-        verdict = self._objective(self._forward(self._best), self._rows)
+    def _finish(self) -> None:
+        rows = torch.arange(len(self.best), device=self.best.device)
+        verdict = self.victim.objective(self.victim.forward(self.best), rows)
         self._record = {name: column.clone() for name, column in verdict.record.items()}
-        self._no_gradient &= ~verdict.done
+        self.no_gradient &= ~verdict.done

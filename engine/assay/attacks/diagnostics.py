@@ -3,9 +3,10 @@
 import pandas as pd
 import torch
 
+from assay.attacks.catalogue import ATTACKS
 from assay.attacks.objective import Objective
 from assay.core import formatting
-from assay.core.errors import InputError, out_of_memory
+from assay.core.errors import out_of_memory
 from assay.models.network import Forward
 
 _TOLERATED = 0.01
@@ -18,28 +19,32 @@ def review(table: pd.DataFrame, samples: int) -> tuple[list[str], dict[str, str]
     void: dict[str, str] = {}
     if "no_gradient" not in table:
         return notes, void
-    for name, stalled in table.groupby("perturbation", sort=False)["no_gradient"].max().items():
+    for name, stalled in table.groupby("perturbation", sort=False)["no_gradient"].max().dropna().items():
+        search, suffix = ATTACKS[str(name)].search, ATTACKS[str(name)].threat.suffix
         if stalled > 0:
+            meaning = (
+                "so only random search could attack them. A better attack may well break more."
+                if search.has_square
+                else f"which shows no robustness. Check with auto{suffix}, which also searches without them."
+            )
             notes.append(
                 f"Gradient masking: {stalled:,.0f} of {samples:,} samples survived {name} with zero or non-finite "
-                "gradients, which shows no robustness. Check with the square attack."
+                f"gradients, {meaning}"
             )
-        if stalled > _TOLERATED * samples:
-            void[name] = f"{name} got no usable gradients"
+        if stalled > _TOLERATED * samples and not search.has_square:
+            void[str(name)] = f"{name} got no usable gradients"
     values = table.pivot(index="strength", columns="perturbation", values="value")
-    for name in ("pgd", "apgd"):
-        if name in values and "square" in values and (lead := values[name] - values["square"]).max() > 0:
+    for name, blind in (("pgd", "square"), ("apgd", "square"), ("pgd_l2", "square_l2"), ("apgd_l2", "square_l2")):
+        if name in values and blind in values and (lead := values[name] - values[blind]).max() > 0:
             notes.append(
-                f"Gradient masking: square, which uses no gradients, beat {name} by {formatting.percent(lead.max())} "
-                f"at a budget of {formatting.strength(lead.idxmax())}. Trust square's figures."
+                f"Gradient masking: {blind}, which uses no gradients, beat {name} by {formatting.percent(lead.max())} "
+                f"at a budget of {formatting.strength(lead.idxmax())}. Trust the figures of {blind}."
             )
     return notes, void
 
 
-def check_gradients(
-    forward: Forward, objective: Objective, images: torch.Tensor, rows: torch.Tensor, attack: str
-) -> None:
-    """Refuse a model that cannot be differentiated with respect to its input."""
+def gives_gradients(forward: Forward, objective: Objective, images: torch.Tensor, rows: torch.Tensor) -> bool:
+    """Whether a model can be differentiated with respect to its input."""
     try:
         with torch.enable_grad():
             inputs = images[rows].requires_grad_()
@@ -47,7 +52,5 @@ def check_gradients(
     except RuntimeError as error:
         if out_of_memory(error):
             raise
-        raise InputError(
-            f"{attack} needs gradients, and this model gives none for its input, as with ONNX files, NumPy code or "
-            "torch.no_grad(). Use the gradient-free attack, square."
-        ) from error
+        return False
+    return True

@@ -5,9 +5,9 @@ from assay.attacks.arena import Arena, AttackOptions
 
 def fgsm(arena: Arena, options: AttackOptions) -> None:
     """One step of the whole budget along the clean image's gradient, which serves every budget."""
-    signs = None
+    trials = None
     for budget in arena.budgets():
-        if signs is None:
-            _, signs = arena.climb(arena.clean)
-        if not arena.over:
-            arena.query(arena.clean + budget * signs)
+        if trials is None:
+            arena.climb(trials := arena.trials())
+        trials.images = arena.threat.farthest(trials.direction, trials.clean, budget)
+        arena.query(trials)

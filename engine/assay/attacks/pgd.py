@@ -2,19 +2,47 @@
 
 import torch
 
-from assay.attacks.arena import Arena, AttackOptions, where
+from assay.attacks.arena import Arena, AttackOptions
+from assay.attacks.losses import Loss, nearest_rivals, rival_margin, task_loss
+from assay.attacks.trials import Trials
+
+STEPS = 10
+
+
+def climb_on(arena: Arena, trials: Trials, loss: Loss) -> None:
+    """A further `Arena.climb`, which notes as `settled` the trials whose direction has kept its signs."""
+    trials.signs = trials.direction.sign()
+    arena.climb(trials, loss)
+    trials.settled |= (trials.direction.sign() == trials.signs).flatten(1).all(dim=1) & ~arena.no_gradient[trials.rows]
+
+
+def try_other_classes(arena: Arena, trials: Trials) -> None:
+    """Where a climb has settled, the model is linear about the sample, and the peak for one class has been found.
+
+    One step towards each other class finds every other peak: for a linear model, the exact worst case.
+    """
+    if (margins := arena.victim.start.margins) is None or margins.shape[1] == 2 or arena.is_random:
+        return
+    others = arena.trials(torch.zeros_like(arena.no_gradient).index_put_((trials.rows,), trials.settled))
+    for rivals in nearest_rivals(margins) if len(others) else ():
+        others.images, others.rival = others.clean, rivals[others.rows]
+        arena.climb(others, rival_margin)
+        others.images = arena.threat.farthest(others.direction, others.clean, arena.budget)
+        arena.query(others, rival_margin)
 
 
 def pgd(arena: Arena, options: AttackOptions) -> None:
-    """Signed gradient steps that shrink as 2 budget / k: the first crosses the ball, and the later ones refine."""
-    steps, direction = options.steps or 10, arena.random_direction()
+    """Steps that shrink as 2 budget / k: the first crosses the ball, and the later ones refine."""
+    steps = options.steps or STEPS
     for budget in arena.budgets():
-        images = best = arena.project(arena.clean + budget * direction)
-        highest = torch.full((len(images),), -torch.inf, device=images.device)
-        for step in range(1, steps + 2):
-            loss, signs = arena.climb(images) if step <= steps else (arena.query(images), None)
-            best, highest = where(loss > highest, images, best), torch.fmax(loss, highest)
-            if signs is None or arena.over:
+        arena.climb(trials := arena.warm_trials())
+        trials.settled = torch.zeros_like(trials.rows, dtype=torch.bool)
+        for step in range(1, steps + 1):
+            if not len(trials):
                 break
-            images = arena.project(images.add(signs, alpha=2 * budget / step))
-        direction = (best - arena.clean) / budget
+            trials.images = trials.images.add(trials.direction, alpha=2 * budget / step)
+            if step < steps:
+                climb_on(arena, trials, task_loss)
+            else:
+                arena.query(trials)
+        try_other_classes(arena, trials)

@@ -5,12 +5,17 @@ import math
 
 import torch
 
-from assay.attacks.arena import Arena, AttackOptions, where
+from assay.attacks.arena import Arena, AttackOptions
+from assay.attacks.losses import Loss, task_loss
+from assay.attacks.threat import L_INFINITY, per_row
+from assay.attacks.trials import Trials, where
 
+QUERIES = 1000
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 """The queries, of 10,000, at which the window's area halves."""
 
-_FIRST_SHARE = 0.3
+_FIRST_SHARE, _FIRST_PUSH = 0.3, 0.3
+"""At the start, the window's share of the image; and in L2, the length of its change as a share of the budget."""
 
 
 def _window(places: torch.Tensor, shape: torch.Size, share: float) -> torch.Tensor:
@@ -27,23 +32,43 @@ def _window(places: torch.Tensor, shape: torch.Size, share: float) -> torch.Tens
     return inside
 
 
+def _proposal(arena: Arena, trials: Trials, window: torch.Tensor, signs: torch.Tensor, progress: float) -> torch.Tensor:
+    """In L-infinity, the window is set to a corner of the ball. In L2 it is pushed, and the whole change rescaled."""
+    clean, best, budget = trials.clean, trials.best, arena.budget
+    if arena.threat is L_INFINITY:
+        corner, opposite = (arena.project(clean + way * budget * signs, trials) for way in (1, -1))
+        is_new = (window & (corner != best)).flatten(1).any(dim=1)  # Otherwise the query would be wasted.
+        return torch.where(window, where(is_new, corner, opposite), best)
+    push = window * signs / per_row(window.flatten(1).sum(dim=1) * clean.shape[1], clean).sqrt()
+    return arena.threat.farthest((best - clean) / budget + _FIRST_PUSH * (1 - progress) * push, clean, budget)
+
+
+def random_search(arena: Arena, trials: Trials, queries: int, loss: Loss = task_loss) -> None:
+    """Each query changes one window of a trial's `best` image, and the change is kept if it helps."""
+    channels, shape = trials.clean.shape[1], trials.clean.shape[2:]
+    for query in range(queries):
+        if not len(trials):
+            return
+        chance = arena.draws[trials.rows].fork((arena.budget, queries, query)).uniform(channels + len(shape))
+        share = _FIRST_SHARE / 2 ** bisect.bisect(_HALVINGS, query * 10_000 / queries)
+        signs = torch.where(chance[:, :channels] < 0.5, -1.0, 1.0).view(-1, channels, *[1] * len(shape))
+        trials.images = _proposal(arena, trials, _window(chance[:, channels:], shape, share), signs, query / queries)
+        arena.query(trials, loss)
+
+
+def stripes(arena: Arena, trials: Trials) -> torch.Tensor:
+    """The images under random vertical stripes, to which convolutional networks are sensitive."""
+    channels, *middle, width = trials.clean.shape[1:]
+    signs = torch.where(arena.draws[trials.rows].uniform(channels, *[1] * len(middle), width) < 0.5, -1.0, 1.0)
+    return arena.threat.farthest(signs, trials.clean, arena.budget)
+
+
 def square(arena: Arena, options: AttackOptions) -> None:
-    """Start from vertical stripes. Each query sets a window to a random corner of the ball, kept if it helps."""
-    queries, (count, channels, *_), shape = options.queries or 1000, arena.clean.shape, arena.clean.shape[2:]
-    per_channel = (count, channels, *[1] * len(shape))
-    stripes = arena.draws.uniform(channels, *[1] * (len(shape) - 1), shape[-1])
-    signs = torch.where(stripes < 0.5, -1.0, 1.0).expand_as(arena.clean)
+    """Each budget starts from the best change that the last one found, or else from stripes."""
     for budget in arena.budgets():
-        highest = arena.query(arena.clean + budget * signs)
-        for query in range(1, queries):
-            if arena.over:
-                break
-            chance = arena.draws.fork((budget, query)).uniform(channels + len(shape))
-            share = _FIRST_SHARE / 2 ** bisect.bisect(_HALVINGS, query * 10_000 / queries)
-            window = _window(chance[:, channels:], shape, share)
-            corner = torch.where(chance[:, :channels] < 0.5, -1.0, 1.0).view(per_channel)
-            # A corner that the window has already would waste the query.
-            corner = where((window & (signs != corner)).flatten(1).any(dim=1), corner, -corner)
-            proposal = torch.where(window, corner, signs)
-            loss = arena.query(arena.clean.add(proposal, alpha=budget))
-            signs, highest = where(loss > highest, proposal, signs), torch.fmax(loss, highest)
+        trials = arena.trials()
+        change = arena.best[trials.rows] - trials.clean
+        warm = arena.threat.farthest(change / budget, trials.clean, budget)
+        trials.images = where(change.flatten(1).any(dim=1), warm, stripes(arena, trials))
+        arena.query(trials)
+        random_search(arena, trials, (options.queries or QUERIES) - 1)

@@ -40,7 +40,7 @@ SUITES: dict[str, Members] = {
     "quick": _QUICK,
     "imagenet-c": _usual(*ALEXNET),
     "imagenet-c-extra": _usual("speckle_noise", "gaussian_blur", "spatter", "saturate"),
-    "adversarial": _usual("fgsm", "pgd", "apgd", "pgd_targeted"),
+    "adversarial": _usual("fgsm", "pgd", "auto", "pgd_targeted"),
     "safety": _QUICK | _usual("gaussian_blur", "pgd", "pgd_targeted"),
     "ct": {
         "low_dose": None,

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from assay.data.batch import regroup
 from assay.data.decode.sample import SharedDecoding
 from assay.data.loader import Clock
 from assay.runner import sampling
+from assay.runner.attack_series import batches_to_pool
 from assay.runner.evaluation import Evaluation
 from assay.runner.job import Stream, Workload
 from assay.runner.predictions import Predictions
@@ -100,7 +102,8 @@ class Collector(Workload):
             return stream.batch_size
 
         members = [evaluation.member for evaluation in evaluations]
-        step = replace(lead.step(), members=members, loader=loader, batch_size=current_size, clock=clock)
+        pooled = batches_to_pool(lead.request.plan, members, lead.settings.device)
+        step = replace(lead.step(), members=members, loader=loader, batch_size=current_size, pooled=pooled, clock=clock)
 
         def sink(tables: Piece) -> None:
             with clock("metrics"):
@@ -114,7 +117,16 @@ class Collector(Workload):
 
         records = len(lead.conditions) * len(cohort)
         with loader.batches(indices, None if clock is nullcontext else clock) as batches:
-            stream = Stream(batches=batches, step=step, records=records, sink=sink, batch_size=loader.batch_size)
+            stream = Stream(
+                batches=regroup(batches, pooled * loader.batch_size, pooled * loader.reading.most_pixels)
+                if pooled > 1
+                else batches,
+                step=step,
+                records=records,
+                sink=sink,
+                batch_size=loader.batch_size,
+                pooled=pooled,
+            )
             yield stream
         for evaluation in evaluations:
             evaluation.loader = replace(lead.loader, batch_size=stream.batch_size)

@@ -8,8 +8,9 @@ import pandas as pd
 from assay.attacks.catalogue import Attack
 from assay.core.errors import InputError, unknown
 from assay.perturb.base import Distortion
+from assay.runner.attack_series import AttackSeries
 from assay.runner.catalogue import SUITES
-from assay.runner.step import AttackSeries, PerturbationSeries, Series
+from assay.runner.step import PerturbationSeries, Series
 
 Selection = str | Mapping[str, Any] | Sequence["str | Mapping[str, Any]"]
 """A name or suite, ``{name: strengths}``, or a list of either."""

@@ -166,7 +166,7 @@ def _loop(stream: Stream, advance: Advance) -> Generator[int, None, None]:
         for batch in stream.batches:
             rest = batch
             while len(rest):
-                part = rest[: stream.batch_size]
+                part = rest[: stream.batch_size * stream.pooled]
                 if (records := _step(stream, part, advance, buffer)) is not None:
                     buffer.add(part.indices, records, part.pixels.device)
                     rest = rest[len(part) :]
@@ -191,7 +191,7 @@ def _step(stream: Stream, batch: Batch, advance: Advance, buffer: RecordBuffer) 
             if not out_of_memory(error) or stream.batch_size == 1:
                 raise
             advance(-len(records) * len(batch) / stream.records)
-            stream.batch_size = max(1, len(batch) // 2)
+            stream.batch_size = max(1, min(len(batch), stream.batch_size) // 2)
             return None
         advance(len(batch) / stream.records)
         buffer.deliver()  # A batch may take minutes, and the one before it should be saved meanwhile.

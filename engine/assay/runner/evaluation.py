@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from assay.attacks.catalogue import Attack
 from assay.core.behaviour import Behaviour
 from assay.core.errors import InputError
 from assay.core.hashing import digest
@@ -27,12 +28,14 @@ from assay.perturb.ct import Acquisition
 from assay.perturb.draws import Draws
 from assay.results.contents import Identifier
 from assay.runner.arithmetic import fastest_member
+from assay.runner.attack_series import AttackSeries
 from assay.runner.conditions import conditions
 from assay.runner.context import Context
 from assay.runner.loading import check_same_data, most_samples, open_loader, probe_samples
 from assay.runner.options import RunOptions
 from assay.runner.settings import Settings
-from assay.runner.step import AttackSeries, Member, Series, Step
+from assay.runner.step import Member, Series, Step
+from assay.store.adversarial import ExampleWriter
 from assay.store.lock import run_name
 from assay.tasks.base import Task, TaskOptions
 from assay.tasks.registry import open_task
@@ -71,9 +74,19 @@ class Request:
         return cls(job=job, model=model, source=source, skip_unreadable=skip, options=options, folder=folder)
 
     @property
+    def attacks(self) -> list[Attack]:
+        return [series.distortion for series in self.plan if isinstance(series, AttackSeries)]
+
+    @property
     def task_options(self) -> TaskOptions:
-        attacked = any(isinstance(series, AttackSeries) for series in self.plan)
-        return self.options.for_task(all_metrics=self.job != "sweep", attacked=attacked)
+        return self.options.for_task(all_metrics=self.job != "sweep", attacked=bool(self.attacks))
+
+    def example_writer(self) -> ExampleWriter | None:
+        if not self.options.save_examples:
+            return None
+        if not (self.folder and self.attacks):
+            raise InputError("save_examples needs an attack, and a run folder to save into: give --out (out=...).")
+        return ExampleWriter(self.folder, self.source.shown_ids)
 
     def open_model(self, settings: Settings) -> tuple[Network, Task]:
         """Open the model and check the options against it, without running it."""
@@ -115,6 +128,7 @@ class Evaluation:
     def __init__(self, request: Request, context: Context) -> None:
         settings, source = context.settings, request.source
         self.request, self.settings, self.source, self.started = request, settings, source, time.perf_counter()
+        writer = request.example_writer()
         self.network, self.task = request.open_model(settings)
         self.conditions, detector = conditions(request.plan), self.network.detector
         self.resize = detector.resize if detector and request.options.perturb_at == "model" else _unchanged
@@ -132,7 +146,8 @@ class Evaluation:
         self._weights = self.network.weights_digest()
         self.prepared = context.prepare(self.network, samples)
         model = self.prepared.at_precision(getattr(torch, settings.precision), settings.compile)
-        self.member, self._is_tuned = Member(model=model, task=self.task, is_random=self.prepared.is_random), False
+        self.member = Member(model=model, task=self.task, is_random=self.prepared.is_random, save_examples=writer)
+        self._is_tuned = False
         self.screening: dict[str, float] | None = None
         if not self.prepared.seen.takes_batches:
             self.loader = replace(self.loader, batch_size=1)
@@ -174,8 +189,7 @@ class Evaluation:
         """What the user's code computes: the model, its gradient if that is used, and registered perturbations."""
         plan, seen = self.request.plan, self.prepared.seen
         found = {"model": self.prepared.behaviour(on_samples=self.source.is_stored)}
-        attacks = [series.distortion for series in plan if isinstance(series, AttackSeries)]
-        if any(attack.needs_gradients for attack in attacks) and not self.prepared.is_random:
+        if self.request.attacks and not self.prepared.is_random:
             # Not quite black or white, where a clamp's gradient would turn on the last bit.
             image = 0.05 + 0.9 * probes.fixed_image(seen.batch[0].shape[1:], 0).to(sample.device)
             found["gradient"] = probes.gradient(self.prepared.model, image)
@@ -204,6 +218,7 @@ class Evaluation:
             "samples": request.options.samples,
             "tolerance": request.options.tolerance,
             "pictures": request.options.pictures,
+            "save_examples": request.options.save_examples,
             "pseudonymise": source.pseudonymise,
             "text_free": source.text_free,
             **asdict(request.task_options),
@@ -241,6 +256,7 @@ class Evaluation:
             "per_group": request.options.per_group,
             **request.scoring,
             **{f"attack_{name}": value for name, value in asdict(request.options.for_attacks()).items() if value},
+            "attacks": {own.name: own.describe(request.options.for_attacks()) for own in request.attacks} or None,
             "perturbations": strengths or None,
             "tolerance": request.options.tolerance,
             "preprocessing": preprocessing,

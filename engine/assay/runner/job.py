@@ -23,7 +23,8 @@ class Stream:
     Attributes:
         step: Gives a batch's `records` records, always in the same order. For a sweep it is `assay.runner.step.Step`.
         sink: Takes the records of a few batches, once they are on the host.
-        batch_size: The most that `step` gets at once. Running out of memory halves it, for good.
+        batch_size: The most that a model gets at once. Running out of memory halves it, for good.
+        pooled: How many such batches `step` may get at once.
     """
 
     batches: Iterable[Batch]
@@ -31,6 +32,7 @@ class Stream:
     records: int
     sink: Callable[[Piece], None]
     batch_size: int
+    pooled: int = 1
 
 
 class Workload(ABC):

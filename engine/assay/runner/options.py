@@ -24,6 +24,7 @@ class RunOptions:
     targets: str | Sequence[int | str] | None = None
     attack_steps: int | None = None
     attack_queries: int | None = None
+    save_examples: bool = False
     metrics: str | Sequence[str] | None = None
     low: float = 0.3
     high: float = 0.5

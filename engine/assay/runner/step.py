@@ -9,17 +9,16 @@ from typing import Any
 
 import torch
 
-from assay.attacks.arena import Arena, AttackOptions, RandomArena
-from assay.attacks.catalogue import Attack
-from assay.attacks.diagnostics import check_gradients
+from assay.attacks.arena import AttackOptions
 from assay.attacks.objective import Objective, Verdict
-from assay.core.pixels import to_float
 from assay.data.batch import Batch
 from assay.data.loader import Clock, Loader
 from assay.models.prepare import PreparedModel, explaining_failures
 from assay.perturb.base import Distortion, Perturbation
 from assay.perturb.draws import Draws
+from assay.store.adversarial import ExampleWriter
 from assay.tasks.base import Task
+from assay.tasks.outputs import as_scores
 from assay.tasks.records import Pending
 from assay_kernels.normalise import InputFormat
 
@@ -36,14 +35,18 @@ class Screen:
 
 @dataclass(kw_only=True)
 class Member:
-    """One of the models that a step runs. With a `screen`, that takes the perturbed passes."""
+    """One of the models that a step runs. With a `screen`, that takes the perturbed passes.
+
+    `has_gradients` is None until an attack has found out. `save_examples` takes what attacks end on, if that is wanted.
+    """
 
     model: PreparedModel
     task: Task
     screen: Screen | None = None
     is_random: bool = False
     has_run: bool = False
-    has_gradients: bool = False
+    has_gradients: bool | None = None
+    save_examples: ExampleWriter | None = None
 
     def meet(self, batch: Batch) -> None:
         """A task learns the model's classes from its first clean batch. Give it one, unless it has had one."""
@@ -79,7 +82,8 @@ class Step:
 
     Attributes:
         resize: What is done to the pixels before they are perturbed.
-        batch_size: Gives the loop's, which falls when memory runs out.
+        batch_size: Gives the model's, which falls when memory runs out.
+        pooled: How many batches it is given at once, so that an attack's survivors still fill one.
     """
 
     members: Sequence[Member]
@@ -89,13 +93,19 @@ class Step:
     seed: int = 0
     attack_options: AttackOptions = field(default_factory=AttackOptions)
     batch_size: Callable[[], int] = lambda: 1
+    pooled: int = 1
     clock: Clock = nullcontext
+
+    def _in_batches(self, model: Callable[[torch.Tensor], Any], pixels: torch.Tensor) -> Any:
+        if self.pooled == 1 or len(pixels) <= self.batch_size():
+            return model(pixels)
+        return torch.cat([as_scores(model(part), len(part)).clone() for part in pixels.split(self.batch_size())])
 
     def __call__(self, read: Batch) -> Iterator[Pending]:
         batch, keys, passes = replace(read, pixels=self.resize(read.pixels)), self.loader.keys(read), []
         for member in self.members:
             with self.clock("model"), nullcontext() if member.has_run else explaining_failures(batch.pixels):
-                outputs = member.model(batch.pixels)
+                outputs = self._in_batches(member.model, batch.pixels)
             member.has_run = True
             with self.clock("metrics"):
                 passes.append(clean := CleanPass(member, outputs, member.task.targets(read, outputs)))
@@ -112,14 +122,14 @@ class Step:
         joined = len(versions) > 1 and torch.is_tensor(clean.outputs) and clean.outputs.ndim > 1
         for pixels in [torch.cat(list(versions))] if joined else versions:
             with self.clock("model"):
-                outputs = model.on_normalised(pixels) if normalised else model(pixels)
+                outputs = self._in_batches(model.on_normalised if normalised else model, pixels)
             with self.clock("metrics"):
                 parts = outputs.split(len(versions[0])) if joined else [outputs]
                 records = [clean.member.perturbed_record(part, clean.targets) for part in parts]
             yield from records
 
 
-def _interleaved(members: Iterable[Iterable[Pending]]) -> Iterator[Pending]:
+def interleaved(members: Iterable[Iterable[Pending]]) -> Iterator[Pending]:
     return itertools.chain.from_iterable(zip(*members, strict=True))
 
 
@@ -167,36 +177,4 @@ class PerturbationSeries(Series):
         for done in range(0, len(self.strengths), several):
             with step.clock(self.name):
                 pixels = [next(versions) for _ in self.strengths[done : done + several]]
-            yield from _interleaved(step.score(clean, pixels, normalised=direct) for clean in passes)
-
-
-@dataclass(frozen=True)
-class AttackSeries(Series):
-    """Each member is attacked by itself, and its strengths are budgets."""
-
-    distortion: Attack
-
-    def start(self, step: Step, batch: Batch, clean: CleanPass, keys: torch.Tensor) -> None:
-        member, attack = clean.member, self.distortion
-        with step.clock(self.name):
-            aim = Draws.of(step.seed, "targets", keys) if attack.targeted else None
-            objective = member.task.objective(batch, clean.outputs, clean.targets, aim)
-            verdict = objective(clean.outputs, torch.arange(len(batch), device=keys.device))
-            record = {name: column.clone() for name, column in verdict.record.items()}
-            clean.attacks[self.name] = objective, verdict._replace(record=record)
-            if attack.needs_gradients and not member.has_gradients and len(rows := (~verdict.done).nonzero()):
-                check_gradients(member.model, objective, to_float(batch.pixels), rows[0], self.name)
-                member.has_gradients = True
-
-    def _attacked(self, step: Step, batch: Batch, clean: CleanPass, draws: Draws) -> list[Pending]:
-        member, attack, images = clean.member, self.distortion, to_float(batch.pixels)
-        objective, start = clean.attacks[self.name]
-        with step.clock(self.name):
-            kind = RandomArena if member.is_random else Arena
-            arena = kind(member.model, objective, images, start, self.strengths, draws)
-            attack.search(arena, step.attack_options)
-        with step.clock("metrics"):
-            return [member.task.settle(kept, clean.outputs, clean.targets) for kept in arena.records]
-
-    def run(self, step: Step, batch: Batch, passes: Sequence[CleanPass], draws: Draws) -> Iterator[Pending]:
-        return _interleaved(self._attacked(step, batch, clean, draws) for clean in passes)
+            yield from interleaved(step.score(clean, pixels, normalised=direct) for clean in passes)

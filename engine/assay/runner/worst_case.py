@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from assay.runner.step import AttackSeries, Series
+from assay.runner.attack_series import AttackSeries
+from assay.runner.step import Series
 from assay.tasks.base import Task
 
 

@@ -147,6 +147,11 @@ class Task(ABC):
         """What an attack on this batch climbs, and when it has won. A targeted attack brings draws to `aim` with."""
 
     @property
+    def falls_early(self) -> bool:
+        """Whether most samples leave an attack before its end, so that it pays to pool several batches' survivors."""
+        return False
+
+    @property
     def can_screen(self) -> bool:
         """Whether only its decisions on perturbed samples count, so that `decide` and `amend` can serve screening."""
         return False

@@ -55,9 +55,6 @@ class _Objective:
     labels: torch.Tensor
     erase: bool
 
-    def alternatives(self) -> list["_Objective"]:
-        return []
-
     def __call__(self, outputs: Any, rows: torch.Tensor) -> Verdict:
         labels = self.labels[rows]
         record, margins = (

@@ -140,6 +140,10 @@ class Classification(Task):
     def can_screen(self) -> bool:
         return not self._keep_scores
 
+    @property
+    def falls_early(self) -> bool:
+        return not self._options.per_group
+
     def decide(self, outputs: Any, samples: int) -> Record:
         decisive, record = self._decision(outputs, samples)
         first, second = decisive.topk(2, dim=1).values.unbind(1)
@@ -160,7 +164,7 @@ class Classification(Task):
         return record
 
     def objective(self, batch: Batch, outputs: Any, targets: torch.Tensor, aim: Draws | None) -> Objective:
-        wanted, given, logits = None, self._source.attack_targets, self._score(outputs, targets)[0].clone()
+        wanted, given, logits = None, self._source.attack_targets, self._score(outputs, targets)[0]
         if aim and given is None:
             wanted = choose_targets(self._options.targets or "random", logits, targets, aim)
         elif aim and given is not None:
@@ -170,8 +174,8 @@ class Classification(Task):
                     f"The attack's target is the label itself for {listing(self._source.shown_ids[same])}."
                 )
         if self._options.per_group:
-            return ClassObjective(self._with_scores, self._group_targets(batch, targets), logits, wanted, persists=True)
-        return ClassObjective(self._score, targets, logits, wanted)
+            return ClassObjective(self._with_scores, self._group_targets(batch, targets), wanted, persists=True)
+        return ClassObjective(self._score, targets, wanted)
 
     def _with_scores(self, outputs: Any, labels: torch.Tensor) -> tuple[torch.Tensor, Record]:
         decisive, record = self._score(outputs, labels)

@@ -30,9 +30,6 @@ class BoxObjective:
     boxes: torch.Tensor | None = None
     labels: torch.Tensor | None = None
 
-    def alternatives(self) -> list["BoxObjective"]:
-        return []
-
     def __call__(self, outputs: Detections, rows: torch.Tensor) -> Verdict:
         scores = torch.where(outputs.real, outputs.scores, 0).clamp(0, 1)
         if self.boxes is None or self.labels is None:

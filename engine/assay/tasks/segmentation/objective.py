@@ -43,9 +43,6 @@ class MaskObjective:
         weights = (truth < classes) / areas.gather(2, truth)
         return cls(logits, grid, truth.masked_fill_(truth == classes, 0).flatten(1), weights.flatten(1), erase)
 
-    def alternatives(self) -> list["MaskObjective"]:
-        return []
-
     def __call__(self, outputs: torch.Tensor, rows: torch.Tensor) -> Verdict:
         layers, truth, weights = self.logits(outputs), self.truth[rows], self.weights[rows]
         logits = (

@@ -1,0 +1,33 @@
+"""What a search may climb. None of these saturates, however large the logits are."""
+
+from collections.abc import Callable
+
+import torch
+
+from assay.attacks.objective import Verdict
+from assay.attacks.trials import Trials
+
+Loss = Callable[[Verdict, Trials], torch.Tensor]
+
+_RIVALS = 9
+
+
+def task_loss(verdict: Verdict, trials: Trials) -> torch.Tensor:
+    """For a classifier, the margin of the nearest wrong class, or the log-odds of the target."""
+    return verdict.loss
+
+
+def log_odds(verdict: Verdict, trials: Trials) -> torch.Tensor:
+    """Of a mistake. It rises with cross-entropy, and its gradient points the same way."""
+    return verdict.loss if verdict.margins is None else verdict.margins.logsumexp(dim=1)
+
+
+def rival_margin(verdict: Verdict, trials: Trials) -> torch.Tensor:
+    """The margin of each trial's own `rival` class."""
+    assert verdict.margins is not None
+    return verdict.margins.gather(1, trials.rival[:, None])[:, 0]
+
+
+def nearest_rivals(margins: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """The nearest wrong class of each sample, then the second nearest, and so on for up to nine."""
+    return margins.topk(min(_RIVALS, margins.shape[1] - 1)).indices.unbind(1)
