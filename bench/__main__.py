@@ -26,6 +26,7 @@ ON_CPU = (
     "corruptions",
     "agreement",
     "attacks",
+    "auto",
     "evaluate",
     "compare",
     "detections",

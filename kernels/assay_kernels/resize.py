@@ -18,24 +18,40 @@ FILTERS = ("nearest", "bilinear", "bicubic", "lanczos")
 
 
 def resize(
-    pictures: np.ndarray, scaled: Sequence[int], corner: Sequence[int], size: Sequence[int], interpolation: str
+    pictures: np.ndarray,
+    scaled: Sequence[int],
+    corner: Sequence[int],
+    size: Sequence[int],
+    interpolation: str,
+    as_torch: bool = False,
 ) -> np.ndarray:
-    """The (n, c, *size) crops at `corner` of (n, h, w, c) uint8 pictures resized to `scaled`. It frees the GIL."""
+    """The (n, c, *size) crops at `corner` of (n, h, w, c) uint8 pictures resized to `scaled`. It frees the GIL.
+
+    With `as_torch`, it rounds as torchvision does for uint8 tensors.
+    """
     count, height, width, channels = pictures.shape
     rows, radius = np.ascontiguousarray(pictures).reshape(count, height, -1), FILTERS.index(interpolation)
-    if height - scaled[0] > max(0, 2 * (width - scaled[1])):  # Here Pillow 13 filters along the columns first.
+    if not as_torch and height - scaled[0] > max(
+        0, 2 * (width - scaled[1])
+    ):  # Here Pillow 13 filters along the columns first.
         length = width * channels
-        rows = _resized(rows, 1, (scaled[0], length), (corner[0], 0), (size[0], length), radius)[:, 0]
+        rows = _resized(rows, 1, (scaled[0], length), (corner[0], 0), (size[0], length), radius, False)[:, 0]
         scaled, corner = (size[0], scaled[1]), (0, corner[1])
-    return _resized(rows, channels, scaled, corner, size, radius)
+    return _resized(rows, channels, scaled, corner, size, radius, as_torch)
 
 
 def _resized(
-    rows: np.ndarray, channels: int, scaled: Sequence[int], corner: Sequence[int], size: Sequence[int], radius: int
+    rows: np.ndarray,
+    channels: int,
+    scaled: Sequence[int],
+    corner: Sequence[int],
+    size: Sequence[int],
+    radius: int,
+    as_torch: bool,
 ) -> np.ndarray:
     out = np.empty((len(rows), channels, *size), np.uint8)
     rows.setflags(write=False)  # Pillow's arrays are read-only, and Numba would compile for both kinds.
-    body.resize(rows, out, *scaled, *corner, radius)
+    body.resize(rows, out, *scaled, *corner, radius, as_torch)
     return out
 
 

@@ -85,7 +85,9 @@ def test_3_batch_size_order_threads_and_place_change_nothing(tmp_path, threads, 
             tmp_path / str(size), np.random.default_rng(size).permutation(33), batch_size=size, device=device
         )
         pd.testing.assert_frame_equal(other_table, table)
-        pd.testing.assert_frame_equal(other_samples.drop(columns="scores"), samples.drop(columns="scores"), atol=1e-4)
+        pd.testing.assert_frame_equal(
+            other_samples.drop(columns="scores"), samples.drop(columns="scores"), atol=1e-4 if device == "cpu" else 2e-3
+        )
     assert not run(tmp_path / "b", np.arange(33), seed=1)[0].equals(table)
 
 

@@ -4,6 +4,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from torch.nn import functional
 
 from assay_kernels.resample import resample
 from assay_kernels.resize import FILTERS, filter_taps, resize
@@ -55,3 +56,13 @@ def test_the_taps_resize_floats_as_pillow_does(shape, scaled, name):
     expected = np.array(Image.fromarray(values).resize(scaled[::-1], Image.Resampling[name.upper()])).clip(0, 1)
     taps = (filter_taps(old, new, 0, new, name, torch.device("cpu")) for old, new in zip(shape, scaled, strict=True))
     np.testing.assert_allclose(resample(torch.from_numpy(values)[None, None], *taps)[0, 0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("shape", [(299, 299), (375, 500), (40, 61), (900, 230)])
+def test_it_can_round_as_torch_does(name, shape):
+    pictures = np.random.default_rng(0).integers(256, size=(1, *shape, 3), dtype=np.uint8)
+    expected = functional.interpolate(torch.tensor(pictures).permute(0, 3, 1, 2), (224, 230), mode=name, antialias=True)
+    np.testing.assert_array_equal(
+        resize(pictures, (224, 230), (9, 3), (200, 200), name, True), expected[..., 9:209, 3:203]
+    )

@@ -18,7 +18,7 @@ import torch
 
 from tests.simulated_gpu import rules, streams
 
-_IN_TORCH = "frechet", "matching", "spectral"
+_IN_TORCH = "frechet", "matching", "overlaps", "spectral"
 """GPU bodies that need no Triton, and so run as they are."""
 _BEYOND_IT = (
     "dali",

@@ -36,7 +36,7 @@ def apgd(arena: Arena, options: AttackOptions) -> None:
     for budget in arena.budgets():
         arena.climb(trials := arena.warm_trials(), log_odds)
         trials.previous, trials.best_direction, trials.at_checkpoint = trials.images, trials.direction, trials.highest
-        trials.size, trials.rises = torch.full_like(trials.loss, 2 * budget), torch.zeros_like(trials.loss)
+        trials.size, trials.rises = trials.clean.new_full(trials.loss.shape, 2 * budget), torch.zeros_like(trials.loss)
         trials.halved, trials.settled = trials.size > 0, trials.size < 0
         for step in range(1, steps + 1):
             if not len(trials):

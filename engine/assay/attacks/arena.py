@@ -135,7 +135,8 @@ class Arena:
         trials.highest = torch.fmax(trials.loss, trials.highest)
         self._alive &= torch.zeros_like(self._merit).index_add_(0, trials.rows, done.double()) == 0
         self._steps += 1
-        if (trials.rows.is_cpu or not self._steps % _GPU_STEPS) and not (alive := self._alive[trials.rows]).all():
+        is_due = trials.rows.is_cpu or not self._steps % _GPU_STEPS
+        if is_due and len(alive := self._alive[trials.rows].nonzero()[:, 0]) < len(trials):
             vars(trials).update(vars(trials[alive]))
 
     def _judged(self, trials: Trials, loss: Loss, differentiate: bool) -> tuple[Verdict, torch.Tensor, torch.Tensor]:

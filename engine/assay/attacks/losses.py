@@ -6,6 +6,7 @@ import torch
 
 from assay.attacks.objective import Verdict
 from assay.attacks.trials import Trials
+from assay.models.outputs import MASKED
 
 Loss = Callable[[Verdict, Trials], torch.Tensor]
 
@@ -29,5 +30,9 @@ def rival_margin(verdict: Verdict, trials: Trials) -> torch.Tensor:
 
 
 def nearest_rivals(margins: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    """The nearest wrong class of each sample, then the second nearest, and so on for up to nine."""
-    return margins.topk(min(_RIVALS, margins.shape[1] - 1)).indices.unbind(1)
+    """The nearest wrong class of each sample, then the second nearest, and so on for up to nine.
+
+    The nearest stands in for a class that the model has ruled out.
+    """
+    values, classes = margins.topk(min(_RIVALS, margins.shape[1] - 1))
+    return torch.where(values > MASKED / 2, classes, classes[:, :1]).unbind(1)

@@ -39,6 +39,10 @@ def input_options(
     region: Annotated[
         list[str] | None, Option(help="The mask's values that one sigmoid output covers, as 1,2,3; repeatable.")
     ] = None,
+    subset: Annotated[bool, Option("--subset", help="Choose only among the classes that the data has.")] = False,
+    prompt: Annotated[
+        list[str] | None, Option(help="For CLIP or SigLIP: a template such as 'a photo of a {}.'; repeatable.")
+    ] = None,
     nms_iou: Annotated[float | None, Option(help="For a YOLO export. Default: 0.7, and 0.6 for v5.")] = None,
 ) -> "assay.Model":
     return assay.Model(
@@ -59,6 +63,8 @@ def input_options(
         if slices in ("yes", "no")
         else parsing.whole_numbers(slices, "--slices")[0],
         sigmoid=[parsing.whole_numbers(own, "--region") for own in region or ()] or sigmoid or None,
+        subset=subset or None,
+        prompts=prompt or None,
         nms_iou=nms_iou,
     )
 
@@ -77,7 +83,7 @@ def data_options(
     ignore: Ignore = None,
     truth_format: Annotated[str | None, Option(help="The layout of the boxes, if it is in doubt.")] = None,
     annotated_on: AnnotatedOn = None,
-    clean: Annotated[Path | None, Option(help="For an ImageNet-C tree: the folder of clean images.")] = None,
+    clean: Annotated[Path | None, Option(help="For ImageNet-C or CIFAR-C: the clean images.")] = None,
     window: Annotated[
         list[str] | None,
         Option(

@@ -1,5 +1,6 @@
 """Option values that have a syntax of their own."""
 
+import re
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -52,11 +53,15 @@ def listed(texts: Sequence[str] | None) -> list[str] | None:
 
 
 def selection(texts: Sequence[str] | None) -> list[str | dict[str, list[float] | None]] | None:
-    """Repeated ``NAME[,NAME...]`` or ``NAME=STRENGTH[,STRENGTH...]``."""
+    """Repeated ``NAME[,NAME...]``, ``NAME@SEVERITY[,SEVERITY...]`` or ``NAME=STRENGTH[,STRENGTH...]``."""
     chosen: list[str | dict[str, list[float] | None]] = []
     for text in texts or ():
         name, equals, strengths = text.partition("=")
-        chosen += [{name.strip(): numbers(strengths, name)}] if equals else [part.strip() for part in text.split(",")]
+        chosen += (
+            [{name.strip(): numbers(strengths, name)}]
+            if equals
+            else [part.strip() for part in re.split(r",(?!\s*\d)", text)]
+        )
     return chosen or None
 
 

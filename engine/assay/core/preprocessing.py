@@ -48,11 +48,15 @@ def sides_text(size: Size) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
-    """`resize` is the shorter side or an exact size, before a centre crop to `size`; by default it is `size` itself."""
+    """`resize` is the shorter side or an exact size, before a centre crop to `size`; by default it is `size` itself.
+
+    8-bit pictures are rounded as Pillow does; or with `as_torch` as torchvision does for tensors.
+    """
 
     size: Size | None = None
     resize: int | Size | None = None
     interpolation: str = "bilinear"
+    as_torch: bool = False
     channels: int | None = None
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)

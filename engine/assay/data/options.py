@@ -35,7 +35,7 @@ class Data:
         format: The layout of the boxes, where it is not the usual one; see `Engine.detections`.
         annotated_on: What boxes and masks were drawn on, where the files leave it open: the ``"upright"`` image, its
             array as ``"stored"``, or a copy of the size that the annotations have ``"stated"``.
-        clean: For an ImageNet-C tree, the folder of the uncorrupted images.
+        clean: For ImageNet-C, the folder of the uncorrupted images. For CIFAR-C, any data that has them in order.
         window: What brings a scan's values to [0, 1]: a preset such as ``"lung"``, (centre, width), a list of those
             for a channel each, ``"header"``, ``"minmax"`` or ``"percentile"``. CT needs one.
         bits: How many of a 16-bit picture's bits are used, such as 12.
@@ -66,7 +66,7 @@ class Data:
     ignore: int | Sequence[int] | None = None
     format: str | None = None
     annotated_on: str | None = None
-    clean: str | Path | None = None
+    clean: Any = None
     window: str | Sequence[Any] | None = None
     bits: int | None = None
     intercept: float | None = None

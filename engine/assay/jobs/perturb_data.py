@@ -24,6 +24,7 @@ from assay.data.sources.registry import open_source
 from assay.jobs.perturb import without_model
 from assay.perturb.base import Render
 from assay.perturb.draws import Draws
+from assay.perturb.geometry import Motion
 from assay.runner.catalogue import known
 from assay.runner.conditions import Selection, conditions, select
 from assay.runner.driver import run_streams
@@ -106,11 +107,14 @@ def write_perturbed(
     table["unit"] = [chosen[name].unit for name in table["perturbation"]]
     table["folder"] = table["perturbation"] + "/" + table["severity"].astype(str)
     names, seen = _file_names(source), dict[int, tuple[Any, torch.Size]]()
+    moving = [name for name, own in chosen.items() if isinstance(own, Motion)]
 
     def step(pool: Executor, root: Path, batch: Batch) -> Iterator[Record]:
         labels, keys = batch.labels or [None] * len(batch), loader.keys(batch)
         if size is not None and (isinstance(labels[0], Mapping) or is_mask(labels[0])):
             raise InputError("Images with boxes or masks are copied at their own size: drop the size option.")
+        if moving and (isinstance(labels[0], Mapping) or is_mask(labels[0])):
+            raise InputError(f"A copy cannot hold boxes or masks as {listing(moving)} would move them. Use sweep.")
         for index, mask in zip(batch.indices, labels if is_mask(labels[0]) else (), strict=False):
             write_png(root / "masks" / names[index], mask.reshape(-1, *batch.pixels.shape[2:]).numpy())
         labels = [_MASK if is_mask(label) else label for label in labels]

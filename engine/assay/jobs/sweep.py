@@ -37,9 +37,9 @@ def plan_sweep(
     """A sweep's request, with its data opened and its conditions chosen, and what will score it."""
     stated = as_data(data)
     if tree := open_tree(stated):
-        allow(stated, "an ImageNet-C tree", "clean")
+        allow(stated, "ImageNet-C or CIFAR-C", "clean")
         plan = stored_plan(tree, selection)
-        source = tree.first if stated.clean is None else tree.originals(Path(stated.clean).expanduser())
+        source = tree.first if stated.clean is None else tree.originals(stated.clean)
         request = replace(Request.of("sweep", model, source, options, None), has_clean=stated.clean is not None)
     else:
         request = Request.of("sweep", model, stated, options, None)

@@ -30,6 +30,9 @@ class Network:
         segmenter: For a segmenter, its sliding window and the resizing of its scores.
         classes: For each output, its name and then its other names.
         outputs: What the user said that the outputs are, if anything.
+        subset: Whether it chooses only among the classes that the data has.
+        from_text: For a model of images and text, makes a classifier from some texts for each class.
+        prompts: The templates that those texts were made with.
         script: The user's file that `function` came from.
         file_digest: For a model that lies in files and is not a module, their hash.
     """
@@ -44,6 +47,9 @@ class Network:
     segmenter: Segmenter | None = None
     outputs: str | None = None
     classes: Sequence[Sequence[str]] | None = None
+    subset: bool = False
+    from_text: Callable[[Sequence[Sequence[str]]], torch.nn.Module] | None = None
+    prompts: Sequence[str] | None = None
     script: Script | None = None
     file_digest: Digest | None = None
     notes: Sequence[str] = ()

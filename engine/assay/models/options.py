@@ -27,6 +27,8 @@ class Model:
             covers, as ``[[1, 2, 3], [1, 3], [3]]``.
         outputs: ``"logits"`` (the default) or ``"probabilities"``.
         classes: The class names, in the order of the outputs. With one output: negative, then positive.
+        subset: Choose only among the classes that the data has, as is done for ImageNet-R and -A.
+        prompts: For CLIP or SigLIP, the template or templates for a class's text, with ``{}`` for its name.
         nms_iou: For a YOLO export, the IoU above which a box suppresses another; 0.7 by default, and 0.6 for v5.
         weights: A state dict or a training checkpoint to load, as safetensors or as a torch file.
     """
@@ -42,6 +44,8 @@ class Model:
     task: str | None = None
     outputs: str | None = None
     classes: Sequence[str] | None = None
+    subset: bool | None = None
+    prompts: str | Sequence[str] | None = None
     nms_iou: float | None = None
     patch: int | Sequence[int] | None = None
     slices: bool | int | None = None

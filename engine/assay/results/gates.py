@@ -37,7 +37,7 @@ def _families(job: str) -> list[str]:
 
     of_masks = [*names.OVERLAPS, *names.SURFACES, "one_empty"]
     of_classes = [*names.CLASS_FIGURES, *names.USUAL_SPECIFICITIES]
-    of_classifiers = [*multilabel.METRICS, *of_classes, "ece", "brier", *_OF_ANY_TASK]
+    of_classifiers = [*multilabel.METRICS, *of_classes, "top5", "ece", "brier", *_OF_ANY_TASK]
     return {
         "detections": list(detection.METRICS),
         "masks": of_masks,

@@ -32,6 +32,7 @@ _ALIKE = (
     "samples",
     "safe_fraction",
     "surface_tolerance",
+    "subset",
 )
 """What must be the same in two runs' identities for their numbers to be comparable."""
 _MARK = "Assay · leaderboard"

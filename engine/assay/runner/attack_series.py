@@ -62,7 +62,7 @@ class AttackSeries(Series):
                 objective=objective,
                 clean=to_float(batch.pixels),
                 start=start,
-                batch_size=min(len(batch) * step.pooled, step.batch_size()),
+                batch_size=min(len(batch), step.batch_size()),
                 has_gradients=bool(member.has_gradients),
             )
             kind = RandomArena if member.is_random else Arena

@@ -40,6 +40,7 @@ SUITES: dict[str, Members] = {
     "quick": _QUICK,
     "imagenet-c": _usual(*ALEXNET),
     "imagenet-c-extra": _usual("speckle_noise", "gaussian_blur", "spatter", "saturate"),
+    "geometric": _usual("rotate", "translate", "scale", "shear"),
     "adversarial": _usual("fgsm", "pgd", "auto", "pgd_targeted"),
     "safety": _QUICK | _usual("gaussian_blur", "pgd", "pgd_targeted"),
     "ct": {
@@ -104,7 +105,7 @@ def register(
         return lambda given: register(name, given, severities=severities, unit=unit, limits=limits, identity=identity)
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise InputError(f"A perturbation's name takes lower-case letters, digits and underscores, not {name!r}.")
-    if name in (*PERTURBATIONS, *ATTACKS, *SUITES, "clean"):
+    if name in (*PERTURBATIONS, *ATTACKS, *SUITES, "clean", "worst_case", "worst_case_l2"):
         raise InputError(f"The name {name!r} is Assay's own. Choose another.")
     if not len(severities) or len(set(severities)) < len(severities):
         raise InputError(f"{name} needs at least one severity, and all of them different.")

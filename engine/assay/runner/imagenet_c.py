@@ -1,4 +1,4 @@
-"""Sweeps whose corrupted images already lie on disk, as the official ImageNet-C's do."""
+"""Sweeps whose corrupted images already lie on disk, as those of ImageNet-C and CIFAR-C do."""
 
 import os
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from assay.core.errors import InputError, listing
 from assay.data.batch import Batch
 from assay.data.loader import load
 from assay.data.options import Data
-from assay.data.sources.files import FileSource
+from assay.data.sources.cifar_c import CorruptedArrays, find_arrays
 from assay.data.sources.imagenet_c import CorruptedTree, find_corruptions
 from assay.metrics.corruption_error import ALEXNET, corruption_error, relative_corruption_error
 from assay.metrics.measures import Measures
@@ -25,28 +25,26 @@ from assay.runner.conditions import Selection, select
 from assay.runner.step import FormatOf, PerturbationSeries, Series, Step
 from assay_kernels.normalise import normalise
 
+Corrupted = CorruptedTree | CorruptedArrays
+
 _NAMES = (*SUITES["imagenet-c"], *SUITES["imagenet-c-extra"])
 _OFFICIAL_IMAGES = 50_000
-NO_CLEAN = "the tree holds no clean images; name their folder with --clean (assay.Data(clean=...))"
+NO_CLEAN = "the folder holds no clean images; name them with --clean (assay.Data(clean=...))"
 
 
 @dataclass(frozen=True)
 class StoredSeries(PerturbationSeries):
     """A corruption that is read, not computed."""
 
-    tree: CorruptedTree
+    tree: Corrupted
 
     def versions(self, step: Step, batch: Batch, draws: Draws, format_of: FormatOf) -> Iterator[torch.Tensor]:
-        """The batch's images at each severity. They were cropped before they were corrupted, so they are not again."""
-        first, severities, reading = self.tree.first, self.severities, step.loader.reading
-        ids = np.array([f"{severity}/{name}" for severity in severities for name in first.ids[batch.indices]], object)
-        files = FileSource(name=self.name, root=self.tree.folders[self.name], ids=ids, keys=np.arange(len(ids)))
-        uncropped = replace(
-            reading, preprocessing=replace(reading.preprocessing, resize=None), may_skip=False, skipped={}
-        )
+        reading = step.loader.reading
+        files, preprocessing = self.tree.versions(self.name, self.severities, batch.indices, reading.preprocessing)
+        reading = replace(reading, preprocessing=preprocessing, may_skip=False, skipped={})
         arrived: dict[int, torch.Tensor] = {}
-        with closing(load(files, np.arange(len(ids)), uncropped, len(batch))) as pieces:
-            for start in range(0, len(ids), len(batch)):
+        with closing(load(files, np.arange(len(files)), reading, len(batch))) as pieces:
+            for start in range(0, len(files), len(batch)):
                 wanted = range(start, start + len(batch))
                 while not all(index in arrived for index in wanted):
                     piece = next(pieces)
@@ -55,9 +53,11 @@ class StoredSeries(PerturbationSeries):
                 yield normalise(pixels, format_of(pixels))
 
 
-def open_tree(data: Data) -> CorruptedTree | None:
+def open_tree(data: Data) -> Corrupted | None:
     """The tree that `data` names, if it names one."""
     root = Path(data.source).expanduser() if isinstance(data.source, str | os.PathLike) else None
+    if root is not None and (files := find_arrays(root, _NAMES)):
+        return CorruptedArrays.open(root, files)
     if root is None or not (folders := find_corruptions(root, _NAMES)):
         return None
     if data.skip_unreadable:
@@ -65,14 +65,14 @@ def open_tree(data: Data) -> CorruptedTree | None:
     return CorruptedTree.open(root, folders)
 
 
-def stored_plan(tree: CorruptedTree, selection: Selection | None) -> list[Series]:
+def stored_plan(tree: Corrupted, selection: Selection | None) -> list[Series]:
     """By default, the common corruptions that the tree has; failing those, the others."""
     entries = {name: Distortion(name=name, measured=False) for name in _NAMES}
     plan = select(
-        selection or [name for name in tree.folders if name in ALEXNET] or list(tree.folders), entries, lambda: False
+        selection or [name for name in tree.names if name in ALEXNET] or list(tree.names), entries, lambda: False
     )
-    if absent := [series.name for series in plan if series.name not in tree.folders]:
-        raise InputError(f"{tree.root} has no folder for {listing(absent)}.")
+    if absent := [series.name for series in plan if series.name not in tree.names]:
+        raise InputError(f"{tree.root} has no images for {listing(absent)}.")
     versions = (tree.checked_digest(series.name, series.severities) for series in plan)
     return [
         StoredSeries(replace(series.distortion, version=version), series.strengths, tree)
@@ -80,8 +80,10 @@ def stored_plan(tree: CorruptedTree, selection: Selection | None) -> list[Series
     ]
 
 
-def add_corruption_errors(totals: Measures, table: pd.DataFrame, tree: CorruptedTree) -> list[str]:
+def add_corruption_errors(totals: Measures, table: pd.DataFrame, tree: Corrupted) -> list[str]:
     """Add mCE, relative mCE and each corruption's CE, from a sweep's table. Returns notes."""
+    if not isinstance(tree, CorruptedTree):
+        return []
     if not tree.official:
         return ["The tree lacks ImageNet-C's 1,000 WordNet folders or its 224 pixels, so it has no mCE."]
     errors = 1 - table.groupby("perturbation")["accuracy"].agg(

@@ -55,7 +55,7 @@ class Predictions:
             values = [self.measures[row].values.get(self.task.metric, np.nan) for row in rows]
             self.records.append(worst_case.lowest(self.task, [self.records[row] for row in rows], values))
             self.measures.append(self.task.measure(self.records[-1]))
-        own = {"perturbation": case.name, "severity": range(1, len(case.budgets) + 1), "strength": case.budgets}
+        own = {"perturbation": case.name, "severity": case.severities, "strength": case.budgets}
         self.conditions = pd.concat([self.conditions, pd.DataFrame(own)], ignore_index=True)
 
     @cached_property

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from assay.attacks import diagnostics
-from assay.data.sources.imagenet_c import CorruptedTree
 from assay.metrics import robustness
 from assay.metrics.intervals import bounds
 from assay.metrics.measures import Measures
 from assay.metrics.proportions import ratio
-from assay.runner.imagenet_c import NO_CLEAN, add_corruption_errors
+from assay.runner.imagenet_c import NO_CLEAN, Corrupted, add_corruption_errors
 from assay.runner.predictions import Predictions
 from assay.runner.scoring import Scored
 from assay.runner.step import Series
@@ -27,7 +26,7 @@ class SweepScorer:
     plan: Sequence[Series]
     safe_fraction: float
     weights: Mapping[str, float]
-    tree: CorruptedTree | None
+    tree: Corrupted | None
     has_clean: bool
 
     def _table(self, predictions: Predictions) -> pd.DataFrame:

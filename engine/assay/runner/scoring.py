@@ -80,7 +80,7 @@ def _check_expected(evaluation: Evaluation, expected: Sequence[str]) -> None:
         evaluation.member.meet(first)
     plan = evaluation.request.plan
     conditions = [(series.name, severity) for series in plan for severity in series.severities]
-    conditions += [(case.name, 1 + at) for case in worst_cases(plan) for at in range(len(case.budgets))]
+    conditions += [(case.name, severity) for case in worst_cases(plan) for severity in case.severities]
     for name in expected:
         gates.check_known(name, evaluation.request.job, evaluation.task.metric_names(), conditions)
 

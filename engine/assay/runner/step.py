@@ -16,6 +16,7 @@ from assay.data.loader import Clock, Loader
 from assay.models.prepare import PreparedModel, explaining_failures
 from assay.perturb.base import Distortion, Perturbation
 from assay.perturb.draws import Draws
+from assay.perturb.geometry import Motion
 from assay.store.adversarial import ExampleWriter
 from assay.tasks.base import Task
 from assay.tasks.outputs import as_scores
@@ -116,7 +117,9 @@ class Step:
         for series in self.plan:
             yield from series.run(self, batch, passes, Draws.of(self.seed, series.name, keys))
 
-    def score(self, clean: CleanPass, versions: Sequence[torch.Tensor], normalised: bool = False) -> Iterator[Pending]:
+    def score(
+        self, clean: CleanPass, versions: Sequence[torch.Tensor], targets: Iterator[Any], normalised: bool
+    ) -> Iterator[Pending]:
         """A record for each version of the batch. They go through the model in one call if it gives one tensor."""
         model = clean.member.perturbed_model
         joined = len(versions) > 1 and torch.is_tensor(clean.outputs) and clean.outputs.ndim > 1
@@ -125,7 +128,7 @@ class Step:
                 outputs = self._in_batches(model.on_normalised if normalised else model, pixels)
             with self.clock("metrics"):
                 parts = outputs.split(len(versions[0])) if joined else [outputs]
-                records = [clean.member.perturbed_record(part, clean.targets) for part in parts]
+                records = [clean.member.perturbed_record(part, next(targets)) for part in parts]
             yield from records
 
 
@@ -135,10 +138,14 @@ def interleaved(members: Iterable[Iterable[Pending]]) -> Iterator[Pending]:
 
 @dataclass(frozen=True)
 class Series(ABC):
-    """One perturbation or attack at its chosen strengths, mildest first. Each kind runs itself."""
+    """One perturbation or attack at its chosen strengths, mildest first. Each kind runs itself.
+
+    Where the strengths were chosen by severity, `ladder` has those of all the severities.
+    """
 
     distortion: Distortion
     strengths: tuple[float, ...]
+    ladder: tuple[float, ...] | None = field(default=None, kw_only=True)
 
     @property
     def name(self) -> str:
@@ -146,9 +153,10 @@ class Series(ABC):
 
     @property
     def severities(self) -> Sequence[int]:
-        """Chosen strengths count from 1, unless they are severities themselves."""
-        measured = self.distortion.measured
-        return range(1, len(self.strengths) + 1) if measured else [int(level) for level in self.strengths]
+        """The user's own strengths count from 1, unless they are severities themselves."""
+        if not self.distortion.measured:
+            return [int(level) for level in self.strengths]
+        return [1 + (self.ladder or self.strengths).index(strength) for strength in self.strengths]
 
     def start(self, step: Step, batch: Batch, clean: CleanPass, keys: torch.Tensor) -> None:  # noqa: B027
         """Take what is needed of the clean outputs, whose memory the model may reuse in its next call."""
@@ -168,13 +176,32 @@ class PerturbationSeries(Series):
         render = self.distortion.renderer(batch.pixels, draws, step.loader.calibration(batch))
         return (render(strength, format_of(batch.pixels)) for strength in self.strengths)
 
+    def targets(self, step: Step, batch: Batch, clean: CleanPass, draws: Draws) -> Iterator[Any]:
+        """What the batch is scored against at each strength."""
+        return itertools.repeat(clean.targets)
+
     def run(self, step: Step, batch: Batch, passes: Sequence[CleanPass], draws: Draws) -> Iterator[Pending]:
         # Samples of a rare shape come a few at a time, so several strengths fill their batch.
         several, model = max(1, step.batch_size() // len(batch)), passes[0].member.perturbed_model
         # The model's input is written directly, if nothing else needs the pixels: no model, no resize, no stopwatch.
         direct = len(passes) == 1 and not model.network.wrapper and step.clock is nullcontext
         versions = self.versions(step, batch, draws, model.input_format if direct else lambda _: None)
+        members = [(clean, self.targets(step, batch, clean, draws)) for clean in passes]
         for done in range(0, len(self.strengths), several):
             with step.clock(self.name):
                 pixels = [next(versions) for _ in self.strengths[done : done + several]]
-            yield from interleaved(step.score(clean, pixels, normalised=direct) for clean in passes)
+            yield from interleaved(step.score(clean, pixels, targets, direct) for clean, targets in members)
+
+
+@dataclass(frozen=True)
+class MotionSeries(PerturbationSeries):
+    """The truth moves with the pixels."""
+
+    distortion: Motion
+
+    def targets(self, step: Step, batch: Batch, clean: CleanPass, draws: Draws) -> Iterator[Any]:
+        through, sides = step.loader.calibration(batch).through, list(batch.pixels.shape[2:])
+        if len(sides) == 3:
+            del sides[through]
+        for strength in self.strengths:
+            yield clean.member.task.moved(clean.targets, self.distortion.maps(draws, strength, sides), through)

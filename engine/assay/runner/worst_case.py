@@ -18,6 +18,7 @@ class WorstCase(NamedTuple):
     unit: str
     attacks: list[str]
     budgets: list[float]
+    severities: Sequence[int]
     rows: list[list[int]]
 
 
@@ -39,7 +40,9 @@ def worst_cases(plan: Sequence[Series]) -> list[WorstCase]:
                 [row for row, own, strength in _rows(plan) if own.name in names and strength <= budget]
                 for budget in budgets
             ]
-            found.append(WorstCase(name, members[0].distortion.unit, names, budgets, rows))
+            spanning = (own.severities for own in members if list(own.strengths) == budgets)
+            severities = next(spanning, range(1, len(budgets) + 1))
+            found.append(WorstCase(name, members[0].distortion.unit, names, budgets, severities, rows))
     return found
 
 

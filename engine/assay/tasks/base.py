@@ -138,6 +138,10 @@ class Task(ABC):
     def targets(self, batch: Batch, outputs: Any) -> Any:
         """What the batch is scored against, given the model's clean `outputs` for it."""
 
+    def moved(self, targets: Any, maps: torch.Tensor, through: int) -> Any:
+        """The targets once the images have been warped by these `maps`. A volume's slices lie along `through`."""
+        return targets
+
     @abstractmethod
     def record(self, outputs: Any, targets: Any, *, clean: bool) -> Pending:
         """Reduce outputs to what the metrics need, without reading the device."""

@@ -13,6 +13,7 @@ from assay.models.options import Model
 from assay.tasks.base import Task, TaskOptions
 from assay.tasks.classification.multilabel import Multilabel
 from assay.tasks.classification.task import Classification
+from assay.tasks.classification.zero_shot import with_prompts
 from assay.tasks.detection.task import Detection
 from assay.tasks.segmentation.task import Segmentation
 
@@ -42,6 +43,9 @@ def open_task(model: Model, source: Source, options: TaskOptions, device: torch.
     hints = DataHints(
         normalised=source.normalised, from_files=isinstance(source, FileSource), has_scans=source.has_scans
     )
-    network = apply_options(*TASKS[name].adapt(replace(network, task=name), model), hints)
+    network, model = TASKS[name].adapt(replace(network, task=name), model)
+    if model.subset:
+        raise InputError(f"subset applies only to classifiers with one label for each image, not to {name}.")
+    network = with_prompts(apply_options(network, model, hints), model, source)
     network = TASKS[name].fit(network, model, source)
     return network, TASKS[name](network, source, options)

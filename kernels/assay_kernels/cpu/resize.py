@@ -53,9 +53,15 @@ def taps(size: int, scaled: int, start: int, count: int, radius: int) -> tuple[n
 
 
 @exact_jit
-def _fixed_taps(size: int, scaled: int, start: int, count: int, radius: int) -> tuple[np.ndarray, np.ndarray]:
+def _fixed_taps(
+    size: int, scaled: int, start: int, count: int, radius: int, as_torch: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """torch gives the weights only as many bits as let the largest fit an int16."""
     spans, weights = taps(size, scaled, start, count, radius)
-    return spans, (weights * (1 << _BITS) + np.copysign(0.5, weights)).astype(np.int32)
+    bits, largest = _BITS, taps(size, scaled, 0, scaled, radius)[1].max() if as_torch else 0.0
+    while int(0.5 + largest * (1 << bits)) >= 1 << 15:
+        bits -= 1
+    return spans, (weights * (1 << bits) + np.copysign(0.5, weights)).astype(np.int32) * np.int32(1 << (_BITS - bits))
 
 
 @exact_jit
@@ -116,15 +122,22 @@ def _crop(rows: np.ndarray, out: np.ndarray, top: int, left: int) -> None:
 
 @exact_jit
 def resize(
-    pictures: np.ndarray, out: np.ndarray, scaled_height: int, scaled_width: int, top: int, left: int, radius: int
+    pictures: np.ndarray,
+    out: np.ndarray,
+    scaled_height: int,
+    scaled_width: int,
+    top: int,
+    left: int,
+    radius: int,
+    as_torch: bool,
 ) -> None:
     count, channels, height, width = out.shape
     if pictures.shape[1:] == (scaled_height, scaled_width * channels):
         for at in range(count):
             _crop(pictures[at], out[at], top, left)
         return
-    down, row_weights = _fixed_taps(pictures.shape[1], scaled_height, top, height, radius)
-    across, column_weights = _fixed_taps(pictures.shape[2] // channels, scaled_width, left, width, radius)
+    down, row_weights = _fixed_taps(pictures.shape[1], scaled_height, top, height, radius, as_torch)
+    across, column_weights = _fixed_taps(pictures.shape[2] // channels, scaled_width, left, width, radius, as_torch)
     strip = min(_STRIP, (down[-1, 1] - down[0, 0] + 7) // 8 * 8)
     columns = np.empty(((across[-1, 1] - across[0, 0]) * channels, strip // 8), np.uint64)
     narrow = np.empty((width, channels * strip), np.uint8)

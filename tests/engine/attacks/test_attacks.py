@@ -3,12 +3,16 @@ import pandas as pd
 import pytest
 import timm
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
+from scipy.optimize import brentq
 from torch import nn
 from torchvision.transforms import Normalize
 
 from assay import Data, Engine, InputError, Model
 from assay.attacks.catalogue import ATTACKS
+from assay.attacks.threat import L_2
 from tests import toys
 
 BUDGETS = [0.005, 0.02, 0.05, 0.1]
@@ -40,7 +44,10 @@ def robust_accuracy(*case):
     return [(least_margins(*case, budget).amin(1) > 0).double().mean().item() for budget in BUDGETS]
 
 
-@pytest.mark.parametrize("name", ATTACKS)
+OWN = [name for name in ATTACKS if "autoattack" not in name]
+
+
+@pytest.mark.parametrize("name", [name for name in OWN if "l2" not in name])
 @pytest.mark.parametrize("head", ["one logit", "two logits", "softmax", "saturated"])
 def test_two_class_linear_models_reach_the_closed_form(device, name, head):
     model, images, labels = linear(1 if head == "one logit" else 2)
@@ -48,18 +55,47 @@ def test_two_class_linear_models_reach_the_closed_form(device, name, head):
     if head == "saturated":
         model[1].weight.data *= 1e4
         model[1].bias.data *= 1e4
-    given = Model(nn.Sequential(model, nn.Softmax(1)), outputs="probabilities") if head == "softmax" else model
-    table = Engine(device).sweep(given, (images, labels), {name: BUDGETS}, attack_queries=400).table
+    stated = Model(nn.Sequential(model, nn.Softmax(1)), outputs="probabilities") if head == "softmax" else model
+    table = Engine(device).sweep(stated, (images, labels), {name: BUDGETS}, attack_queries=400).table
     assert expected[0] > 0.8 and expected[-1] < 0.2
     assert table["value"][1:].tolist() == pytest.approx(expected, abs=0.02 if "square" in name else 0)
 
 
-@pytest.mark.parametrize("name", ["pgd", "apgd"])
+@pytest.mark.parametrize("name", ["pgd", "apgd", "auto"])
 def test_many_class_linear_models_reach_the_closed_form(name):
     case = linear(5, count=300)
     got = Engine().sweep(case[0], case[1:], {name: BUDGETS}).table["value"][1:].to_numpy()
     assert (got >= np.array(robust_accuracy(*case)) - 1e-9).all()
     assert got.tolist() == pytest.approx(robust_accuracy(*case), abs=0)
+
+
+@pytest.mark.parametrize("name", ["pgd_l2", "apgd_l2", "auto_l2", "square_l2"])
+@pytest.mark.parametrize("outputs", [1, 2, 5])
+def test_linear_models_reach_the_closed_form_in_l2(device, name, outputs):
+    model, images, _ = linear(outputs)
+    images, budgets = 0.4 + 0.2 * images, [0.01, 0.04, 0.1]
+    weight, logits = model[1].weight.detach(), model(images).detach()
+    weight, logits = (
+        torch.cat([0 * own, own], axis) if outputs == 1 else own for axis, own in enumerate((weight, logits))
+    )
+    leads, labels = logits.amax(1, keepdim=True) - logits, logits.argmax(1)
+    distances = (leads / (weight[labels, None] - weight).norm(dim=2)).nan_to_num(9).amin(1)
+    expected = [(distances > budget).double().mean().item() for budget in budgets]
+    got = Engine(device).sweep(model, (images, labels), {name: budgets}, attack_queries=400).table["value"][1:]
+    assert expected[0] > expected[-1] + 0.4 and got.tolist() == pytest.approx(expected, abs=0.09 * ("square" in name))
+
+
+@given(st.integers(0, 999), st.floats(0.01, 3))
+def test_the_l2_projection_is_the_nearest_allowed_point(seed, budget):
+    generator = np.random.default_rng(seed)
+    clean, far = generator.uniform(-0.3, 1.3, 12).clip(0, 1), generator.normal(0.5, 1, 12)
+
+    def excess(scale):
+        return np.linalg.norm((clean + scale * (far - clean)).clip(0, 1) - clean) - budget
+
+    expected = (clean + (brentq(excess, 0, 1) if excess(1) > 0 else 1) * (far - clean)).clip(0, 1)
+    got = L_2.project(torch.tensor(far)[None], torch.tensor(clean)[None], budget)[0].numpy()
+    assert np.linalg.norm(got - clean) <= budget + 1e-9 and got == pytest.approx(expected, abs=0.02)
 
 
 class Recorder(nn.Module):
@@ -73,18 +109,18 @@ class Recorder(nn.Module):
         return self.model(x)
 
 
-@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.parametrize("name", OWN)
 def test_every_input_is_inside_its_budget_and_accuracy_is_what_the_inputs_show(name):
     model, images, labels = linear(4, count=40)
-    spy = Recorder(model)
+    spy, (budget, norm) = Recorder(model), (0.18, 2) if "l2" in name else (0.03, torch.inf)
     normalised = Model(spy, mean=0.5, std=0.25)
     model[1].weight.data /= 4
     model[1].bias.data += 2 * model[1].weight.data.sum(1)
-    result = Engine().sweep(normalised, (images, labels), {name: [0.03]}, attack_queries=60, attack_steps=6)
+    result = Engine().sweep(normalised, (images, labels), {name: [budget]}, attack_queries=60, attack_steps=6)
     tried = torch.cat([x for x, _ in spy._calls])
     pixels = tried * 0.25 + 0.5
-    distance, owner = (pixels[:, None] - images).abs().flatten(2).amax(2).min(1)
-    assert 0.0299 < distance.max() < 0.03 + 1e-6 and pixels.min() > -1e-6 and pixels.max() < 1 + 1e-6
+    distance, owner = (pixels[:, None] - images).flatten(2).norm(norm, dim=2).min(1)
+    assert 0.99 * budget < distance.max() < budget + 1e-6 and pixels.min() > -1e-6 and pixels.max() < 1 + 1e-6
     broken = set(owner[model(tried).argmax(1) != labels[owner]].tolist())
     attacked = result.samples[result.samples["severity"] == 1]
     assert 5 < len(broken) < 40 and set(attacked["id"][~attacked["correct"]]) == broken
@@ -99,13 +135,13 @@ def test_budgets_nest_broken_samples_leave_and_one_gradient_serves_fgsm():
     assert calls == [(120, False), (1, True), (115, True), *((count, False) for count in survivors[:-1])]
 
 
-@pytest.mark.parametrize("name", ["pgd", "apgd_targeted", "square"])
+@pytest.mark.parametrize("name", ["pgd", "apgd_targeted", "square", "auto", "auto_l2"])
 def test_batching_changes_nothing_and_the_model_is_left_alone(name):
     model = toys.Brightest().train()
     with torch.inference_mode():
         results = [
             Engine(batch_size=size).sweep(model, toys.images(12), name, attack_queries=30, attack_steps=5)
-            for size in (12, 5)
+            for size in (12, 2)
         ]
     pd.testing.assert_frame_equal(results[0].table, results[1].table)
     assert results[0].metrics["mpc"] < results[0].metrics["clean"]
@@ -114,9 +150,9 @@ def test_batching_changes_nothing_and_the_model_is_left_alone(name):
 
 def test_targets_are_judged_as_targets(tmp_path):
     model, images, labels = linear(5)
-    given = (labels + 2) % 5
+    chosen = (labels + 2) % 5
     least = model(images).scatter(1, labels[:, None], torch.inf).argmin(1)
-    for targets, expected in ((given, given), ("least_likely", least), ("random", None)):
+    for targets, expected in ((chosen, chosen), ("least_likely", least), ("random", None)):
         result = Engine().sweep(model, (images, labels), {"pgd_targeted": [0.04, 0.5]}, targets=targets)
         mild = result.samples[result.samples["severity"] == 1]
         assert (mild["target"] != labels.numpy()).all() and (

@@ -81,7 +81,7 @@ def test_a_damaged_tree_is_refused(tree):
     (tree / "fog/4" / WNIDS[1] / "val_4.JPEG").unlink()
     (tree / "frost/2" / WNIDS[1] / "val_4.JPEG").write_text("no")
     for chosen, message in (
-        ("imagenet-c", "no folder for snow"),
+        ("imagenet-c", "no images for snow"),
         ("fog", "lacks 1 image"),
         ("frost", "cannot be read"),
     ):

@@ -44,7 +44,9 @@ def from_levels(pictures: np.ndarray, preprocessing: Preprocessing) -> np.ndarra
     if channels == 3 and preprocessing.channels == 1:
         grey = Image.fromarray(pictures.reshape(-1, width, 3)).convert("L")
         pictures = np.asarray(grey).reshape(count, height, width, 1)
-    return resize(pictures, *_geometry(height, width, preprocessing), preprocessing.interpolation)
+    return resize(
+        pictures, *_geometry(height, width, preprocessing), preprocessing.interpolation, preprocessing.as_torch
+    )
 
 
 def from_pillow(image: Image.Image, preprocessing: Preprocessing) -> np.ndarray:

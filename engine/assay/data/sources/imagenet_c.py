@@ -1,7 +1,7 @@
 """The official ImageNet-C folder tree: ``[GROUP/]CORRUPTION/SEVERITY/WORDNET_ID/IMAGE``."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from assay.core.errors import InputError, listing
 from assay.core.hashing import digest
+from assay.core.preprocessing import Preprocessing
 from assay.data.paths import is_picture, list_files, short_name
 from assay.data.sources.files import FileSource
 from assay.data.sources.folders import open_folder
@@ -53,6 +54,18 @@ class CorruptedTree:
         is_imagenet = len(classes) == count and all(re.fullmatch(r"n\d{8}", label) for label in classes)
         return is_imagenet and self.first.decoded(0).scan.shape == size
 
+    @property
+    def names(self) -> Collection[str]:
+        return self.folders
+
+    def versions(
+        self, name: str, severities: Sequence[int], indices: np.ndarray, preprocessing: Preprocessing
+    ) -> tuple[FileSource, Preprocessing]:
+        """Some images at each severity in turn. They were cropped before they were corrupted, so they are not again."""
+        ids = np.array([f"{severity}/{own}" for severity in severities for own in self.first.ids[indices]], object)
+        files = FileSource(name=name, root=self.folders[name], ids=ids, keys=np.arange(len(ids)))
+        return files, replace(preprocessing, resize=None)
+
     def level(self, name: str, severity: int) -> Path:
         return self.folders[name] / str(severity)
 
@@ -72,8 +85,9 @@ class CorruptedTree:
             sizes.append(np.array([(folder / path).stat().st_size for path in self.first.ids]))
         return digest(sizes)
 
-    def originals(self, clean: Path) -> FileSource:
-        """The uncorrupted images, found by file name anywhere under `clean`, with the tree's labels."""
+    def originals(self, folder: str | Path) -> FileSource:
+        """The uncorrupted images, found by file name anywhere under the folder, with the tree's labels."""
+        clean = Path(folder).expanduser()
         if not clean.is_dir():
             raise InputError(f"{clean} is not a folder.")
         held = {PurePosixPath(path).stem: path for path in list_files(clean) if is_picture(path)}

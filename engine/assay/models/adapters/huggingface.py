@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 
 from assay.core.errors import InputError, import_extra, listing
 from assay.core.preprocessing import Preprocessing, Size
+from assay.models.adapters import image_text
 from assay.models.adapters.detr import decoder_of
 from assay.models.adapters.transforms import not_followed, probe_picture, reproduces
 from assay.models.adapters.zoo import IMAGENET_CLASSES, fetching, imagenet_classes
@@ -21,6 +23,7 @@ from assay.models.network import Network
 from assay.models.segmenters import Segmenter
 
 _RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_IMAGE_TEXT = ("CLIPModel", "SiglipModel")
 _BACKGROUND = re.compile(r"back_?ground|^bg$|unlabell?ed|^void$", re.IGNORECASE)
 
 
@@ -59,9 +62,10 @@ def _preprocessing(processor: Any, config: dict[str, Any], detector: Detector | 
     expected, normalising = _processed(processor, probe_picture()), _normalisation(processor, config)
     size = None if detector else tuple(expected.shape[1:])
     interpolation = _RESAMPLING.get(config.get("resample", 2), "bilinear")
+    as_torch = getattr(processor, "backend", None) == "torchvision" and interpolation in ("bilinear", "bicubic")
     for resize in _resizes(config, size) if size else [None]:
         with suppress(InputError):  # A resize that is smaller than the crop.
-            candidate = replace(normalising, size=size, resize=resize, interpolation=interpolation)
+            candidate = replace(normalising, size=size, resize=resize, interpolation=interpolation, as_torch=as_torch)
             if reproduces(expected, candidate, detector):
                 return candidate
     raise not_followed(f"hf:{name}")
@@ -97,7 +101,9 @@ def open_hub(name: str, state: State | None, headless: bool = False) -> Network:
         detects = not headless and any(kind.endswith("ForObjectDetection") for kind in kinds)
         segments = not headless and any(kind.endswith("ForSemanticSegmentation") for kind in kinds)
         head = "ObjectDetection" if detects else "SemanticSegmentation" if segments else "ImageClassification"
-        loader = getattr(transformers, f"AutoModelFor{head}")
+        reads_text = not headless and any(kind in _IMAGE_TEXT for kind in kinds)
+        loader = transformers.AutoModel if reads_text else getattr(transformers, f"AutoModelFor{head}")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False) if reads_text else None
         module, report = loader.from_pretrained(
             name, output_loading_info=True, trust_remote_code=False, dtype="float32"
         )
@@ -118,6 +124,8 @@ def open_hub(name: str, state: State | None, headless: bool = False) -> Network:
     )
     if headless:
         return replace(network, function=getattr(module, "vision_model", module.base_model))
+    if reads_text:
+        return replace(network, task="classification", from_text=partial(image_text.classifier, module, tokenizer))
     classes = _classes(module.config.id2label) if detects or module.config.num_labels > 1 else None
     if segments:
         from_one, first = bool(config.get("do_reduce_labels") or config.get("reduce_labels")), module.config.id2label[0]

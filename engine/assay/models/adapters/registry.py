@@ -121,6 +121,7 @@ def apply_options(network: Network, options: Model, data: DataHints) -> Network:
         size=size,
         resize=resize,
         interpolation=options.interpolation or own.interpolation,
+        as_torch=own.as_torch,
         channels=channels,
         mean=tuple(mean),
         std=tuple(std),

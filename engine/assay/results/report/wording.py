@@ -19,6 +19,7 @@ _CAPITALS = {
 _CAPITALS |= {"auc": "AUC", "f1": "F1", "mpc": "mPC", "rpc": "rPC", "mce": "mCE", "relative_mce": "relative mCE"}
 _CAPITALS |= {"dice": "Dice", "hd95": "HD95", "ece": "ECE", "brier": "Brier", "latency_ms": "latency, ms"}
 _CAPITALS |= {"miou": "mIoU", "surface_dice": "surface Dice", "pooled_iou": "pooled IoU", "npv": "NPV", "ppv": "PPV"}
+_CAPITALS |= {"top5": "top-5 accuracy"}
 
 
 def title(metric: str) -> str:

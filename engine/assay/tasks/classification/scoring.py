@@ -22,6 +22,8 @@ from assay.tasks.outputs import as_logits, as_probability
 from assay.tasks.records import matrix
 
 METRICS = ("accuracy", *counting.ALL_RATES, "auc")
+_SHARES = {"accuracy": "correct", "agreement": "correct", "top5": "top5"}
+"""The metrics that are the mean of one of the records' columns."""
 _NO_POSITIVE = "with two named classes, say which is positive: --positive NAME (positive=...)"
 _WHY = dict.fromkeys(("recall", "sensitivity"), "no sample is positive") | {
     "precision": "nothing was predicted positive",
@@ -96,6 +98,8 @@ class Scoring:
     def measure(self, records: pa.Table, *, in_full: bool) -> Measures:
         measures, counts = Measures(), self.counts(records)
         measures.add("accuracy", records["correct"].to_numpy().mean())
+        if "top5" in records.column_names:
+            measures.add("top5", records["top5"].to_numpy().mean())
         for name in counting.ALL_RATES:
             if len(self.names) == 2 and self.positive is None:
                 measures.add(name, np.nan, _NO_POSITIVE)
@@ -140,21 +144,23 @@ class Scoring:
         return total / len(self.truth) / (2 if len(self.names) == 2 else 1)
 
     def statistic(self, metric: str, records: pa.Table) -> Statistic:
-        if metric in ("accuracy", "agreement"):
-            return Rates.mean(records["correct"].to_numpy(), self.units)
+        if metric in _SHARES:
+            return Rates.mean(records[_SHARES[metric]].to_numpy(), self.units)
         return self.figures(records).statistic(split_metric(metric)[0], self._classes(metric, records))
 
     def exact_interval(self, records: pa.Table) -> tuple[np.ndarray, str] | None:
-        if self.metric in ("accuracy", "agreement"):
-            return None if self.is_grouped else (wilson(records["correct"].to_numpy().sum(), len(records)), "Wilson")
+        if self.metric in _SHARES:
+            hits = records[_SHARES[self.metric]].to_numpy().sum()
+            return None if self.is_grouped else (wilson(hits, len(records)), "Wilson")
         label = self.positive if self.of_class is None else self.of_class
         return None if label is None else self.figures(records).interval(split_metric(self.metric)[0], label)
 
     def is_no_better_than_constant(self) -> bool:
         """A constant answer can have a perfect recall or specificity, but never with the other above 0."""
         hits, members, calls = self.counts(self.clean)
-        if self.metric in ("accuracy", "agreement"):
-            return bool(hits.sum() <= members.max())
+        if self.metric in _SHARES:
+            commonest = np.sort(members)[-5 if self.metric == "top5" else -1 :]
+            return bool(self.clean[_SHARES[self.metric]].to_numpy().sum() <= commonest.sum())
         if needs_scores(self.metric):
             return not self.figures(self.clean).value("auc", self._classes(self.metric, self.clean)) > 0.5
         rates = [counting.class_rate(name, hits, members, calls, members.sum()) for name in ("recall", "specificity")]

@@ -1,6 +1,7 @@
 """Single-label classification."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +21,8 @@ from assay.metrics.measures import Measures
 from assay.metrics.names import USUAL_SPECIFICITIES, split_metric
 from assay.models.adapters.zoo import IMAGENET_CLASSES, imagenet_classes
 from assay.models.network import Network
+from assay.models.options import Model
+from assay.models.outputs import MASKED
 from assay.perturb.draws import Draws
 from assay.tasks.analysis import Analysis
 from assay.tasks.base import Task, TaskOptions, above_constant_answer
@@ -46,13 +49,17 @@ class Classification(Task):
     comparable = True
     labels: Labels
 
+    @classmethod
+    def adapt(cls, network: Network, options: Model) -> tuple[Network, Model]:
+        return super().adapt(replace(network, subset=bool(options.subset)), replace(options, subset=None))
+
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         super().__init__(network, source, options)
         options.refuse("a classifier", "metrics", "rules", "surface_tolerance", "ap_intervals", "perturb_at")
         self.metric = options.metric or "accuracy"
-        check_metric(self.metric, METRICS)
+        check_metric(self.metric, (*METRICS, "top5"))
         check_choice("rule for targets", options.targets or "random", ("random", "least_likely"))
-        if needs_scores(self.metric) and options.attacked and not options.per_group:
+        if (needs_scores(self.metric) or self.metric == "top5") and options.attacked and not options.per_group:
             raise InputError(f"Attacks stop at a sample's first mistake, so {self.metric!r} means nothing for them.")
         self._probabilities = network.outputs == "probabilities"
         self._keep_scores = options.keep_scores or needs_scores(self.metric) or options.per_group
@@ -60,6 +67,7 @@ class Classification(Task):
         self._kind_checked = False
         self._positive: int | None = None
         self._of_class: int | None = None
+        self._left_out: torch.Tensor | None = None
 
     def _bind(self, width: int, labels: Sequence[Any] | None) -> None:
         """Settle what depends on the number of outputs, and check every label that is known by now."""
@@ -81,6 +89,10 @@ class Classification(Task):
             self.labels.outputs = {label: label for label in own}
         self.labels.encode(labels)
         options = self._options
+        if self._network.subset:
+            self._left_out = self._classes_left_out()
+        if self.metric == "top5" and count <= 5:
+            raise InputError(f"top5 needs more than five classes, and the model has {count}.")
         if count > 2 and (options.positive is not None or options.threshold != 0.5):
             raise InputError(f"positive and threshold apply to two classes, but the model has {count}.")
         if options.positive is not None:
@@ -107,17 +119,31 @@ class Classification(Task):
                 raise InputError(f"{options.metric} needs labels, and the data has none.")
             self.metric = "agreement"
 
+    def _classes_left_out(self) -> torch.Tensor:
+        if not (own := self._source.labels or list(self._source.class_names or ())):
+            raise InputError("subset needs to know the data's classes: give labels, or a Dataset that has `classes`.")
+        if len(kept := set(self.labels.encode(own))) < 2:
+            raise InputError("subset needs data of at least two classes; with one, every answer would be right.")
+        return torch.tensor([output not in kept for output in range(self.labels.count)], device="cpu")
+
     def _logits(self, outputs: Any, samples: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """The raw scores, and a logit per class."""
+        """The scores, as the model gives them but for classes that are left out; and a logit per class."""
         scores = as_scores(outputs, samples)
         if self._width not in (None, scores.shape[1]):
             raise InputError(f"The model returned {self._width} scores per image, and later {scores.shape[1]}.")
-        return scores, as_logits(scores, self._probabilities)
+        if self._left_out is None or scores.shape[1] <= 2:
+            return scores, as_logits(scores, self._probabilities)
+        self._left_out = send(self._left_out, scores.device)
+        scores = scores.masked_fill(self._left_out, 0 if self._probabilities else -torch.inf)
+        scores = scores / scores.sum(dim=1, keepdim=True) if self._probabilities else scores
+        return scores, as_logits(scores, self._probabilities).masked_fill(self._left_out, MASKED)
 
     def targets(self, batch: Batch, outputs: Any) -> torch.Tensor:
         scores, logits = self._logits(outputs, len(batch))
         if self._width is None:
             self._bind(scores.shape[1], batch.labels)
+            if self._network.subset:  # The records will not show what kind the whole outputs are.
+                check_kind(scores.cpu().numpy(), self._network.outputs, complete=False)
         if batch.labels is None:
             return self._past_threshold(logits, self._positive).argmax(dim=1)
         return self._encoded(batch.labels, logits.device)
@@ -138,7 +164,7 @@ class Classification(Task):
 
     @property
     def can_screen(self) -> bool:
-        return not self._keep_scores
+        return not self._keep_scores and self.metric != "top5"
 
     @property
     def falls_early(self) -> bool:
@@ -155,12 +181,15 @@ class Classification(Task):
         return records.assign(correct=records["prediction"] == truth)
 
     def record(self, outputs: Any, targets: torch.Tensor, *, clean: bool) -> Record:
-        _, record = self._score(outputs, targets)
+        logits, record = self._score(outputs, targets)
+        if self._labelled and logits.shape[1] > 5 and (clean or self._keep_scores or self.metric == "top5"):
+            is_near = (logits.topk(5).indices == targets[:, None]).any(dim=1)
+            record["top5"] = is_near & (record["prediction"] >= 0)
         if clean and self._labelled:
             record["label"] = targets.int()
         if clean or self._keep_scores:
             # A copy: the outputs may be a view of something large, or be reused.
-            record["scores"] = as_scores(outputs, len(targets)).clone()
+            record["scores"] = self._logits(outputs, len(targets))[0].clone()
         return record
 
     def objective(self, batch: Batch, outputs: Any, targets: torch.Tensor, aim: Draws | None) -> Objective:
@@ -179,7 +208,7 @@ class Classification(Task):
 
     def _with_scores(self, outputs: Any, labels: torch.Tensor) -> tuple[torch.Tensor, Record]:
         decisive, record = self._score(outputs, labels)
-        return decisive, record | {"scores": as_scores(outputs, len(labels))}
+        return decisive, record | {"scores": self._logits(outputs, len(labels))[0]}
 
     @cached_property
     def _labels_of_groups(self) -> np.ndarray:
@@ -292,7 +321,26 @@ class Classification(Task):
         return self._scoring.recalls(records) if self._labelled else None
 
     def metric_names(self) -> list[str]:
-        return [self.metric, *METRICS, *USUAL_SPECIFICITIES, "ece", "brier", *class_metric_names(self.labels.distinct)]
+        return [
+            self.metric,
+            *METRICS,
+            *["top5"] * (self.labels.count > 5),
+            *USUAL_SPECIFICITIES,
+            "ece",
+            "brier",
+            *class_metric_names(self.labels.distinct),
+        ]
+
+    def _about_other_classes(self) -> Iterator[str]:
+        own = np.unique(
+            self.labels.encode(list(set(self._source.labels))) if self._source.labels else self._scoring.truth
+        )
+        if len(own) > 1 and (outside := np.count_nonzero(~np.isin(self._clean["prediction"].to_numpy(), own))):
+            yield (
+                f"The data has {len(own):,} of the model's {self.labels.count:,} classes, and the model chose others "
+                f"for {outside:,} of its clean images. To choose among the data's classes alone, as for ImageNet-R "
+                "and -A, use --subset (assay.Model(subset=True))."
+            )
 
     def analysis(self, perturbed: Sequence[pa.Table]) -> Analysis:
         keys, macro_matters = (
@@ -300,6 +348,7 @@ class Classification(Task):
             self._options.all_metrics or self.metric in counting.RATES,
         )
         analysis = describe(self._scoring, perturbed, keys, labelled=self._labelled, macro_matters=macro_matters)
+        analysis = replace(analysis, notes=[*analysis.notes, *self._about_other_classes()])
         if self._labelled and self._options.all_metrics:
             analysis.tables["reliability"] = self._scoring.reliability()
         return analysis
@@ -309,6 +358,8 @@ class Classification(Task):
 
     def describe(self) -> dict[str, Any]:
         described: dict[str, Any] = {"metric": self.metric, "outputs": self._network.outputs or "logits"}
+        if self._left_out is not None:
+            described["subset"] = f"the data's {int((~self._left_out).sum()):,} of {self.labels.count:,} classes"
         if self._positive is not None:
             described |= {"positive": self.labels.names[self._positive], "threshold": self._options.threshold}
         return described

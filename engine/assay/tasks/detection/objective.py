@@ -12,7 +12,7 @@ from assay.models.detectors import Detections
 _FLOOR = 1e-6
 
 
-def _ious(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+def ious(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
     """(n, a, b) from (n, a, 4) and (n, b, 4)."""
     first, second = first.unsqueeze(2), second.unsqueeze(1)
     shared = intersection(first, second)
@@ -35,7 +35,7 @@ class BoxObjective:
         if self.boxes is None or self.labels is None:
             loss = (1 + _FLOOR - scores).log().sum(dim=1)
         else:
-            overlap = _ious(outputs.boxes, self.boxes[rows]) * (
+            overlap = ious(outputs.boxes, self.boxes[rows]) * (
                 outputs.labels.unsqueeze(2) == self.labels[rows].unsqueeze(1)
             )
             # Each box is pushed down by how well it covers a truth of its class, and up if it covers none.

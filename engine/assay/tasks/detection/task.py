@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
+from torch.nn import functional
 
 from assay.attacks.objective import Objective
 from assay.core.boxes import Boxes
@@ -17,6 +18,7 @@ from assay.core.names import plain_name, respelt
 from assay.core.overlay import Mark
 from assay.core.pixels import send
 from assay.core.preprocessing import as_size
+from assay.core.warping import moved_boxes
 from assay.data.annotations.arrays import gather
 from assay.data.annotations.base import SHARES, Hints
 from assay.data.annotations.classes import Classes, ClassSide, unite
@@ -33,7 +35,7 @@ from assay.perturb.draws import Draws
 from assay.tasks.analysis import Analysis
 from assay.tasks.base import Task, TaskOptions
 from assay.tasks.detection.analysis import Breakdown
-from assay.tasks.detection.objective import BoxObjective
+from assay.tasks.detection.objective import BoxObjective, ious
 from assay.tasks.records import Record
 
 HEADLINES = (
@@ -50,10 +52,14 @@ HEADLINES = (
 
 @dataclass(frozen=True)
 class Targets:
-    """(n, t, 7) `truth` as x1, y1, x2, y2, label, crowd and area, padded with NaN; and (n, 2) widths and heights."""
+    """(n, t, 7) `truth` as x1, y1, x2, y2, label, crowd and area, padded with NaN; and (n, 2) widths and heights.
+
+    `maps` say how the images have been warped, if they have.
+    """
 
     truth: torch.Tensor
     sizes: torch.Tensor
+    maps: torch.Tensor | None = None
 
 
 def _rows(records: pa.Table, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -64,10 +70,22 @@ def _rows(records: pa.Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
+def _truth_of(records: pa.Table) -> Boxes:
+    offsets, rows = _rows(records, "truth")
+    return Boxes(
+        offsets=offsets.copy(),
+        xyxy=rows[:, :4].copy(),
+        labels=rows[:, 4].astype(np.int64),
+        crowd=rows[:, 5] != 0,
+        areas=rows[:, 6].copy(),
+    )
+
+
 class Detection(Task):
     """Records hold ``detections`` (x1, y1, x2, y2, label, confidence) in the original image's pixels, and ``failed``.
 
-    Clean ones add the ``truth`` and the image's ``size``. Without labels, the confident clean boxes are the truth.
+    Clean ones add the ``truth`` and the image's ``size``, and warped ones their own ``truth``. Without labels, the
+    confident clean boxes are the truth.
     """
 
     rival_samples = 8
@@ -148,8 +166,26 @@ class Detection(Task):
             "failed": failed,
         }
 
+    def moved(self, targets: Targets, maps: torch.Tensor, through: int) -> Targets:
+        return replace(targets, maps=maps)
+
+    def _moved_truth(self, outputs: Detections, targets: Targets, maps: torch.Tensor) -> torch.Tensor:
+        """Of the boxes that each object may have now, the one that fits a confident prediction best."""
+        truth, sides = targets.truth, targets.sizes.repeat(1, 2).unsqueeze(1)
+        options, is_hidden = moved_boxes(truth[..., :4] / sides, maps)
+        is_confident = outputs.real & (outputs.scores >= self._options.rules.min_confidence)
+        fits = ious(options.flatten(1, 2), outputs.boxes).nan_to_num(0) * is_confident[:, None]
+        best = functional.pad(fits, (0, 1)).amax(dim=2).view(options.shape[:3]).argmax(dim=2)
+        boxes = options.take_along_dim(best[..., None, None], dim=2)[:, :, 0] * sides
+        growth = (maps[:, 0, 0] * maps[:, 1, 1] - maps[:, 0, 1] * maps[:, 1, 0])[:, None]
+        others = [truth[..., 4], truth[..., 5].maximum(is_hidden), truth[..., 6] * growth]
+        is_in_view = (boxes[..., 2:] > boxes[..., :2]).all(dim=2, keepdim=True)
+        return torch.where(is_in_view, torch.cat([boxes, torch.stack(others, dim=2)], dim=2), torch.nan)
+
     def record(self, outputs: Detections, targets: Targets, *, clean: bool) -> Record:
         record = self._detections(outputs, targets.sizes)
+        if targets.maps is not None:
+            record["truth"] = self._moved_truth(outputs, targets, targets.maps)
         labelled = torch.full_like(record["failed"], self._labelled)
         return record | {"truth": targets.truth, "size": targets.sizes.int(), "labelled": labelled} if clean else record
 
@@ -222,14 +258,7 @@ class Detection(Task):
         return 2 * (counts["matched"] - counts["confused"]) / np.maximum(boxes, 1)
 
     def begin_scoring(self, clean: pa.Table) -> None:
-        offsets, rows = _rows(clean, "truth")
-        self._truth = Boxes(
-            offsets=offsets.copy(),
-            xyxy=rows[:, :4].copy(),
-            labels=rows[:, 4].astype(np.int64),
-            crowd=rows[:, 5] != 0,
-            areas=rows[:, 6].copy(),
-        )
+        self._truth = _truth_of(clean)
         self._clean, self._labelled = clean, clean["labelled"][0].as_py()
         self._sizes = clean["size"].combine_chunks().flatten().to_numpy().reshape(-1, 2)
         self._latest: tuple[pa.Table, Breakdown] | None = None
@@ -238,8 +267,9 @@ class Detection(Task):
         """Only the latest is kept: each holds a float64 copy of its condition's boxes."""
         if self._latest is None or self._latest[0] is not records:
             found = self._boxes(records)
-            classes = self._classes(self._truth.labels, found.labels, records is self._clean)
-            truth, found = replace(self._truth, labels=classes.truth), replace(found, labels=classes.predictions)
+            truth = _truth_of(records) if "truth" in records.column_names else self._truth
+            classes = self._classes(truth.labels, found.labels, records is self._clean)
+            truth, found = replace(truth, labels=classes.truth), replace(found, labels=classes.predictions)
             comparison = Comparison(truth, found, len(classes.names), self._options.rules)
             ids = self._source.shown_ids[records["sample"].to_numpy()].tolist()
             self._latest = records, Breakdown(comparison, classes.names, ids, self._chosen + GROUPS["matching"])

@@ -15,6 +15,7 @@ from assay.core.calibration import Scan
 from assay.core.errors import InputError
 from assay.core.overlay import Outlines
 from assay.core.pixels import send
+from assay.core.warping import warp
 from assay.data.batch import Batch
 from assay.data.decode.masks import is_mask
 from assay.data.headers import Unreadable
@@ -149,6 +150,18 @@ class Segmentation(Task):
         else:
             raise InputError("A segmenter needs a mask for each sample: in a folder, or in a table's column mask.")
         return Targets(stacks, scans, places, np.isin(batch.indices, self._pictured))
+
+    def moved(self, targets: Targets, maps: torch.Tensor, through: int) -> Targets:
+        """What comes into view from outside the image is void."""
+        stacks = []
+        for stack, own in zip(targets.stacks, maps.split([len(stack) for stack in targets.stacks]), strict=True):
+            axis = 2 + through * (stack.ndim == 5)
+            slices = stack.movedim(axis, 2)
+            planes = warp(slices.flatten(1, -3) + 1.0, own, "nearest").view(slices.shape).movedim(2, axis)
+            stacks.append(
+                torch.where(planes > 0, planes - 1, torch.iinfo(stack.dtype).max).to(stack.dtype).contiguous()
+            )
+        return replace(targets, stacks=stacks)
 
     def record(self, outputs: torch.Tensor, targets: Targets, *, clean: bool) -> Pending:
         flags = {"in_mm": [bool(scan.spacing) for scan in targets.scans], "labelled": [self._labelled] * len(outputs)}
