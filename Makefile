@@ -41,4 +41,5 @@ $(VENV)/.dev: pyproject.toml setup.py | $(BIN)/python
 
 $(VENV)/.bench: $(VENV)/.dev
 	$(BIN)/pip install -e ".[bench]"
+	$(BIN)/pip install --no-deps tidecv
 	touch $@

@@ -30,6 +30,7 @@ ON_CPU = (
     "evaluate",
     "compare",
     "detections",
+    "instances",
     "faces",
     "clusters",
     "scale",

@@ -4,6 +4,8 @@ import contextlib
 import io
 import itertools
 import json
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
@@ -135,13 +137,18 @@ def _matched(truth: Boxes, found: Boxes) -> int:
     return np.count_nonzero(Comparison(truth, found, CLASSES, Rules()).partners >= 0)
 
 
-def _row(
-    job: str, ours: Callable[[], float], peers: dict[str, Callable[[], float]], device: torch.device, target: float
+def against_peers(
+    job: str,
+    ours: Callable[[], float],
+    peers: dict[str, Callable[[], float]],
+    device: torch.device,
+    target: float,
+    rounds: int = 5,
 ) -> Row:
     answer = ours()
     for name, peer in peers.items():
         assert abs(peer() - answer) < 1e-6, f"{name} gives {peer()}, and Assay {answer}"
-    times = race({"Assay": ours, **peers}, device, warm=False)
+    times = race({"Assay": ours, **peers}, device, rounds, warm=False)
     best = min(peers, key=lambda name: times[name].median)
     return {
         "job": job,
@@ -165,21 +172,25 @@ def run(device: torch.device) -> Iterator[Row]:
                 loaded = {
                     name: partial(average_precision, name, import_module(name).COCO(files[0]), rows) for name in PEERS
                 }
-            yield _row(f"COCO AP from arrays, {images:,} images", partial(measure, *case), loaded, device, 2)
+            yield against_peers(f"COCO AP from arrays, {images:,} images", partial(measure, *case), loaded, device, 2)
             from_files = {name: partial(average_precision, name, *files) for name in PEERS}
-            row = _row(f"COCO AP from JSON, {images:,} images", partial(measure, *files), from_files, device, 1)
+            row = against_peers(
+                f"COCO AP from JSON, {images:,} images", partial(measure, *files), from_files, device, 1
+            )
             yield row
             line = "detections", *files, "--metrics", "coco"
             commands[images] = cold_start(line, from_files[row["fastest peer"]], device, 3)
         masked = _with_masks(files[1])
         from_files = {name: partial(average_precision, name, files[0], masked) for name in PEERS}
-        yield _row("the same, with masks in the file", partial(measure, files[0], masked), from_files, device, 1)
+        yield against_peers(
+            "the same, with masks in the file", partial(measure, files[0], masked), from_files, device, 1
+        )
         loop = {"NumPy loop": partial(_numpy_loop, *case)}
         flat = (
             gather(side, Hints(role=role), role)[0] for side, role in zip(case, ("truth", "prediction"), strict=True)
         )
-        yield _row("matching alone", partial(_matched, *flat), loop, device, 20)
-        yield _row(
+        yield against_peers("matching alone", partial(_matched, *flat), loop, device, 20)
+        yield against_peers(
             "matching through the Engine, with its tables",
             partial(measure, *case, "matching", "matched"),
             loop,
@@ -189,6 +200,8 @@ def run(device: torch.device) -> Iterator[Row]:
 
         yield from ({"COCO AP from JSON, images": f"{count:,}", **commands[count]} for count in sorted(commands))
 
+        imports = partial(subprocess.run, [sys.executable, "-c", "import numba, pandas, pyarrow"], check=True)
+        yield {"job": "only importing Numba, pandas and Arrow", "seconds": race({"": imports}, device, 3)[""]}
         folders = _write_text(Path(scratch) / "truth", case[0]), _write_text(Path(scratch) / "found", case[1])
         whole = partial(command, "detections", *folders, "--image-size", "480x640", "--json")
         assert abs(json.loads(whole())["ap50"] - measure(*case, name="ap50")) < 0.01

@@ -107,7 +107,7 @@ class Engine:
         min_confidence: float = 0.25,
         max_detections: int = 100,
         surface_tolerance: float = 1.0,
-        ap_intervals: bool = False,
+        ap_intervals: bool = True,
         perturb_at: str = "image",
         keep_scores: bool = False,
         tolerance: float | None = None,
@@ -138,7 +138,7 @@ class Engine:
             save_examples: Save the inputs that each attack ends on, under ``adversarial/`` in `out`.
             metrics: With `low`, `high`, `min_confidence` and `max_detections`: for a detector, as in `detections`.
                 With `surface_tolerance`: for a segmenter, as in `masks`.
-            ap_intervals: Bootstrap intervals for AP too, which takes 1,000 evaluations of each condition.
+            ap_intervals: Whether AP gets intervals.
             perturb_at: ``"model"`` perturbs a detector's images after its resize, not at their own size.
             keep_scores: Keep every class's score under every condition, not only for clean data.
             tolerance: Stop once every interval reaches no further than this from its middle.
@@ -191,7 +191,7 @@ class Engine:
         min_confidence: float = 0.25,
         max_detections: int = 100,
         surface_tolerance: float = 1.0,
-        ap_intervals: bool = False,
+        ap_intervals: bool = True,
         pictures: bool = True,
         run_id: str | None = None,
         out: str | Path | None = None,
@@ -284,6 +284,8 @@ class Engine:
         prediction_classes: Sequence[str] | str | Path | None = None,
         keep_difficult: bool = False,
         annotated_on: str | None = None,
+        by: str | Sequence[str] | Mapping[str, Sequence[Any]] | None = None,
+        metadata: Any = None,
         export: str | Path | None = None,
         pictures: bool = True,
         out: str | Path | None = None,
@@ -292,10 +294,12 @@ class Engine:
 
         Args:
             truth: A folder of txt or Pascal VOC XML files, COCO JSON, or a dict for each image with ``boxes``
-                (pixel xyxy), ``labels`` and optionally ``iscrowd`` and ``area``: in a list, or keyed by image.
+                (pixel xyxy), ``labels`` and optionally ``masks``, ``iscrowd`` and ``area``: in a list, or keyed by
+                image.
             predictions: Any of the same forms, with confidences (``scores``).
             metrics: Names or groups: ``matching``, ``classes``, ``roc``, ``overlap``, ``errors``, ``coco``,
-                ``miss_curve``. By default all.
+                ``masks``, ``voc``, ``intervals``, ``causes``, ``threshold``, ``miss_curve``; or AP at any IoU, as
+                ``ap30``. By default all.
             low: The least IoU at which boxes that are left over are matched, by IoS.
             high: The IoU above which boxes are matched first.
             min_confidence: The matcher passes over predictions below it; AP uses all.
@@ -310,6 +314,7 @@ class Engine:
             prediction_classes: Likewise.
             keep_difficult: Count truths that are marked difficult, instead of treating them as crowds.
             annotated_on: As in `assay.Data`. It brings the truth onto the upright `images`.
+            by: With `metadata`: as in `assay.Data`. For COCO JSON, it may also name a field of the images.
             export: A new folder for the matched pairs, as two txt files per image whose lines correspond.
 
         Example:
@@ -337,6 +342,9 @@ class Engine:
                 images=images,
                 image_size=image_size,
                 annotated_on=annotated_on,
+                by=by,
+                metadata=metadata,
+                seed=self._settings.seed,
                 export=export,
                 pictures=pictures,
                 out=out,

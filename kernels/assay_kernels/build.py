@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from assay_kernels import backend, coco, matching, noise, occlusion, philox
+from assay_kernels import backend, coco, matching, noise, occlusion, philox, run_lengths
 from assay_kernels.backend import WHITE
 from assay_kernels.blend import blend
 from assay_kernels.convolution import Border, convolve
@@ -72,12 +72,16 @@ def fill_numba_cache() -> None:
     ranked_pairs(np.zeros(1, np.int32), np.ones(1, bool), np.ones((1, 1), np.float32))
     boxes, offsets, labels, ones = np.array([[0.0, 0, 1, 1]]), np.arange(2), np.zeros(1, np.int64), np.ones(1)
     matching.match(matching.Side(boxes, offsets, ones == 0), matching.Side(boxes, offsets, ones), 0.3, 0.5, 0)
-    coco.evaluate(
+    sides = (
         coco.Truths(boxes, offsets, labels, ones, ones, ones == 0),
-        coco.Detections(boxes, offsets, labels, ones, ones),
-        1,
-        1,
+        coco.Detections(boxes, offsets, labels, ones, ones, ones),
     )
+    ranking = coco.evaluate(*sides, 1, 1).ranking
+    coco.WeightedAp(ranking, ones[None], ones == 0, labels, labels, labels)(ones[None])
+    coco.nearest(*sides, ones == 0)
+    codes = run_lengths.from_polygons(np.eye(2), 2 * offsets, offsets, np.ones((1, 2)))
+    run_lengths.extents(run_lengths.Masks.of(codes), labels)
+    run_lengths.from_bitmap(run_lengths.to_bitmap(codes[0], 1, 1))
 
 
 def write_cubins(folder: Path, architecture: int) -> None:

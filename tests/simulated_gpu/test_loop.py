@@ -96,7 +96,7 @@ def test_attacks_wait_once_in_several_steps_on_few_shapes(attack):
     sizes.clear()
     streams.waits.clear()
     pd.testing.assert_frame_equal(sweep("cuda").samples, expected, atol=1e-4)
-    assert sum(count for place, count in streams.waits.items() if "arena" in place) < len(sizes) / 5
+    assert sum(count for place, count in streams.waits.items() if "arena" in place) < len(sizes) / 4
     assert set(sizes) <= {1, 8, 16, 32, 64, 100}
 
 

@@ -168,10 +168,10 @@ class Arena:
         self.best[rows] = where(is_better, trials.images[source], self.best[rows])
         for name, column in verdict.record.items():
             kept, new = self._record[name], column.detach()
-            if new.ndim == 3:  # Tables, each padded to its own length.
-                length = max(kept.shape[1], new.shape[1])
+            if new.ndim == 3:  # Tables or texts, each padded to its own length.
+                length, padding = max(kept.shape[1], new.shape[1]), torch.nan if new.is_floating_point() else 0
                 kept, new = (
-                    functional.pad(table, (0, 0, 0, length - table.shape[1]), value=torch.nan) for table in (kept, new)
+                    functional.pad(table, (0, 0, 0, length - table.shape[1]), value=padding) for table in (kept, new)
                 )
             self._record[name] = kept.index_copy(0, rows, where(is_better, new[source], kept[rows]))
 

@@ -28,10 +28,12 @@ def detections(
     prediction_classes: Annotated[str | None, Option(help=f"The predictions' {_CLASSES}")] = None,
     keep_difficult: Annotated[bool, Option("--keep-difficult", help="Count truths marked difficult.")] = False,
     annotated_on: inputs.AnnotatedOn = None,
+    by: inputs.By = None,
+    metadata: inputs.Metadata = None,
     export: Annotated[Path | None, Option(help="A new folder for the matched pairs, as txt files.")] = None,
     pictures: options.Pictures = True,
 ) -> None:
-    """Score saved boxes against the truth, without a model."""
+    """Score saved boxes or instance masks against the truth, without a model."""
     if not options.is_first():
         return
     output.show(
@@ -48,6 +50,8 @@ def detections(
             prediction_classes=parsing.names_or_file(prediction_classes),
             keep_difficult=keep_difficult,
             annotated_on=annotated_on,
+            by=by or None,
+            metadata=metadata,
             export=export,
             pictures=pictures,
             out=output.out,

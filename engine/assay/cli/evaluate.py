@@ -21,7 +21,7 @@ def evaluate(
     scoring: options.Scoring,
     matching: options.Matching,
     surface_tolerance: options.SurfaceTolerance = 1.0,
-    ap_intervals: options.ApIntervals = False,
+    ap_intervals: options.ApIntervals = True,
     pictures: options.Pictures = True,
 ) -> None:
     """Score a model on clean data."""

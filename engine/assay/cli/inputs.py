@@ -13,6 +13,8 @@ from assay.cli.groups import with_groups
 SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx, FILE.pt2, a TorchScript file or FILE.py:FUNCTION."
 DATA = "Class folders, a table of paths with labels or masks, or a set with boxes or masks."
 Ignore = Annotated[str | None, Option(help="The values in masks that are void, as 255 or 0,255.")]
+By = Annotated[list[str] | None, Option(help="A table's column to break results down by; repeatable.")]
+Metadata = Annotated[Path | None, Option(help="For boxes: a table with each image's patient and --by columns.")]
 AnnotatedOn = Annotated[
     str | None, Option(help="What boxes or masks were drawn on, if it is in doubt: upright, stored or stated.")
 ]
@@ -99,7 +101,8 @@ def data_options(
         str | None, Option(help="A volume's axes: RAS (the default), other codes, or stored.")
     ] = None,
     series: Annotated[bool, Option("--series", help="Take each folder of DICOM files as one volume.")] = False,
-    by: Annotated[list[str] | None, Option(help="A table's column to break results down by; repeatable.")] = None,
+    by: By = None,
+    metadata: Metadata = None,
     pseudonymise: Annotated[
         bool | None, Option(help="Number samples and groups in the results. Default: for scans and groups.")
     ] = None,
@@ -132,6 +135,7 @@ def data_options(
         orientation=orientation,
         series=series or None,
         by=by or None,
+        metadata=metadata,
         pseudonymise=pseudonymise,
         text_free=text_free,
         skip_unreadable=skip_unreadable,

@@ -26,7 +26,7 @@ Perturbations = Annotated[
 Metrics = Annotated[list[str] | None, Option("--metrics", "-m", help="For boxes or masks: what to compute.")]
 SurfaceTolerance = Annotated[float, Option(help="For surface Dice: the mm, or pixels, that a surface may be off.")]
 Pictures = Annotated[bool, Option(help="Show example images in the report.")]
-ApIntervals = Annotated[bool, Option("--ap-intervals", help="Bootstrap intervals for AP too.")]
+ApIntervals = Annotated[bool, Option(help="Whether a detector's AP gets intervals.")]
 RunId = Annotated[str | None, Option(help="Lets a run resume although its model cannot be hashed.")]
 Plugins = Annotated[list[Path] | None, Option(help="A Python file that calls assay.register; repeatable.")]
 

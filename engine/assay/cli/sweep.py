@@ -35,7 +35,7 @@ def sweep(
     keep_scores: Annotated[bool, Option("--keep-scores", help="Keep all class scores for every condition.")] = False,
     tolerance: Annotated[float | None, Option(help="Stop once every interval is within this of its middle.")] = None,
     surface_tolerance: options.SurfaceTolerance = 1.0,
-    ap_intervals: options.ApIntervals = False,
+    ap_intervals: options.ApIntervals = True,
     pictures: options.Pictures = True,
 ) -> None:
     """Score a model under perturbations of rising strength."""

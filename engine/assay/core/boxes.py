@@ -48,6 +48,7 @@ class Boxes:
         crowd: Which truths are crowds or difficult, if any are.
         box_areas: Width times height, where a file gave those: corners would round it differently.
         areas: COCO's own areas, of the masks, where a file gave them.
+        masks: If there are any, an object for each row that `assay.core.instance_masks` reads, or None.
     """
 
     offsets: np.ndarray
@@ -57,6 +58,7 @@ class Boxes:
     crowd: np.ndarray | None = None
     box_areas: np.ndarray | None = None
     areas: np.ndarray | None = None
+    masks: np.ndarray | None = None
 
     @property
     def counts(self) -> np.ndarray:
@@ -94,16 +96,22 @@ class Boxes:
             return replace(self, offsets=offsets)
         return self.rows(np.argsort(images, kind="stable"), offsets)
 
+    def rows_of(self, images: np.ndarray) -> np.ndarray:
+        offsets = offsets_of(counts := self.counts[images])
+        return np.repeat(self.offsets[images] - offsets[:-1], counts) + np.arange(offsets[-1])
+
     def of_images(self, images: np.ndarray) -> "Boxes":
         """The boxes of `images`, which may repeat."""
-        counts = self.counts[images]
-        offsets = offsets_of(counts)
-        return self.rows(np.repeat(self.offsets[images] - offsets[:-1], counts) + np.arange(offsets[-1]), offsets)
+        return self.rows(self.rows_of(images), offsets_of(self.counts[images]))
 
     def scaled(self, sizes: np.ndarray) -> "Boxes":
         """From shares of each image's (width, height) to pixels."""
         xyxy = self.xyxy * np.repeat(np.tile(sizes, 2), self.counts, axis=0)
-        return replace(self, xyxy=xyxy, box_areas=None, areas=None)
+        masks = None if self.masks is None else self.masks.copy()
+        for row, image in enumerate(self.images if masks is not None else ()):
+            if masks is not None and isinstance(outline := masks[row], list):
+                masks[row] = [(np.reshape(own, (-1, 2)) * sizes[image]).ravel().tolist() for own in outline]
+        return replace(self, xyxy=xyxy, box_areas=None, areas=None, masks=masks)
 
     def first_invalid(self) -> tuple[int, str] | None:
         """The first row that is no box, and what is wrong with it."""

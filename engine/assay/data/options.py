@@ -30,6 +30,7 @@ class Data:
         mean: With `std`, how float images were already normalised. That is undone before perturbing.
         std: See `mean`.
         annotations: For a folder of images, its boxes: a folder of txt or XML files, or COCO JSON.
+        metadata: For a set with boxes, a table with a row for each image, for its patient and the columns in `by`.
         masks: For a folder of images, the folder of their masks, where it is not found by itself.
         ignore: The value, or values, in masks that are void. So are negative ones, and 255 unless it is foreground.
         format: The layout of the boxes, where it is not the usual one; see `Engine.detections`.
@@ -62,6 +63,7 @@ class Data:
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     annotations: str | Path | None = None
+    metadata: Any = None
     masks: str | Path | None = None
     ignore: int | Sequence[int] | None = None
     format: str | None = None

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from assay.core.boxes import Boxes
 from assay.core.errors import InputError
 from assay.core.frames import checked_basis
 from assay.core.hashing import digest
+from assay.core.instance_masks import Coded, coded, lacking
 from assay.core.overlay import Mark
 from assay.core.preprocessing import as_size
 from assay.data.annotations.base import Annotations, Hints
@@ -22,7 +24,10 @@ from assay.data.annotations.formats import open_annotations
 from assay.data.annotations.pairing import Paired, image_files, locate, pair
 from assay.data.annotations.placing import frames_of, sizes_of
 from assay.data.paths import stem, swap_folder
-from assay.metrics.detection import GROUPS, Comparison, Rules, chosen_metrics
+from assay.data.sources.metadata import check_levels, per_image
+from assay.metrics.detection import GROUPS, Comparison, PairedMasks, Rules, chosen_metrics
+from assay.metrics.intervals import bounds, resample
+from assay.metrics.measures import Measures
 from assay.results.environment import environment
 from assay.results.result import Result
 from assay.store.lock import check_usable
@@ -32,6 +37,7 @@ from assay.tasks.detection.analysis import Breakdown
 
 METHOD = 2
 """Goes up whenever the same boxes would give other numbers or names."""
+_WITH_INTERVALS = ("ap", "ap50", "mask_ap")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +52,9 @@ class Scoring:
     images: str | Path | None
     image_size: int | Sequence[int] | None
     annotated_on: str | None
+    by: Any
+    metadata: Any
+    seed: int
     export: str | Path | None
     pictures: bool
     out: str | Path | None
@@ -127,9 +136,12 @@ def _worst(
     return file, size, breakdown.marks(row, size), columns
 
 
-def _identity(paired: Paired, method: dict[str, Any]) -> dict[str, Any]:
+def _identity(paired: Paired, masks: PairedMasks, method: dict[str, Any]) -> dict[str, Any]:
     sides = paired.truth, paired.predictions
-    contents = [column.ravel() for side in sides for column in vars(side).values() if column is not None]
+    columns = (column for side in sides for name, column in vars(side).items() if name != "masks")
+    contents = [column.ravel() for column in columns if column is not None]
+    for own in masks() if callable(masks) else ():
+        contents += [own.masks.text, own.masks.spans.ravel()]
     return {
         "job": "detections",
         "method": METHOD,
@@ -138,22 +150,87 @@ def _identity(paired: Paired, method: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _masks(paired: Paired, names: Sequence[str]) -> PairedMasks:
+    if paired.predictions.masks is None:
+        return "the predictions have no masks"
+    if paired.truth.masks is None or (absent := lacking(paired.truth.masks)):
+        return "the truth has no masks" if paired.truth.masks is None else f"{absent:,} truths have no mask that fits"
+    sizes = paired.sizes.copy() if paired.in_pixels else np.full_like(paired.sizes, np.nan)
+    unknown = np.flatnonzero(np.isnan(sizes).any(axis=1))
+    sizes[unknown] = sizes_of(frames_of([paired.files[at] for at in unknown.tolist()]))
+
+    def of_side(boxes: Boxes, name: str) -> Coded:
+        assert boxes.masks is not None
+        own, images = sizes[boxes.images], boxes.images
+        found = coded(boxes.masks.tolist(), own, lambda row: f"image {paired.images[images[row]]}", name)
+        sizes[images] = own
+        return found
+
+    return cache(lambda: (of_side(paired.truth, names[0]), of_side(paired.predictions, names[1])))
+
+
+def _measured(comparison: Comparison, chosen: Sequence[str], units: np.ndarray | None, seed: int) -> Measures:
+    """With `units`, the main APs get intervals."""
+    measures = comparison.measure(chosen)
+    names = [name for name in chosen if name in _WITH_INTERVALS and name not in measures.reasons]
+    if units is not None and names:
+        units = np.unique(units, return_inverse=True)[1]
+        draws = resample([comparison.statistic(name, units) for name in names], int(units.max() + 1), seed)
+        for name, own in zip(names, draws, strict=True):
+            measures.add_interval(name, bounds(own))
+    return measures
+
+
+def _strata(
+    comparison: Comparison, strata: dict[str, np.ndarray], chosen: Sequence[str], units: np.ndarray | None, seed: int
+) -> pd.DataFrame:
+    """A row for each value of each column, in the form that a sweep's has."""
+    rows, headline = [], _headline(comparison, chosen)
+    for column, values in strata.items():
+        check_levels(column, values)
+        for level in np.unique(values):
+            images = np.flatnonzero(values == level)
+            own = _measured(comparison.of_images(images), chosen, None if units is None else units[images], seed).values
+            shown = {"value": own[headline], **{end: own.get(f"{headline}_{end}", np.nan) for end in ("low", "high")}}
+            rows.append(
+                {"column": column, "level": str(level), "samples": len(images), "perturbation": "clean"} | shown | own
+            )
+    return pd.DataFrame(rows)
+
+
+def _headline(comparison: Comparison, chosen: Sequence[str]) -> str:
+    return next((own for own in ("ap", "detection_f1") if own in chosen and not comparison.lacks(own)), chosen[0])
+
+
 def detections(request: Scoring) -> Result:
-    chosen = chosen_metrics(request.metrics)
+    asked = [request.metrics] if isinstance(request.metrics, str) else list(request.metrics or ["all"])
+    selection = ["ap" if name == "intervals" else name for name in asked]
+    wants_masks = not set(GROUPS["masks"]).isdisjoint(chosen_metrics(selection))
     if request.out is not None:
         check_usable(Path(request.out).expanduser())
-    truth, predictions = map(open_annotations, (request.truth, request.predictions), request.hints)
+    hints = (replace(own, wants_masks=wants_masks) for own in request.hints)
+    truth, predictions = map(open_annotations, (request.truth, request.predictions), hints)
     folder = _images_beside(request.truth, truth) if request.images is None else Path(request.images).expanduser()
     size = None if request.image_size is None else as_size(request.image_size, "image_size")
     paired = pair(truth, predictions, folder, size, checked_basis(request.annotated_on))
     boxes = paired.predictions if len(paired.predictions.labels) else replace(paired.predictions, scores=np.empty(0))
+    chosen = chosen_metrics(selection, boxes.masks is not None)
+    masks = _masks(paired, (truth.name, predictions.name)) if wants_masks else ""
     comparison = Comparison(
-        paired.truth, boxes, len(paired.names), request.rules, paired.in_pixels, _boxes_device(request.predictions)
+        paired.truth,
+        boxes,
+        len(paired.names),
+        request.rules,
+        paired.in_pixels,
+        _boxes_device(request.predictions),
+        masks,
     )
+    strata, groups = per_image(paired.images, request.by, request.metadata, request.truth)
+    units = (np.arange(len(paired.images)) if groups is None else groups) if {"all", "intervals"} & set(asked) else None
     breakdown = Breakdown(
         comparison, paired.names, paired.images, chosen + GROUPS["matching"] * (request.export is not None)
     )
-    measures = comparison.measure(chosen)
+    measures = _measured(comparison, chosen, units, request.seed)
     if paired.order_assumed and request.hints[1].classes is None and breakdown.order_looks_wrong():
         raise InputError(
             f"The boxes in {predictions.name} fit the truth's, but their class numbers seem to be in another order. "
@@ -166,8 +243,18 @@ def detections(request: Scoring) -> Result:
         if request.pictures
         for row in case.rows
     ]
-    per_image = pa.table(breakdown.per_image)
-    method = {"metrics": chosen, "pictures": request.pictures, **asdict(request.rules)}
+    if strata:
+        analysis.tables["strata"] = _strata(comparison, strata, chosen, units, request.seed)
+    breakdowns = digest(
+        [repr({name: own.tolist() for name, own in strata.items()}), repr(units is None or units.tolist())]
+    )
+    method = {
+        "metrics": chosen,
+        "pictures": request.pictures,
+        "by": breakdowns,
+        "seed": request.seed,
+        **asdict(request.rules),
+    }
     result = Result(
         job="detections",
         metrics=measures.public(),
@@ -180,13 +267,16 @@ def detections(request: Scoring) -> Result:
             "truth": truth.read_as,
             "predictions": predictions.read_as,
             "samples": len(paired.images),
+            "groups": None if groups is None else len(set(groups)),
+            "intervals": None if units is None else f"bootstrap over {'images' if groups is None else 'groups'}",
             "task": "detection",
+            "metric": _headline(comparison, chosen),
             "units": "pixels" if paired.in_pixels else "shares of the image",
             **asdict(request.rules),
         },
-        identify=partial(_identity, replace(paired, predictions=boxes), method),
+        identify=partial(_identity, replace(paired, predictions=boxes), masks, method),
         environment=environment(),
-        sample_store=RecordedSamples(pa.table({"id": paired.images}), [{}], [per_image]),
+        sample_store=RecordedSamples(pa.table({"id": paired.images}), [{}], [pa.table(breakdown.per_image)]),
         draw_pictures=partial(_draw, shown),
     )
     if request.out is not None:

@@ -34,6 +34,10 @@ class Statistic(ABC):
             value, np.maximum(np.nanvar(draws), (np.abs(bounds(draws) - value).max() / Z) ** 2)[None], np.array([units])
         )
 
+    def optimism(self, draws: np.ndarray) -> float:
+        """By how much the metric may be too high merely because the samples are few."""
+        return 0.0
+
     def is_certain(self) -> np.ndarray | bool:
         """Which terms would be the same in any other sample."""
         return False
@@ -140,6 +144,7 @@ def _stretched(statistic: Statistic, draws: np.ndarray, units: int, noise: np.nd
         wanted = np.sqrt(reach[:, 0])
     # What the draws lack is made up by noise. All statistics share it, so it cancels in their differences.
     deviations += noise * np.sqrt(max(np.mean(wanted**2) / Z**2 - deviations.var(), 1e-18))
+    wanted[0] += statistic.optimism(draws)
     scales = wanted / np.maximum(np.abs(bounds(deviations)), 1e-30)
     return np.clip(terms.values.mean() + deviations * np.where(deviations < 0, *scales), 0, 1)
 

@@ -1,7 +1,10 @@
 """What sets a detector apart: it resizes after the perturbation, and its outputs become boxes on the original image."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +13,17 @@ from torch.nn import functional
 
 from assay.core.errors import InputError
 from assay.core.pixels import send, to_dtype, to_float
-from assay.core.preprocessing import Size
+from assay.core.preprocessing import Size, region
 
 _PADDING = 114 / 255
 """The grey of YOLO's letterbox."""
+
+
+MaskScores = Callable[[int, torch.Tensor], torch.Tensor]
+"""From an image's row and some of its detections' places to (k, h, w) floats over the whole image, above 0 inside.
+
+They are made only when they are wanted, since all of a batch's would not fit in memory.
+"""
 
 
 class Detections(NamedTuple):
@@ -23,6 +33,7 @@ class Detections(NamedTuple):
     scores: torch.Tensor
     labels: torch.Tensor
     real: torch.Tensor
+    masks: MaskScores | None = None
 
 
 Decode = Callable[[Any, Size], Detections | Sequence[Mapping[str, Any]]]
@@ -46,32 +57,35 @@ class Detector:
         fit: ``stretch`` to `size`; ``letterbox`` into it; or ``shorter``, with `size` the shorter side and the longest.
         by_itself: Whether the model does that resize on its own.
         decoding: What `decode` does, for the result's settings.
+        confidence_cut: Up to which the model itself drops boxes, if that lowers its AP.
     """
 
     size: Size | None = None
     fit: str = "stretch"
+    antialias: bool = True
     by_itself: bool = False
     decode: Decode = as_given
     decoding: str = "boxes, scores and labels as the model returns them"
+    confidence_cut: float | None = None
 
     def resized_size(self, height: int, width: int) -> Size:
         if self.size is None or self.fit == "stretch":
             return self.size or (height, width)
         if self.fit == "letterbox":
-            scale = min(self.size[0] / height, self.size[1] / width)
-            return max(1, round(height * scale)), max(1, round(width * scale))
+            scale = min(Fraction(self.size[0], height), Fraction(self.size[1], width))
+            return math.ceil(height * scale), math.ceil(width * scale)
         shorter, longer = sorted((height, width))
         wanted = min(self.size[0], self.size[1] * shorter / longer)
         sides = max(1, round(wanted)), int(wanted * longer / shorter)
         return (height, width) if sides[0] == shorter else sides if height <= width else sides[::-1]
 
     def resize(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Bilinearly, keeping the dtype. YOLO's own letterbox does not antialias, and so neither does this one."""
+        """Bilinearly, keeping the dtype."""
         if pixels.ndim != 4:
             raise InputError(f"Detectors take images, not volumes of shape {tuple(pixels.shape[1:])}.")
         if (size := self.resized_size(*pixels.shape[2:])) == pixels.shape[2:]:
             return pixels
-        resized = functional.interpolate(to_float(pixels), size, mode="bilinear", antialias=self.fit != "letterbox")
+        resized = functional.interpolate(to_float(pixels), size, mode="bilinear", antialias=self.antialias)
         return to_dtype(resized, pixels.dtype) if pixels.dtype == torch.uint8 else resized
 
     def __call__(self, model: Callable[[torch.Tensor], Any], pixels: torch.Tensor) -> Detections:
@@ -82,12 +96,12 @@ class Detector:
             top, left = rows // 2, columns // 2
             images = functional.pad(to_float(images), (left, columns - left, top, rows - top), value=_PADDING)
         found = self.decode(model(images), (images.shape[2], images.shape[3]))
-        boxes, scores, labels, real = found if isinstance(found, Detections) else _padded(found, images)
+        boxes, scores, labels, real, masks = found if isinstance(found, Detections) else _padded(found, images)
         boxes, scores, labels = (send(each, images.device) for each in (boxes.double(), scores.double(), labels.long()))
         shares = torch.stack([(boxes[..., 0::2] - left) / width, (boxes[..., 1::2] - top) / height], dim=3).flatten(2)
-        return Detections(
-            shares.clamp(0, 1) if self.fit == "letterbox" else shares, scores, labels, send(real, images.device)
-        )
+        if self.fit == "letterbox":
+            shares, masks = shares.clamp(0, 1), masks and partial(_cropped, masks, region((top, left), (height, width)))
+        return Detections(shares, scores, labels, send(real, images.device), masks)
 
     def describe(self) -> dict[str, str]:
         fits = {
@@ -101,6 +115,16 @@ class Detector:
             else "each image at its own size"
         )
         return {"geometry": geometry, "decoding": self.decoding}
+
+
+def _cropped(masks: MaskScores, inside: Any, row: int, places: torch.Tensor) -> torch.Tensor:
+    return masks(row, places)[inside]
+
+
+def _listed(each: Sequence[Any], row: int, places: torch.Tensor) -> torch.Tensor:
+    """From each image's (k, h, w) or (k, 1, h, w) probabilities or booleans."""
+    masks = torch.as_tensor(each[row]["masks"])
+    return masks[places.to(masks.device)].flatten(0, -3).to(places.device, torch.float32) - 0.5
 
 
 def _padded(outputs: Any, images: torch.Tensor) -> Detections:
@@ -130,4 +154,5 @@ def _padded(outputs: Any, images: torch.Tensor) -> Detections:
         values = torch.cat(parts) if parts else torch.empty((0, *shape), device=images.device)
         return values.new_zeros((real.size, *shape)).index_copy(0, places, values).view(*real.shape, *shape)
 
-    return Detections(column(0, 4), column(1), column(2), torch.from_numpy(real))
+    masks = partial(_listed, outputs) if all("masks" in each for each in outputs) else None
+    return Detections(column(0, 4), column(1), column(2), torch.from_numpy(real), masks)

@@ -54,7 +54,7 @@ def _without_bound(name: str) -> str:
 def check_spelling(name: str, job: str) -> None:
     """Refuse a name that no run of this job could have."""
     family = _without_bound(name).partition("/")[0]
-    is_open_ended = (job == "sweep" and "@" in family) or family.startswith("sensitivity_at_")
+    is_open_ended = (job == "sweep" and "@" in family) or re.fullmatch(r"sensitivity_at_.*|ap\d\d?", family)
     if not is_open_ended and family not in _families(job):
         raise unknown("metric to require", family, dict.fromkeys(_families(job)))
 

@@ -31,7 +31,7 @@ class RunOptions:
     min_confidence: float = 0.25
     max_detections: int = 100
     surface_tolerance: float = 1.0
-    ap_intervals: bool = False
+    ap_intervals: bool = True
     perturb_at: str = "image"
     keep_scores: bool = False
     tolerance: float | None = None

@@ -16,7 +16,7 @@ from assay.runner.options import RunOptions
 
 _SECTIONS = ("out", "models", "data", "perturbations", "sweep", "engine", "together")
 _ENGINE = ("seed", "dtype", "loader", "compile", "batch_size")
-_PATHS = ("weights", "root", "annotations", "clean")
+_PATHS = ("weights", "root", "annotations", "clean", "masks", "metadata")
 _LIBRARIES = ("timm:", "torchvision:", "hf:")
 
 

@@ -130,6 +130,9 @@ class Predictions:
 
     def tables(self) -> dict[str, pd.DataFrame]:
         tables = dict(self.analysis.tables)
+        for name, parts in self.analysis.by_condition.items():
+            joined = pd.concat(parts, keys=range(len(parts))).droplevel(1)
+            tables[name] = self.evaluation.conditions.join(joined).reset_index(drop=True)
         if self.evaluation.source.strata:
             tables |= self._strata()
         if len(skipped := self.evaluation.loader.skipped()):

@@ -27,9 +27,11 @@ class Analysis:
     """What the records show beyond the overall metrics.
 
     `tables` includes ``"classes"``, with a row per class, and `measures` has that table's figures by name.
+    `by_condition` has tables that come in a part for each condition, clean first.
     """
 
     tables: dict[str, pd.DataFrame]
+    by_condition: dict[str, Sequence[pd.DataFrame]] = field(default_factory=dict)
     measures: Measures = field(default_factory=Measures)
     showcases: Sequence[Showcase] = ()
     notes: Sequence[str] = ()

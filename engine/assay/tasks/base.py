@@ -39,7 +39,7 @@ class TaskOptions:
     metrics: tuple[str, ...] | None = None
     rules: Rules = field(default_factory=Rules)
     surface_tolerance: float = 1.0
-    ap_intervals: bool = False
+    ap_intervals: bool = True
     perturb_at: str = "image"
     per_group: str | None = None
     all_metrics: bool = False

@@ -13,7 +13,8 @@ from assay.core.boxes import offsets_of
 Record = dict[str, torch.Tensor]
 """One condition's outcome for a batch: a few small tensors with a row per sample, left on the device.
 
-A tensor of (samples, k, columns) is a table for each sample, padded with rows of NaN. A name that starts with an
+A tensor of (samples, k, columns) is a table for each sample, padded with rows of NaN; or if it is uint8, a text
+padded with zeros. A name that starts with an
 underscore serves the report alone, and stays out of the samples table.
 """
 
@@ -23,6 +24,8 @@ Pending = Record | Future[Record]
 
 
 def _column(pieces: Sequence[torch.Tensor]) -> Any:
+    if pieces[0].ndim == 3 and pieces[0].dtype == torch.uint8:
+        return pa.array([row.tobytes().rstrip(b"\0") for piece in pieces for row in piece.numpy()], pa.large_string())
     if pieces[0].ndim == 3:
         tables = [piece.numpy() for piece in pieces]
         real = [~np.isnan(table[..., 0]) for table in tables]

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from assay_kernels.cpu.boxes import intersection
+from assay_kernels.cpu.boxes import area, intersection
 from assay_kernels.cpu.jit import exact_jit
+from assay_kernels.cpu.run_lengths import read, room_for, shared_pixels
 
 _EPSILON = np.spacing(1.0)
 
@@ -39,9 +40,12 @@ def _choose(
     taken: np.ndarray,
     thresholds: np.ndarray,
     ranges: np.ndarray,
-) -> tuple[int, int]:
-    """In each setting, take the best free truth: one that counts before one that does not, and the later of equals."""
-    hits = ignored = 0
+) -> tuple[int, int, int]:
+    """In each setting, take the best free truth: one that counts before one that does not, and the later of equals.
+
+    The last value is the truth that the first setting took.
+    """
+    hits, ignored, partner = 0, 0, -1
     for size in range(len(ranges)):
         for level in range(len(thresholds)):
             bit, chosen, best = 1 << (size * len(thresholds) + level), -1, (False, 0.0)
@@ -52,9 +56,10 @@ def _choose(
                     if merit >= best:
                         chosen, best = truth, merit
             if chosen >= 0:
+                partner = chosen if bit == 1 else partner
                 taken[chosen] |= bit
                 hits, ignored = (hits | bit, ignored) if best[0] else (hits, ignored | bit)
-    return hits, ignored
+    return hits, ignored, partner
 
 
 @exact_jit
@@ -72,6 +77,10 @@ def match(
     labels: np.ndarray,
     box_areas: np.ndarray,
     scores: np.ndarray,
+    truth_text: np.ndarray,
+    truth_spans: np.ndarray,
+    text: np.ndarray,
+    spans: np.ndarray,
     classes: int,
     most: int,
     thresholds: np.ndarray,
@@ -79,6 +88,7 @@ def match(
     ranks: np.ndarray,
     hits: np.ndarray,
     ignored: np.ndarray,
+    partners: np.ndarray,
 ) -> None:
     """Each detection's rank within its image and class, and the settings in which it is right or is left out."""
     room = np.diff(truth_offsets[start : stop + 1]).max()
@@ -89,6 +99,7 @@ def match(
     )
     seen, first_of = np.zeros(classes, np.int32), np.full(classes, -1)
     following, taken = np.empty(len(truths), np.int64), np.zeros(len(truths), np.int64)
+    mask, truth_mask = room_for(spans[offsets[start] : offsets[stop]]), room_for(truth_spans)
     for image in range(start, stop):
         for truth in range(truth_offsets[image + 1] - 1, truth_offsets[image] - 1, -1):
             following[truth], first_of[truth_labels[truth]] = first_of[truth_labels[truth]], truth
@@ -98,15 +109,25 @@ def match(
             row = order[place]
             ranks[row] = seen[labels[row]]
             seen[labels[row]] += 1
-            truth, close = first_of[labels[row]] if ranks[row] < most else -1, 0
+            truth, close, runs = first_of[labels[row]] if ranks[row] < most else -1, 0, 0
             while truth >= 0:
                 shared = intersection(boxes, row, truths, truth)
+                if len(spans):  # Masks share no more than their boxes do, which rules out most pairs unread.
+                    least = box_areas[row] if crowd[truth] else max(box_areas[row], truth_box_areas[truth])
+                    if shared > 0 and shared / least >= thresholds[0]:
+                        runs = runs or read(text, spans[row, 0], spans[row, 1], mask)
+                        others = read(truth_text, truth_spans[truth, 0], truth_spans[truth, 1], truth_mask)
+                        shared = shared_pixels(mask[:runs], truth_mask[:others])
+                    else:
+                        shared = 0.0
                 union = box_areas[row] if crowd[truth] else box_areas[row] + truth_box_areas[truth] - shared
                 if shared > 0 and shared / union >= thresholds[0]:
                     near[close], ious[close], close = truth, shared / union, close + 1
                 truth = following[truth]
             if close:
-                hits[row], ignored[row] = _choose(near, ious, close, areas, crowd, taken, thresholds, ranges)
+                hits[row], ignored[row], partners[row] = _choose(
+                    near, ious, close, areas, crowd, taken, thresholds, ranges
+                )
         for row in range(offsets[image], offsets[image + 1]):
             seen[labels[row]] = 0
         for truth in range(truth_offsets[image], truth_offsets[image + 1]):
@@ -214,3 +235,76 @@ def accumulate(
                         right -= 1
                         best = max(best, curve[right])
                     precision[label, size, level, point] = best
+
+
+@exact_jit
+def weighted(
+    start: int,
+    stop: int,
+    weights: np.ndarray,
+    starts: np.ndarray,
+    outcomes: np.ndarray,
+    units: np.ndarray,
+    alarm_gaps: np.ndarray,
+    alarm_units: np.ndarray,
+    truth_labels: np.ndarray,
+    truth_units: np.ndarray,
+    recalls: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`outcomes` has a row for each setting, with 1 for a candidate that is right and 2 for a false alarm."""
+    classes, count = len(starts) - 1, len(units)
+    alarms, totals, own = np.empty(count + classes), np.empty(classes), np.empty(count)
+    rights, seen = np.empty(count + 1), np.empty(count + 1)
+    for draw in range(start, stop):
+        weight, alarms[:], totals[:] = weights[draw], 0, 0
+        for at in range(len(alarm_gaps)):
+            alarms[alarm_gaps[at]] += weight[alarm_units[at]]
+        for at in range(len(truth_labels)):
+            totals[truth_labels[at]] += weight[truth_units[at]]
+        for at in range(count):
+            own[at] = weight[units[at]]
+        for label in range(classes):
+            area_under, total = 0.0, totals[label]
+            for setting in range(len(outcomes) if total else 0):
+                found, right, calls, best = 0, 0.0, 0.0, 0.0
+                for at in range(starts[label], starts[label + 1]):
+                    outcome = outcomes[setting, at]
+                    right, calls = (
+                        right + own[at] * (outcome == 1),
+                        calls + (alarms[at + label] + own[at] * (outcome > 0)),
+                    )
+                    rights[found], seen[found] = right, calls
+                    found += (outcome == 1) & (own[at] > 0)
+                for point in range(len(recalls) - 1, -1, -1):
+                    while found and rights[found - 1] / total >= recalls[point]:
+                        found -= 1
+                        best = max(best, rights[found] / seen[found])
+                    area_under += best
+            if total:
+                out[draw, label] = area_under / (len(outcomes) * len(recalls))
+
+
+@exact_jit
+def nearest(
+    start: int,
+    stop: int,
+    truths: np.ndarray,
+    truth_offsets: np.ndarray,
+    truth_labels: np.ndarray,
+    skipped: np.ndarray,
+    boxes: np.ndarray,
+    offsets: np.ndarray,
+    labels: np.ndarray,
+    rows: np.ndarray,
+    ious: np.ndarray,
+) -> None:
+    for image in range(start, stop):
+        for row in range(offsets[image], offsets[image + 1]):
+            for truth in range(truth_offsets[image], truth_offsets[image + 1]):
+                shared = intersection(boxes, row, truths, truth)
+                if shared > 0 and not skipped[truth]:
+                    side = int(labels[row] != truth_labels[truth])
+                    iou = shared / (area(boxes, row) + area(truths, truth) - shared)
+                    if iou > ious[side, row]:
+                        rows[side, row], ious[side, row] = truth, iou

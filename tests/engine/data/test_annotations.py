@@ -177,7 +177,7 @@ HIT = {"image_id": "x", "category_id": 1, "bbox": [0, 0, 10, 10], "score": 0.9}
 def test_coco_with_string_ids_id_zero_no_area_and_odd_detections(tmp_path):
     odd = [
         HIT | {"category_id": 9},
-        HIT | {"image_id": "y", "bbox": [1, 1, 0, 0], "score": 0.5, "segmentation": {"counts": "}, {"}},
+        HIT | {"image_id": "y", "bbox": [1, 1, 0, 0], "score": 0.5, "segmentation": {"counts": "}, {", "size": [1, 1]}},
     ]
     result = coco(tmp_path, [HIT, *odd])
     assert [result.metrics[name] for name in ("ap", "ap_small", "ap_large", "false_alarms")] == pytest.approx(

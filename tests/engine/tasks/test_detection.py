@@ -100,7 +100,7 @@ def test_a_sweep_equals_a_plain_loop(device):
         assert {name: row[name] for name in expected} == pytest.approx(expected, rel=1e-3, abs=1e-3)
         assert row["value"] == pytest.approx(pycocotools_twelve(*as_coco(targets, found))["ap"], abs=1e-9)
         assert row["miss_rate_change"] == row["miss_rate"] - result.table["miss_rate"][0]
-    assert result.metrics["clean"] > 0.95 and result.metrics["rpc"] < 0.8 and result.table["low"].isna().all()
+    assert result.metrics["clean"] > 0.95 and result.metrics["rpc"] < 0.8 and result.table["low"].notna().all()
 
 
 def test_every_form_of_the_same_data_gives_the_same_metrics(sets):
@@ -176,7 +176,8 @@ def test_the_perturbation_comes_before_the_resize_unless_asked():
 
 def test_intervals_unlabelled_data_and_failures():
     chosen = {"gaussian_noise": [0.05]}
-    for options in ({"ap_intervals": True}, {"metric": "iou"}):
+    assert Engine().sweep(Blobs(), scenes(), chosen, ap_intervals=False).table["low"].isna().all()
+    for options in ({}, {"metric": "iou"}):
         row = Engine().sweep(Blobs(), scenes(), chosen, **options).table.iloc[1]
         assert 0 <= row["low"] < row["value"] < row["high"] <= 1
     unlabelled = Engine().sweep(Model(Blobs(), task="detection"), scenes()[0], chosen)

@@ -9,6 +9,7 @@ import numpy as np
 
 from assay.core.boxes import Boxes, offsets_of, to_xyxy
 from assay.core.errors import InputError
+from assay.core.instance_masks import as_objects
 from assay.data.annotations.base import OUTLINES, SHARES, Annotations, Hints, checked, geometry, numbered_names
 
 
@@ -32,6 +33,18 @@ def _column(items: Sequence[Mapping[str, Any]], key: str, counts: list[int], nam
         at, shape = np.flatnonzero(counts)[first], shapes[first]
         raise InputError(f"{name}, image {at}: {counts[at]} boxes need {counts[at]} {key!r}, not the shape {shape}.")
     return np.concatenate(arrays)
+
+
+def _masks(items: Sequence[Mapping[str, Any]], counts: list[int], name: str) -> np.ndarray | None:
+    if not any("masks" in item for item in items):
+        return None
+    masks: list[Any] = []
+    for at, (item, count) in enumerate(zip(items, counts, strict=True)):
+        own = item.get("masks", [None] * count)
+        if len(own) != count:
+            raise InputError(f"{name}, image {at}: {count} boxes need {count} 'masks', not {len(own)}.")
+        masks += [_array(mask) if hasattr(mask, "detach") else mask for mask in own]
+    return as_objects(masks)
 
 
 def gather(items: Sequence[Mapping[str, Any]], hints: Hints, name: str) -> tuple[Boxes, dict[int, str] | None]:
@@ -72,6 +85,7 @@ def gather(items: Sequence[Mapping[str, Any]], hints: Hints, name: str) -> tuple
         crowd=np.any(flags, axis=0) if flags else None,
         box_areas=None if layout == "xyxy" else values[:, 2] * values[:, 3],
         areas=extra.get("area"),
+        masks=_masks(items, counts, name) if hints.wants_masks else None,
     )
     return checked(boxes, lambda row: f"{name}, image {boxes.images[row]} ({hints.format or 'xyxy'} boxes)"), classes
 

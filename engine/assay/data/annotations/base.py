@@ -33,6 +33,7 @@ class Hints:
     confidence: str | None = None
     classes: Sequence[str] | str | Path | None = None
     keep_difficult: bool = False
+    wants_masks: bool = True
 
     def __post_init__(self) -> None:
         check_choice(f"{self.role} format", self.format or "yolo", (*SHARES, *PIXELS, *OUTLINES))

@@ -4,6 +4,7 @@ Its records' numbers are picked out as CSV, which Arrow converts on all cores an
 Whatever the JSON parser would refuse is left to it, for the message.
 """
 
+import mmap
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -45,6 +46,14 @@ def _joined(tables: Iterable[pa.Table], most: int) -> dict[str, np.ndarray]:
             column[count : count + len(table)] = table[name].to_numpy()
         count += len(table)
     return {name: column[:count] for name, column in (columns | {"xywh": boxes}).items()}
+
+
+def mentions_masks(path: Path) -> bool:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            return text.find(b'"segmentation"') >= 0
+    except (OSError, ValueError):  # Reading the file will say why.
+        return False
 
 
 def read_numeric_results(path: Path) -> dict[str, np.ndarray] | None:

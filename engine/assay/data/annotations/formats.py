@@ -12,6 +12,7 @@ from assay.data.annotations.arrays import read_arrays
 from assay.data.annotations.base import Annotations, Hints, read_bytes
 from assay.data.annotations.class_lists import find_classes, is_class_list, read_classes
 from assay.data.annotations.coco import read_coco
+from assay.data.annotations.labelling_tools import read_tool_files, tool_of
 from assay.data.annotations.text import read_text_files
 from assay.data.annotations.voc import read_voc
 from assay.data.paths import list_files, stem, suffix
@@ -46,6 +47,8 @@ def _read_files(folder: Path, files: list[str], hints: Hints) -> Annotations:
         raise InputError(f"{folder} holds both txt and XML files. Name a folder with one kind.")
     if twice := [name for name, count in Counter(map(stem, files)).items() if count > 1]:
         raise InputError(f"{folder} has several files for {listing(twice)}.")
+    if kinds == {".xml"} and tool_of(folder / files[0]):
+        return read_tool_files(folder, [folder / file for file in files], "CVAT")
     if kinds == {".xml"}:
         return read_voc(folder, files, hints)
     read = read_text_files(folder, files, hints)
@@ -62,7 +65,10 @@ def _read_path(path: Path, hints: Hints) -> Annotations:
         if files := label_files(path):
             return _read_files(path, files, hints)
         others = list_files(path)
-        if len(found := [file for file in others if suffix(file) == ".json"]) == 1:
+        found = [file for file in others if suffix(file) == ".json"]
+        if found and tool_of(path / found[0]):
+            return read_tool_files(path, [path / file for file in found], "LabelMe")
+        if len(found) == 1:
             return _read_path(path / found[0], hints)
         # A detector that found nothing writes no files.
         if hints.role == "truth" or not all(map(is_class_list, others)):
@@ -72,7 +78,7 @@ def _read_path(path: Path, hints: Hints) -> Annotations:
         return _read_files(path.parent, [path.name], hints)
     if suffix(path.name) != ".json":
         raise InputError(f"{path} is not a folder of label files, or a txt, XML or JSON file.")
-    return read_coco(path, hints)
+    return read_tool_files(path, [path], "LabelMe") if tool_of(path) else read_coco(path, hints)
 
 
 def open_annotations(given: Any, hints: Hints, files: list[str] | None = None) -> Annotations:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from assay.core.boxes import Boxes, offsets_of, to_xyxy
+from assay.core.instance_masks import as_objects
 from assay.data.annotations import layouts
 from assay.data.annotations.base import OUTLINES, SHARES, Annotations, Hints, checked, geometry, numbered_names
 from assay.data.annotations.lines import Lines, read_lines
@@ -76,7 +77,7 @@ def read_text_files(folder: Path, files: Sequence[str], hints: Hints) -> Annotat
         lines.refuse(polygon & (counts == _LEAST_POLYGON + scored).all(), f"expected {wanted}; every line has more.")
     firsts = ends - counts
 
-    place, scores, plain = None, None, ~polygon
+    place, scores, masks, plain = None, None, None, ~polygon
     if scored:
         five = lines.values[firsts[plain, None] + np.arange(5)]
         place = layouts.confidence_place(five, hints, name) if len(five) else hints.confidence or "last"
@@ -86,6 +87,9 @@ def read_text_files(folder: Path, files: Sequence[str], hints: Hints) -> Annotat
     if polygon.any() and not is_pose:
         corners = _enclosing(lines, begins[polygon], counts[polygon] - scored)
         values[polygon] = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+        spans = zip(begins.tolist(), (begins + counts - scored).tolist(), polygon, strict=True)
+        if hints.wants_masks:
+            masks = as_objects([[lines.values[start:stop].tolist()] if is_so else None for start, stop, is_so in spans])
         lines.refuse(polygon & (hints.format not in (None, "yolo")), f"expected {wanted}.")
     found = layouts.box_format(values, replace(hints, format="yolo") if polygon.any() else hints, name, lines)
     labels, classes = _labels(lines, firsts)
@@ -94,6 +98,7 @@ def read_text_files(folder: Path, files: Sequence[str], hints: Hints) -> Annotat
         xyxy=to_xyxy(values, geometry(found)),
         labels=labels,
         scores=scores,
+        masks=masks,
         crowd=difficult if difficult.any() and not hints.keep_difficult else None,
         box_areas=None if "xyxy" in found else values[:, 2] * values[:, 3],
     )

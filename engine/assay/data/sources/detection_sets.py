@@ -4,10 +4,12 @@ from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from assay.core.errors import InputError, listing
 from assay.core.frames import STORED, UPRIGHT
+from assay.core.instance_masks import as_objects
 from assay.data.annotations.base import Annotations, Hints, read_text
 from assay.data.annotations.class_lists import read_yaml
 from assay.data.annotations.formats import holds_boxes, label_files, open_annotations
@@ -17,6 +19,7 @@ from assay.data.options import Data
 from assay.data.paths import short_name, stem, swap_folder
 from assay.data.sources.data_yaml import SPLITS, chosen_split, listed_images, split_places
 from assay.data.sources.files import FileSource, file_keys
+from assay.data.sources.metadata import per_image
 
 _YAML = (".yaml", ".yml")
 
@@ -105,10 +108,20 @@ def open_detection_set(path: Path, options: Data) -> FileSource | None:
         "iscrowd": boxes.is_crowd,
         "area": boxes.stated_sizes(),
     }
+    if boxes.masks is not None:  # As bytes, JSON text can be hashed.
+        columns["masks"] = as_objects([bytes(own) if isinstance(own, msgspec.Raw) else own for own in boxes.masks])
+    strata, groups = per_image(list(map(stem, ids)), options.by, options.metadata, layout[1])
     labels = [
         {name: column[start:stop] for name, column in columns.items()}
         for start, stop in pairwise(boxes.offsets.tolist())
     ]
     return FileSource(
-        name=short_name(path), root=folder, ids=ids, keys=file_keys(ids), labels=labels, annotations=truth
+        name=short_name(path),
+        root=folder,
+        ids=ids,
+        keys=file_keys(ids),
+        labels=labels,
+        annotations=truth,
+        strata=strata,
+        groups=groups,
     )

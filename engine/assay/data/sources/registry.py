@@ -24,17 +24,17 @@ from assay.data.sources.files import FileSource, file_keys
 from assay.data.sources.folders import open_folder
 from assay.data.sources.mask_sets import open_mask_set
 from assay.data.sources.memory import open_arrays, open_dataset, per_sample
-from assay.data.sources.spreadsheets import WORKBOOKS, plain_header
-from assay.data.sources.tables import PEOPLE, open_table
+from assay.data.sources.metadata import check_levels
+from assay.data.sources.spreadsheets import PEOPLE, WORKBOOKS, plain_header
+from assay.data.sources.tables import open_table
 
-MOST_LEVELS = 200
 _TABLES = (".csv", ".tsv", ".txt", ".parquet", *WORKBOOKS)
 _TABLE_OPTIONS = ("split", "columns", "root", "by", "blank")
 
 
 def allow(options: Data, kind: str, *allowed: str) -> None:
     """Refuse options that this kind of data would ignore."""
-    names = (*_TABLE_OPTIONS, "groups", "mean", "std", "clean", "annotations", "masks", "format", "series")
+    names = (*_TABLE_OPTIONS, "groups", "mean", "std", "clean", "annotations", "masks", "format", "series", "metadata")
     if idle := [name for name in names if name not in allowed and getattr(options, name) is not None]:
         raise InputError(f"The option {listing(idle)} does not apply to {kind}.")
 
@@ -46,7 +46,7 @@ def _open_path(path: Path, options: Data) -> Source:
         source = _open_memory(read_images(path, options.split), replace(options, split=None))
         return replace(source, name=short_name(path))
     if options.masks is None and (boxed := open_detection_set(path, options)):
-        allow(options, "a data set with boxes", "split", "root", "annotations", "format")
+        allow(options, "a data set with boxes", "split", "root", "annotations", "format", "by", "metadata")
         return boxed
     if masked := open_mask_set(path, options):
         allow(options, "a data set with masks", "split", "masks")
@@ -142,8 +142,7 @@ def open_source(options: Data) -> Source:
         source.numbering = str(options.numbering)
     source.scaling, source.pseudonymise, source.text_free = scaling, source.is_private(options), options.text_free
     for name, values in source.strata.items():
-        if (count := len(set(values))) > MOST_LEVELS:
-            raise InputError(f"{name} has {count:,} different values; results break down by at most {MOST_LEVELS}.")
+        check_levels(name, values)
         if source.pseudonymise and (names := _names_of_people(source, name, values)) is not None:
             source.strata[name] = names
     return source

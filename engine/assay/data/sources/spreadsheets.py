@@ -24,6 +24,13 @@ _FILE = "|".join(map(re.escape, SAMPLE_SUFFIXES))
 _LISTED = re.compile(rf'"?(.+?(?:{_FILE}))"?(?:[\s{_SEPARATORS}]+"?(.*?)"?)?', re.IGNORECASE)
 """A line of a list without a header: a file, and perhaps its label."""
 
+PEOPLE = [
+    person + kind
+    for person in ("patient", "subject", "subj", "participant")
+    for kind in ("", "id", "uid", "no", "nr", "num", "number", "code", "name")
+] + ["mrn", "pid", "ptid", "patid"]
+GROUP_HEADERS = ("group", "groupid", "caseid", *PEOPLE)
+
 
 def plain_header(header: object) -> str:
     return "".join(filter(str.isalnum, str(header).casefold()))

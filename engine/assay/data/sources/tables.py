@@ -12,18 +12,21 @@ from assay.data.options import Data
 from assay.data.paths import short_name
 from assay.data.sources.embedded import EmbeddedSource, embedded_images, label_names
 from assay.data.sources.files import FileSource, file_keys
-from assay.data.sources.spreadsheets import cells_at, column, find_column, plain_header, read_table, relative
+from assay.data.sources.spreadsheets import (
+    GROUP_HEADERS,
+    cells_at,
+    column,
+    find_column,
+    plain_header,
+    read_table,
+    relative,
+)
 
-PEOPLE = [
-    person + kind
-    for person in ("patient", "subject", "subj", "participant")
-    for kind in ("", "id", "uid", "no", "nr", "num", "number", "code", "name")
-] + ["mrn", "pid", "ptid", "patid"]
 _NAMES = {
     "path": ("path", "file", "filename", "filepath", "image", "imagepath"),
     "label": ("label", "class", "target"),
     "mask": ("mask", "maskpath"),
-    "group": ("group", "groupid", "caseid", *PEOPLE),
+    "group": GROUP_HEADERS,
     "split": ("split",),
     "attack_target": (),
 }

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from assay.core.preprocessing import Size
 from assay.models.detectors import Decode, Detections, corners
@@ -15,16 +16,16 @@ from assay.models.detectors import Decode, Detections, corners
 _TESTED_SIZE = 48, 64
 
 
-def _found(centres: torch.Tensor, scores: torch.Tensor, labels: torch.Tensor, size: Size) -> Detections:
+def in_pixels(centres: torch.Tensor, scores: torch.Tensor, labels: torch.Tensor, size: Size) -> Detections:
     boxes = corners(centres)
-    in_pixels = torch.stack([boxes[..., 0::2] * size[1], boxes[..., 1::2] * size[0]], dim=3).flatten(2)
-    return Detections(in_pixels, scores, labels, torch.ones_like(labels, dtype=torch.bool))
+    scaled = torch.stack([boxes[..., 0::2] * size[1], boxes[..., 1::2] * size[0]], dim=3).flatten(2)
+    return Detections(scaled, scores, labels, torch.ones_like(labels, dtype=torch.bool))
 
 
 def best_class(outputs: Any, size: Size) -> Detections:
     """DETR's: a softmax whose last class means no object."""
     scores, labels = outputs.logits.softmax(dim=2)[..., :-1].max(dim=2)
-    return _found(outputs.pred_boxes, scores, labels, size)
+    return in_pixels(outputs.pred_boxes, scores, labels, size)
 
 
 def best_pairs(most: int | None) -> Decode:
@@ -34,12 +35,35 @@ def best_pairs(most: int | None) -> Decode:
         _, queries, classes = outputs.logits.shape
         scores, pairs = outputs.logits.sigmoid().flatten(1).topk(min(most or queries, queries * classes))
         centres = outputs.pred_boxes.take_along_dim((pairs // classes)[..., None], dim=1)
-        return _found(centres, scores, pairs % classes, size)
+        return in_pixels(centres, scores, pairs % classes, size)
 
     return decode
 
 
+def mask_queries(outputs: Any, size: Size) -> Detections:
+    """MaskFormer's and Mask2Former's instances. A score is the class's, times the mean probability within the mask."""
+    chances = outputs.class_queries_logits.softmax(dim=2)[..., :-1]
+    scores, pairs = chances.flatten(1).topk(chances.shape[1])
+    queries, logits = pairs // chances.shape[2], outputs.masks_queries_logits
+
+    def masks(row: int, places: torch.Tensor) -> torch.Tensor:
+        return functional.interpolate(logits[row, queries[row, places]][None], size, mode="bilinear")[0]
+
+    qualities, boxes = [], []
+    for row in range(len(scores)):
+        inside = (own := masks(row, torch.arange(scores.shape[1], device=scores.device))) > 0
+        qualities.append((own.sigmoid() * inside).sum(dim=(1, 2)) / (inside.sum(dim=(1, 2)) + 1e-6))
+        lines = [inside.any(dim=axis).byte() for axis in (1, 2)]
+        ends = [line.shape[1] - line.flip(1).argmax(dim=1) for line in lines]
+        boxes.append(torch.stack([*(line.argmax(dim=1) for line in lines), *ends], dim=1))
+    scores = scores * torch.stack(qualities)
+    return Detections(torch.stack(boxes), scores, pairs % chances.shape[2], ~(scores <= 0), masks)
+
+
 def decoder_of(processor: Any) -> Decode:
+    if not hasattr(processor, "post_process_object_detection"):
+        return mask_queries
+
     def own(outputs: Any, size: Size) -> Any:
         found = processor.post_process_object_detection(
             outputs, threshold=-1.0, target_sizes=[size] * len(outputs.logits)

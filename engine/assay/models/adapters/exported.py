@@ -2,11 +2,13 @@
 
 import zipfile
 from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map
 
 from assay.core.errors import InputError
 from assay.core.preprocessing import Preprocessing
@@ -17,17 +19,16 @@ from assay.models.outputs import main_output
 SUFFIXES = (".pt2", ".pt", ".pth", ".ts", ".torchscript")
 
 
-def in_batches_of(
-    call: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, least: int, most: int
-) -> torch.Tensor:
+def in_batches_of(call: Callable[[torch.Tensor], Any], images: torch.Tensor, least: int, most: int) -> Any:
     """Call a graph that takes only some batch sizes. A short batch is filled with repeats, which are cut off again."""
     outputs = []
     for chunk in images.split(most):
         if (short := least - len(chunk)) > 0:
-            outputs.append(call(torch.cat([chunk, chunk[-1:].expand(short, *chunk.shape[1:])]))[: len(chunk)])
+            padded = call(torch.cat([chunk, chunk[-1:].expand(short, *chunk.shape[1:])]))
+            outputs.append(tree_map(itemgetter(slice(len(chunk))), padded))
         else:
             outputs.append(call(chunk))
-    return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+    return outputs[0] if len(outputs) == 1 else tree_map(lambda *parts: torch.cat(parts), *outputs)
 
 
 class _AnyBatch(nn.Module):

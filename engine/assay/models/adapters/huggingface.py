@@ -23,6 +23,7 @@ from assay.models.network import Network
 from assay.models.segmenters import Segmenter
 
 _RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_INSTANCES = ("MaskFormerForInstanceSegmentation", "Mask2FormerForUniversalSegmentation")
 _IMAGE_TEXT = ("CLIPModel", "SiglipModel")
 _BACKGROUND = re.compile(r"back_?ground|^bg$|unlabell?ed|^void$", re.IGNORECASE)
 
@@ -97,12 +98,13 @@ def open_hub(name: str, state: State | None, headless: bool = False) -> Network:
         if headless:  # It would warn about the new head that a backbone gets.
             undo.callback(transformers.logging.set_verbosity, transformers.logging.get_verbosity())
             transformers.logging.set_verbosity_error()
-        kinds = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).architectures or ()
-        detects = not headless and any(kind.endswith("ForObjectDetection") for kind in kinds)
+        kinds = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).architectures or [""]
+        has_instances = not headless and any(kind in _INSTANCES for kind in kinds)
+        detects = has_instances or (not headless and any(kind.endswith("ForObjectDetection") for kind in kinds))
         segments = not headless and any(kind.endswith("ForSemanticSegmentation") for kind in kinds)
         head = "ObjectDetection" if detects else "SemanticSegmentation" if segments else "ImageClassification"
         reads_text = not headless and any(kind in _IMAGE_TEXT for kind in kinds)
-        loader = transformers.AutoModel if reads_text else getattr(transformers, f"AutoModelFor{head}")
+        loader = getattr(transformers, kinds[0] if reads_text or has_instances else f"AutoModelFor{head}")
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False) if reads_text else None
         module, report = loader.from_pretrained(
             name, output_loading_info=True, trust_remote_code=False, dtype="float32"

@@ -1,6 +1,7 @@
 """ONNX files, run by ONNX Runtime."""
 
 import ast
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,13 +15,19 @@ import torch
 from assay.core.errors import InputError, import_extra
 from assay.core.hashing import digest, file_digest
 from assay.core.preprocessing import Preprocessing, as_size
+from assay.models.adapters import ultralytics
 from assay.models.adapters.exported import in_batches_of
-from assay.models.adapters.yolo import yolo_detector
+from assay.models.adapters.yolo import LEAST_SCORE
 from assay.models.adapters.zoo import fetching
 from assay.models.network import Digest, Network
 from assay.models.options import Model
 
-_DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+_DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
+_USUAL_CUT = 0.25
+_ON_CPU = (
+    "The ONNX model ran on the CPU. For the GPU, uninstall both onnxruntime and onnxruntime-gpu, which share their "
+    "files, and then install Assay's extra onnx-gpu."
+)
 
 
 class OnnxFunction:
@@ -33,6 +40,7 @@ class OnnxFunction:
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Idle threads would slow the kernels.
         providers: list[object] = ["CPUExecutionProvider"]
         if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
+            runtime.preload_dlls()
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index, "use_tf32": 0}))
         self.path = path
         with fetching(str(path)):
@@ -45,17 +53,33 @@ class OnnxFunction:
         self._channel_last = shape[-1] in (1, 3) and shape[0] not in (1, 3)
         self.channels, *sides = (shape[-1], *shape[:-1]) if self._channel_last else shape
         self.size = tuple(filter(None, sides)) if all(sides) else None
+        self.device = device if "CUDAExecutionProvider" in self.session.get_providers() else torch.device("cpu")
+        first, *others = self.session.get_outputs()
+        has_prototypes = len(first.shape) == 3 and bool(others) and len(others[0].shape) == 4
+        self._outputs = [own.name for own in (first, *others[:has_prototypes])]
 
-    def _run(self, images: torch.Tensor) -> torch.Tensor:
-        array = np.ascontiguousarray(images.numpy(), _DTYPES[self._input.type])
+    def _run(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """The session reads the tensor's own memory, and leaves its outputs on the same device."""
+        kind, binding = _DTYPES[self._input.type], self.session.io_binding()
+        images, place = images.to(getattr(torch, kind)).contiguous(), (self.device.type, self.device.index or 0)
+        if images.is_cuda:  # The session has a stream of its own.
+            torch.cuda.current_stream(self.device).synchronize()
         try:
-            return torch.from_numpy(self.session.run(None, {self._input.name: array})[0])
+            binding.bind_input(self._input.name, *place, np.dtype(kind).type, images.shape, images.data_ptr())
+            for name in self._outputs:
+                binding.bind_output(name, *place)
+            self.session.run_with_iobinding(binding)
         except Exception as error:  # ONNX Runtime's exceptions share no other base.
             raise RuntimeError(str(error)) from error
+        # Copied, since they would otherwise lie in memory that dies with the session.
+        return [torch.from_dlpack(value).clone() for value in binding.get_outputs()]
 
-    def __call__(self, images: torch.Tensor) -> torch.Tensor:
-        on_host = (images.movedim(1, -1) if self._channel_last else images).detach().cpu()
-        return in_batches_of(self._run, on_host, self._batch or 1, self._batch or len(images)).to(images.device)
+    def __call__(self, images: torch.Tensor) -> Any:
+        """The first output; for a YOLO segmentation head, with its prototypes."""
+        given = (images.movedim(1, -1) if self._channel_last else images).detach().to(self.device)
+        outputs = in_batches_of(self._run, given, self._batch or 1, self._batch or len(images))
+        first, *others = (own.to(images.device) for own in outputs)
+        return (first, *others) if others else first
 
 
 def _stored_tensors(message: Any) -> Iterator[Any]:
@@ -85,37 +109,47 @@ def _digest(path: Path) -> Digest:
     return cache(hashed)
 
 
-def _as_yolo(network: Network, function: OnnxFunction, options: Model) -> Network:
+def _confidence_cut(path: Path) -> float:
+    """What an export with NMS inside it compares its scores with. Its metadata does not say."""
+    onnx = import_extra("onnx", "onnx")
+    graph = onnx.load(path, load_external_data=False).graph
+    constants = {own.name: own for own in graph.initializer}
+    constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    limits = (constants.get(node.input[1]) for node in graph.node if node.op_type == "Greater")
+    values = (onnx.numpy_helper.to_array(own) for own in limits if own and math.prod(own.dims) == 1)
+    return next((round(own.item(), 4) for own in values if own.dtype.kind == "f"), _USUAL_CUT)
+
+
+def _as_ultralytics(network: Network, function: OnnxFunction, options: Model) -> Network:
     """Ultralytics writes the task, the class names and the size into the file."""
     stated = function.session.get_modelmeta().custom_metadata_map
-    if stated.get("task", "detect") != "detect":
-        raise InputError(f"{network.name} is a YOLO {stated['task']} model; Assay reads detection heads.")
     try:
-        names, own_size = (ast.literal_eval(stated.get(key, "None")) for key in ("names", "imgsz"))
+        names, own_size, made_with = (ast.literal_eval(stated.get(key, "None")) for key in ("names", "imgsz", "args"))
     except (ValueError, SyntaxError) as error:
-        raise InputError(f"The names or imgsz in {network.name} cannot be read: {error}") from error
-    classes = [(str(names[label]),) for label in range(len(names))] if names else None
-    size = as_size(options.size or function.size or own_size or 640, "size")
-    detector = yolo_detector(size, len(options.classes or classes or ()) or None, options.nms_iou)
-    return replace(
-        network,
-        knows_normalisation=True,
-        task="detection",
-        detector=detector,
-        classes=classes,
-        preprocessing=Preprocessing(channels=function.channels),
+        raise InputError(f"The names, imgsz or args in {network.name} cannot be read: {error}") from error
+    size, task = as_size(options.size or function.size or own_size or 640, "size"), stated.get("task", "detect")
+    head = stated.get("head") or stated.get("description", "")
+    network = ultralytics.described(network, options, task=task, head=head, names=names, size=size)
+    if network.detector is None:
+        return replace(network, outputs="probabilities")
+    if not (made_with or {}).get("nms") or (cut := _confidence_cut(function.path)) <= LEAST_SCORE:
+        return network
+    note = (
+        f"The export has NMS inside it, which drops boxes of confidence up to {cut:g}. AP counts those too, so it is "
+        "lower than the model's own. Export without nms=True for that."
     )
+    return replace(network, detector=replace(network.detector, confidence_cut=cut), notes=[*network.notes, note])
 
 
 def open_onnx(path: Path, device: torch.device, options: Model) -> Network:
     function = OnnxFunction(path, device)
-    on_cpu = device.type == "cuda" and "CUDAExecutionProvider" not in function.session.get_providers()
     network = Network(
         name=path.name,
         function=function,
         preprocessing=Preprocessing(size=function.size, channels=function.channels),
         file_digest=_digest(path),
-        notes=["The ONNX model ran on the CPU. Install onnxruntime-gpu to run it on the GPU."] * on_cpu,
+        notes=[_ON_CPU] * (function.device != device),
     )
-    shape = function.session.get_outputs()[0].shape
-    return _as_yolo(network, function, options) if len(shape) == 3 and shape[2] != 1 else network
+    shape, stated = function.session.get_outputs()[0].shape, function.session.get_modelmeta().custom_metadata_map
+    is_yolo = (len(shape) == 3 and shape[2] != 1) or (stated.get("task") == "classify" and "imgsz" in stated)
+    return _as_ultralytics(network, function, options) if is_yolo else network

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from assay.core.errors import InputError, check_choice, listing, unknown
 from assay.core.pixels import Normalisation
 from assay.core.preprocessing import Preprocessing, as_size, per_channel
 from assay.core.scripts import names_function, user_function
-from assay.models.adapters import exported
+from assay.models.adapters import exported, ultralytics
 from assay.models.adapters.huggingface import open_hub
 from assay.models.adapters.onnx import open_onnx
 from assay.models.adapters.timm_models import from_timm_module, open_timm
@@ -147,7 +147,7 @@ def apply_options(network: Network, options: Model, data: DataHints) -> Network:
         preprocessing=preprocessing,
         knows_normalisation=known,
         classes=classes,
-        outputs=options.outputs,
+        outputs=options.outputs or network.outputs,
         notes=notes,
     )
 
@@ -167,9 +167,16 @@ def load_network(options: Model, device: torch.device) -> tuple[Network, Model]:
         options = replace(options, classes=[options.classes])
     state = None if options.weights is None else read_state(options.weights)
     with script.active() if script else nullcontext():
-        network = _from_spec(given, state, device, options) if isinstance(given, str) else _from_function(given, state)
+        if isinstance(given, str):
+            network = _from_spec(given, state, device, options)
+        elif ultralytics.is_ultralytics(given):
+            network = ultralytics.from_object(given, options)
+            if state is not None:
+                load_state(cast(torch.nn.Module, network.function), state)
+        else:
+            network = _from_function(given, state)
     if options.nms_iou is not None and not (network.detector and network.detector.fit == "letterbox"):
-        raise InputError("nms_iou applies only to YOLO exports.")
+        raise InputError("nms_iou applies only to YOLO models.")
     name = (name or network.name) + (f" ({Path(options.weights).name})" if options.weights else "")
     return replace(network, name=name, script=script), options
 

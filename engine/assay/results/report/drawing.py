@@ -34,8 +34,9 @@ def picture(image: Image.Image, marks: Sequence[Mark] | Outlines | None = None) 
     for mark in marks or ():
         box = [min(max(share, 0), 1) * (side - 1) for share, side in zip(mark.box, image.size * 2, strict=True)]
         pen.rectangle(box, outline=COLOURS[mark.kind], width=1 if mark.kind == "truth" else 2)
-        if mark.text and box[2] - box[0] >= 30:
-            text, font = mark.text.partition("\n")[0][:30], ImageFont.load_default(13)
-            pen.text((box[0] + 3, box[1] + 1), text, COLOURS[mark.kind], font, stroke_width=1, stroke_fill="black")
+        if mark.text:
+            text, font = mark.text.partition("\n")[0][-36:], ImageFont.load_default(13 if box[2] - box[0] >= 30 else 10)
+            left = max(0, min(box[0] + 3, image.width - pen.textlength(text, font)))
+            pen.text((left, box[1] + 1), text, COLOURS[mark.kind], font, stroke_width=1, stroke_fill="black")
     image.save(encoded := io.BytesIO(), "JPEG", quality=85, subsampling=2 if marks is None else 0)
     return encoded.getvalue()

@@ -19,7 +19,13 @@ _CAPITALS = {
 _CAPITALS |= {"auc": "AUC", "f1": "F1", "mpc": "mPC", "rpc": "rPC", "mce": "mCE", "relative_mce": "relative mCE"}
 _CAPITALS |= {"dice": "Dice", "hd95": "HD95", "ece": "ECE", "brier": "Brier", "latency_ms": "latency, ms"}
 _CAPITALS |= {"miou": "mIoU", "surface_dice": "surface Dice", "pooled_iou": "pooled IoU", "npv": "NPV", "ppv": "PPV"}
-_CAPITALS |= {"top5": "top-5 accuracy"}
+_CAPITALS |= {
+    "top5": "top-5 accuracy",
+    "mask_ap": "mask AP",
+    "voc_ap": "VOC AP",
+    "voc07_ap": "VOC 2007 AP",
+    "froc": "FROC",
+}
 
 
 def title(metric: str) -> str:
@@ -145,6 +151,10 @@ def verdict(result: Contents) -> list[str]:
                 f"{lowest['perturbation']} does the most harm, down to {percent(lowest['value'])} "
                 f"at {strength(lowest['strength'])} ({unit})."
             )
+            if "errors" in result.tables and (
+                way := ways_of_breaking(result).set_index("perturbation")["grows most"][lowest["perturbation"]]
+            ):
+                sentences.append(f"It breaks there mostly by {way}.")
         sentences += _worst_class(perturbed, "Dice" if settings["task"] == "segmentation" else "recall")
     sentences += never_predicted(result)
     if known := [
@@ -156,6 +166,41 @@ def verdict(result: Contents) -> list[str]:
     return sentences
 
 
+ERRORS = {
+    "class": "the wrong class",
+    "location": "a misplaced box",
+    "both": "a misplaced box of the wrong class",
+    "duplicate": "a second box on one object",
+    "background": "a box on the background",
+    "missed": "a missed object",
+}
+_WAYS = {
+    "missing objects": ("missed",),
+    "misplacing boxes": ("location", "both"),
+    "inventing objects": ("background", "duplicate"),
+    "confusing classes": ("class",),
+}
+
+
+def _costliest(metrics: dict[str, Any]) -> str | None:
+    return max(
+        (kind for kind in ERRORS if f"{kind}_gain" in metrics), key=lambda kind: metrics[f"{kind}_gain"], default=None
+    )
+
+
+def _figure(metrics: dict[str, Any], name: str) -> str:
+    low, high = (metrics.get(f"{name}_{end}") for end in ("low", "high"))
+    return f"{title(name)} is {decimal(metrics[name])}" + (f" ({decimal(low)} to {decimal(high)})" if high else "")
+
+
+def ways_of_breaking(result: Contents) -> pd.DataFrame:
+    """For each perturbation, the mean AP50 that each way of failing costs a detector; and which grows most."""
+    gains = result.tables["errors"].pivot_table("ap50_gain", "perturbation", "kind", sort=False, dropna=False)
+    ways = pd.DataFrame({way: gains[list(kinds)].sum(axis=1) for way, kinds in _WAYS.items()})
+    growth = ways - ways.loc["clean"]
+    return ways.assign(**{"grows most": growth.idxmax(axis=1).where(growth.max(axis=1) > 0, "")}).reset_index()
+
+
 def detection_verdict(result: Contents) -> str:
     """A detector on clean data, in a sentence or two, from whichever metrics were chosen."""
     metrics, sentences = {name: value for name, value in result.metrics.items() if value is not None}, []
@@ -163,13 +208,23 @@ def detection_verdict(result: Contents) -> str:
         "miss_rate": "{} of the objects were missed",
         "false_alarm_rate": "{} of the predictions were false alarms",
     }
+    if (costliest := _costliest(metrics)) and metrics[f"{costliest}_gain"] > 0:
+        sentences.append(
+            f"The costliest kind of error is {ERRORS[costliest]}: mending that alone would add "
+            f"{decimal(metrics[f'{costliest}_gain'])} to AP50."
+        )
     if clauses := [text.format(percent(metrics[name])) for name, text in rates.items() if name in metrics]:
         sentences.append(f"On {result.settings['samples']:,} images, {' and '.join(clauses)}.")
-    if values := [f"{title(name)} is {decimal(metrics[name])}" for name in ("ap", "ap50", "iou") if name in metrics]:
+    if values := [_figure(metrics, name) for name in ("ap", "ap50", "mask_ap") if name in metrics]:
+        cut = result.settings.get("confidence_cut")
         sentences.append(
-            f"{', '.join(values)}.".replace("IoU", "the matched boxes' mean IoU").replace(
-                "the", "The", values[0].startswith("IoU")
-            )
+            f"{', '.join(values)}{f', with boxes up to confidence {cut:g} cut off by the export' if cut else ''}."
+        )
+    if "iou" in metrics:
+        sentences.append(f"The matched boxes' mean IoU is {decimal(metrics['iou'])}.")
+    if "best_confidence" in metrics and "best_f1" in metrics:
+        sentences.append(
+            f"F1 is highest, {decimal(metrics['best_f1'])}, from a confidence of {metrics['best_confidence']:.3g} up."
         )
     return " ".join(sentences)
 

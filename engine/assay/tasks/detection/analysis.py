@@ -11,6 +11,8 @@ from assay.core.overlay import Mark
 from assay.metrics import average_precision, ranking
 from assay.metrics.classification import agreement
 from assay.metrics.detection import GROUPS, Comparison
+from assay.metrics.detection_errors import KINDS
+from assay.metrics.operating_points import FROC_RATES
 from assay.metrics.proportions import defined_mean, ratio
 from assay.tasks.analysis import MOST_CONFUSED, Analysis, Showcase, confusion_table
 from assay_kernels.coco import RECALLS
@@ -59,6 +61,13 @@ class Breakdown:
             columns["auc"] = found.class_auc
         if self._wants("coco"):
             columns |= {name: found.class_twelve[name] for name in ("ap", "ap50", "ap75", "ar100")}
+        if self._wants("masks"):
+            columns |= {name: found.class_masks[name] for name in ("mask_ap", "mask_ap50")}
+        if self._wants("voc"):
+            columns |= found.class_voc
+        if self._wants("threshold"):
+            best = np.reshape([own.best() for own in found.class_points()], (-1, 2))
+            columns |= dict(zip(GROUPS["threshold"], best.T, strict=True))
         return pd.DataFrame(columns)[truths + count(predictions.labels) > 0].reset_index(drop=True)
 
     @cached_property
@@ -91,6 +100,43 @@ class Breakdown:
         if found.predictions.scores is not None:
             columns["confidence"] = found.predictions.scores[found.pairs[1]]
         return pd.DataFrame(columns | {"iou": found.overlaps["iou"]})
+
+    def errors(self) -> pd.DataFrame | None:
+        if not self._wants("causes"):
+            return None
+        return pd.DataFrame(
+            {"kind": KINDS, "count": self.comparison.errors.counts(), "ap50_gain": self.comparison.gains}
+        )
+
+    def _kinds(self, truths: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
+        """Of some misses, and then of some wrong predictions. The matcher and COCO may pair boxes differently."""
+        if not self._wants("causes"):
+            return None
+        found, errors = self.comparison, self.comparison.errors
+        is_faint = found.evaluation.found & (found.sides.detections.scores < found.rules.min_confidence)
+        of_truths = np.array([*KINDS, "class"], object)[errors.of_truths[truths]]
+        of_truths[np.isin(truths, found.evaluation.partners[is_faint])] = "confidence"
+        of_predictions = np.array([*KINDS, "duplicate"], object)[errors.of_detections[rows]]
+        return np.append(
+            of_truths, np.where((found.partners[rows] >= 0) & (of_predictions == "duplicate"), "class", of_predictions)
+        )
+
+    def mistakes(self) -> pd.DataFrame:
+        """A row for each miss, each false alarm and each pair of different classes, the most confident first."""
+        found, truth, predictions = self.comparison, self.comparison.truth, self.comparison.predictions
+        truths, rows = np.flatnonzero(found.missed), np.flatnonzero(found.counted & ~found.correct)
+        scores = np.full(len(rows), np.nan) if predictions.scores is None else predictions.scores[rows]
+        columns = {
+            "id": np.array(self.images, object)[np.append(truth.images[truths], predictions.images[rows])],
+            "outcome": np.append(
+                ["miss"] * len(truths), np.where(found.partners[rows] < 0, "false alarm", "wrong class")
+            ),
+            "kind": self._kinds(truths, rows),
+            "class": np.array(self.names, object)[np.append(truth.labels[truths], predictions.labels[rows])],
+            "confidence": np.append(np.full(len(truths), np.nan), scores),
+            **dict(zip(_CORNERS, np.vstack([truth.xyxy[truths], predictions.xyxy[rows]]).T, strict=True)),
+        }
+        return pd.DataFrame(columns).sort_values("confidence", ascending=False, kind="stable", ignore_index=True)
 
     def _confusions(self) -> dict[str, pd.DataFrame]:
         found, (truth, predicted) = self.comparison, self.comparison.pair_labels
@@ -125,8 +171,12 @@ class Breakdown:
             tables["class_pr"] = pd.DataFrame(
                 {"name": names, "recall": np.tile(RECALLS, len(used)), "precision50": at_half[used].ravel()}
             )
-        if self._wants("miss_curve") and found.miss_curve[0]:
-            tables["miss_curve"] = pd.DataFrame(found.miss_curve[0])
+        if self._wants("miss_curve", "threshold") and found.points.truths:
+            curve = pd.DataFrame(found.points.curve())
+            tables["confidence"] = curve.drop(columns="false_alarms_per_image")
+            tables["miss_curve"] = curve[["confidence", "false_alarms_per_image"]].assign(miss_rate=1 - curve["recall"])
+            sensitivity = found.points.sensitivity(FROC_RATES)
+            tables["froc"] = pd.DataFrame({"false_alarms_per_image": FROC_RATES, "sensitivity": sensitivity})
         return tables
 
     def _suspect(self) -> bool:
@@ -143,10 +193,16 @@ class Breakdown:
 
     def _notes(self) -> list[str]:
         found, notes = self.comparison, []
-        if self._wants("coco", "miss_curve") and found.evaluation.cut:
+        if self._wants("coco", "miss_curve") and (cut := np.count_nonzero(~found.evaluation.kept)):
             notes.append(
-                f"AP left out {found.evaluation.cut:,} predictions beyond max_detections "
+                f"AP left out {cut:,} predictions beyond max_detections "
                 f"({found.rules.max_detections} for each image and class)."
+            )
+        objects = np.bincount(found.truth.labels[~found.truth.is_crowd])
+        if self._wants("coco") and np.count_nonzero(objects) > 5 and np.median(objects[objects > 0]) < 5:
+            notes.append(
+                "Most classes have fewer than five objects here. AP runs high on so few, by more than its interval "
+                "allows for, so compare it only with AP on the same images."
             )
         if self._suspect() and len(set(found.pair_labels[0].tolist())) > 1:
             scores = agreement(*found.pair_labels, found.classes)
@@ -190,19 +246,18 @@ class Breakdown:
         first, last = predictions.offsets[image : image + 2]
         for row in (first + np.flatnonzero(found.counted[first:last]))[:_MOST_MARKS]:
             kind = "alarm" if found.partners[row] < 0 else "match" if found.correct[row] else "confused"
+            confidence = "" if predictions.scores is None else f" {predictions.scores[row]:.2f}"
             marks.append(
-                Mark(
-                    tuple(predictions.xyxy[row] / scale),
-                    kind,
-                    "" if kind == "match" else self.names[predictions.labels[row]],
-                )
+                Mark(tuple(predictions.xyxy[row] / scale), kind, self.names[predictions.labels[row]] + confidence)
             )
         return marks
 
     def analysis(self) -> Analysis:
         tables, showcases = {"classes": self.classes(), **self._curves()}, []
+        if (causes := self.errors()) is not None:
+            tables["errors"] = causes
         if self.matches:
-            tables |= {"pairs": self.pairs(), **self._confusions()}
+            tables |= {"pairs": self.pairs(), "mistakes": self.mistakes(), **self._confusions()}
             errors = self.per_image["misses"] + self.per_image["false_alarms"] + self.per_image["confused"]
             worst = [row for row in np.argsort(-errors, kind="stable")[:_SHOWN].tolist() if errors[row]]
             showcases.append(Showcase("Images with the most errors", worst, [f"{errors[row]} errors" for row in worst]))

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,8 @@ from assay.data.annotations.classes import Classes, ClassSide, unite
 from assay.data.annotations.rivals import BoxSide, check_layouts
 from assay.data.batch import Batch
 from assay.data.sources.base import Source
-from assay.metrics.detection import GROUPS, Comparison, chosen_metrics
-from assay.metrics.intervals import Recomputed, Statistic
+from assay.metrics.detection import GROUPS, RANKED, Comparison, PairedMasks, chosen_metrics, iou_in
+from assay.metrics.intervals import Statistic
 from assay.metrics.measures import Measures
 from assay.models.detectors import Detections, Detector
 from assay.models.network import Network
@@ -34,12 +35,16 @@ from assay.models.options import Model
 from assay.perturb.draws import Draws
 from assay.tasks.analysis import Analysis
 from assay.tasks.base import Task, TaskOptions
+from assay.tasks.detection import masks
 from assay.tasks.detection.analysis import Breakdown
 from assay.tasks.detection.objective import BoxObjective, ious
 from assay.tasks.records import Record
 
 HEADLINES = (
-    *GROUPS["coco"],
+    *RANKED,
+    *GROUPS["voc"],
+    "best_f1",
+    "froc",
     "detection_precision",
     "detection_recall",
     "detection_f1",
@@ -54,12 +59,13 @@ HEADLINES = (
 class Targets:
     """(n, t, 7) `truth` as x1, y1, x2, y2, label, crowd and area, padded with NaN; and (n, 2) widths and heights.
 
-    `maps` say how the images have been warped, if they have.
+    `maps` say how the images have been warped, if they have. The truth has `masks` only if those are to be scored.
     """
 
     truth: torch.Tensor
     sizes: torch.Tensor
     maps: torch.Tensor | None = None
+    masks: list[list[str]] | None = None
 
 
 def _rows(records: pa.Table, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -82,7 +88,7 @@ def _truth_of(records: pa.Table) -> Boxes:
 
 
 class Detection(Task):
-    """Records hold ``detections`` (x1, y1, x2, y2, label, confidence) in the original image's pixels, and ``failed``.
+    """Records hold ``detections`` (x1, y1, x2, y2, label, confidence) in pixels, ``failed`` and any ``masks``.
 
     Clean ones add the ``truth`` and the image's ``size``, and warped ones their own ``truth``. Without labels, the
     confident clean boxes are the truth.
@@ -109,10 +115,15 @@ class Detection(Task):
         if source.attack_targets is not None:
             raise InputError("A targeted attack on a detector makes objects vanish; it takes no target classes.")
         self.metric = options.metric or "ap"
-        check_choice("headline metric", self.metric, HEADLINES)
-        self._chosen = chosen_metrics(
-            options.metrics and [*options.metrics, self.metric, *("matched", "miss_rate") * (not options.all_metrics)]
-        )
+        if not iou_in(self.metric):
+            check_choice("headline metric", self.metric, HEADLINES)
+        self._selection = [
+            *(options.metrics or ["all"]),
+            self.metric,
+            *("matched", "miss_rate") * (not options.all_metrics),
+        ]
+        self._chosen = chosen_metrics(self._selection)
+        self._wants_masks = not set(GROUPS["masks"]).isdisjoint(self._chosen)
         self._names = dict(enumerate(names[0] for names in network.classes)) if network.classes else None
         if source.annotations:  # Fail now if the two class lists cannot be matched.
             self._classes(
@@ -139,14 +150,19 @@ class Detection(Task):
     def targets(self, batch: Batch, outputs: Detections) -> Targets:
         device = batch.pixels.device
         sizes = send(torch.tensor([batch.pixels.shape[:1:-1]] * len(batch), dtype=torch.float64, device="cpu"), device)
-        self._labelled = batch.labels is not None
+        self._labelled, has_masks = batch.labels is not None, self._wants_masks and outputs.masks is not None
+        if self.metric in GROUPS["masks"] and not has_masks:
+            raise InputError(f"{self.metric} needs masks, and {self._network.name} gives only boxes.")
         if batch.labels is None:
-            found = self._detections(outputs, sizes)["detections"].double()
+            found = self._table(outputs, sizes)[0].double()
             area = (found[..., 2:4] - found[..., :2]).prod(dim=2, keepdim=True)
             truth = torch.cat([found[..., :5], 0 * area, area], dim=2)
-            return Targets(torch.where(found[..., 5:] >= self._options.rules.min_confidence, truth, torch.nan), sizes)
-        hints, first = Hints(role="truth", format=self._source.label_layout), self._source.shown_ids[batch.indices[0]]
-        boxes, names = gather(batch.labels, hints, f"The batch from sample {first}")
+            is_confident = found[..., 5] >= self._options.rules.min_confidence
+            codes = masks.predicted_codes(outputs.masks, is_confident, sizes) if has_masks and outputs.masks else None
+            return Targets(torch.where(is_confident[..., None], truth, torch.nan), sizes, masks=codes)
+        hints = Hints(role="truth", format=self._source.label_layout, wants_masks=has_masks)
+        ids = self._source.shown_ids[batch.indices]
+        boxes, names = gather(batch.labels, hints, f"The batch from sample {ids[0]}")
         if hints.format in SHARES:
             boxes = boxes.scaled(np.array([batch.pixels.shape[:1:-1]] * len(batch)))
         if names:
@@ -155,16 +171,22 @@ class Detection(Task):
         table[np.arange(table.shape[1]) < boxes.counts[:, None]] = np.column_stack(
             [boxes.xyxy, boxes.labels, boxes.is_crowd, boxes.stated_sizes()]
         )
-        return Targets(send(torch.from_numpy(table), device), sizes)
+        codes = masks.true_codes(boxes, batch.pixels.shape[:1:-1], ids) if has_masks else None
+        return Targets(send(torch.from_numpy(table), device), sizes, masks=codes)
 
-    def _detections(self, outputs: Detections, sizes: torch.Tensor) -> Record:
+    def _table(self, outputs: Detections, sizes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The detections, padded with NaN; and which images have one that is not finite."""
         boxes = outputs.boxes * sizes.repeat(1, 2).unsqueeze(1)
         table = torch.cat([boxes, outputs.labels.unsqueeze(2), outputs.scores.unsqueeze(2)], dim=2).detach().float()
         failed = (outputs.real & ~table.isfinite().all(dim=2)).any(dim=1)
-        return {
-            "detections": torch.where((outputs.real & ~failed[:, None]).unsqueeze(2), table, torch.nan),
-            "failed": failed,
-        }
+        return torch.where((outputs.real & ~failed[:, None]).unsqueeze(2), table, torch.nan), failed
+
+    def _detections(self, outputs: Detections, sizes: torch.Tensor) -> Record:
+        table, failed = self._table(outputs, sizes)
+        if not (self._wants_masks and outputs.masks):
+            return {"detections": table, "failed": failed}
+        codes = masks.predicted_codes(outputs.masks, ~table[..., 0].isnan(), sizes)
+        return {"detections": table, "failed": failed, "masks": masks.as_column(codes, table.device)}
 
     def moved(self, targets: Targets, maps: torch.Tensor, through: int) -> Targets:
         return replace(targets, maps=maps)
@@ -185,7 +207,13 @@ class Detection(Task):
     def record(self, outputs: Detections, targets: Targets, *, clean: bool) -> Record:
         record = self._detections(outputs, targets.sizes)
         if targets.maps is not None:
-            record["truth"] = self._moved_truth(outputs, targets, targets.maps)
+            record["truth"] = truth = self._moved_truth(outputs, targets, targets.maps)
+            if targets.masks is not None:
+                in_view = [own[~was[:, 0].isnan(), 0].isfinite() for own, was in zip(truth, targets.truth, strict=True)]
+                codes = masks.moved_codes(masks.chosen_codes(targets.masks, in_view), targets.maps, targets.sizes)
+                record["_true_masks"] = masks.as_column(codes, truth.device)
+        elif clean and targets.masks is not None:
+            record["_true_masks"] = masks.as_column(targets.masks, targets.truth.device)
         labelled = torch.full_like(record["failed"], self._labelled)
         return record | {"truth": targets.truth, "size": targets.sizes.int(), "labelled": labelled} if clean else record
 
@@ -258,10 +286,17 @@ class Detection(Task):
         return 2 * (counts["matched"] - counts["confused"]) / np.maximum(boxes, 1)
 
     def begin_scoring(self, clean: pa.Table) -> None:
-        self._truth = _truth_of(clean)
+        self._truth, self._chosen = _truth_of(clean), chosen_metrics(self._selection, "masks" in clean.column_names)
         self._clean, self._labelled = clean, clean["labelled"][0].as_py()
         self._sizes = clean["size"].combine_chunks().flatten().to_numpy().reshape(-1, 2)
         self._latest: tuple[pa.Table, Breakdown] | None = None
+
+    def _masks(self, records: pa.Table) -> PairedMasks:
+        if "masks" not in records.column_names:
+            return "the model gives no masks"
+        if not masks.has_all(true := (records if "truth" in records.column_names else self._clean)["_true_masks"]):
+            return "the data lacks masks for some or all of its objects"
+        return cache(lambda: (masks.from_column(true, self._sizes), masks.from_column(records["masks"], self._sizes)))
 
     def _breakdown(self, records: pa.Table) -> Breakdown:
         """Only the latest is kept: each holds a float64 copy of its condition's boxes."""
@@ -270,7 +305,7 @@ class Detection(Task):
             truth = _truth_of(records) if "truth" in records.column_names else self._truth
             classes = self._classes(truth.labels, found.labels, records is self._clean)
             truth, found = replace(truth, labels=classes.truth), replace(found, labels=classes.predictions)
-            comparison = Comparison(truth, found, len(classes.names), self._options.rules)
+            comparison = Comparison(truth, found, len(classes.names), self._options.rules, masks=self._masks(records))
             ids = self._source.shown_ids[records["sample"].to_numpy()].tolist()
             self._latest = records, Breakdown(comparison, classes.names, ids, self._chosen + GROUPS["matching"])
             if records is self._clean:
@@ -306,38 +341,30 @@ class Detection(Task):
         return list(self._chosen)
 
     def statistic(self, metric: str, records: pa.Table) -> Statistic:
-        order = np.argsort(units := self._units(records), kind="stable")
-
-        def statistic(weights: np.ndarray) -> np.ndarray:
-            whole, values = self._breakdown(records).comparison, []
-            for row in weights:
-                images = np.repeat(order, row[units[order]].astype(int))
-                drawn = Comparison(
-                    whole.truth.of_images(images), whole.predictions.of_images(images), whole.classes, whole.rules
-                )
-                values.append(drawn.measure([metric]).values[metric])
-            return np.array(values)
-
-        return Recomputed(statistic)
+        return self._breakdown(records).comparison.statistic(metric, self._units(records))
 
     @property
     def no_intervals(self) -> str | None:
-        unwanted = self.metric in GROUPS["coco"] and not self._options.ap_intervals
-        return "none for AP, unless asked for with --ap-intervals" if unwanted else None
+        is_unwanted = self.metric in RANKED and not self._options.ap_intervals
+        return "none for AP, as --no-ap-intervals asks" if is_unwanted else None
 
     def analysis(self, perturbed: Sequence[pa.Table]) -> Analysis:
-        def class_ap(records: pa.Table) -> pd.Series:
-            return pd.Series(self._breakdown(records).comparison.class_twelve["ap"])
+        def summary(records: pa.Table) -> tuple[pd.Series, pd.DataFrame | None]:
+            own = self._breakdown(records)
+            return pd.Series(own.comparison.class_twelve["ap"]), own.errors()
 
-        under_perturbation = pd.concat(map(class_ap, perturbed), axis=1).mean(axis=1) if perturbed else None
+        class_aps, errors = zip(*map(summary, [*perturbed, self._clean]), strict=True)
         analysis = self._breakdown(self._clean).analysis()
         tables, notes = analysis.tables, [*analysis.notes, *self._class_notes]
-        if under_perturbation is not None:
-            classes = tables["classes"]
-            clean, after = classes["class"].map(class_ap(self._clean)), classes["class"].map(under_perturbation)
+        if perturbed:
+            classes, under_perturbation = tables["classes"], pd.concat(class_aps[:-1], axis=1).mean(axis=1)
+            clean, after = classes["class"].map(class_aps[-1]), classes["class"].map(under_perturbation)
             tables = tables | {
                 "classes": classes.assign(samples=classes["truths"], clean=clean, perturbed=after, change=after - clean)
             }
+            analysis = replace(
+                analysis, by_condition={"errors": [errors[-1], *errors[:-1]]} if "errors" in tables else {}
+            )
         if not self._labelled:
             notes.append(
                 "The data has no labels, so the model's own confident clean detections stand in for the truth."
@@ -349,7 +376,12 @@ class Detection(Task):
         assert detector is not None
         scales = [detector.resized_size(height, width)[1] / width for width, height in self._sizes.tolist()]
         scale = f"{np.median(scales):.3g} (from {min(scales):.3g} to {max(scales):.3g})"
-        return {"metric": self.metric, **asdict(self._options.rules), "scale_factor": scale}
+        return {
+            "metric": self.metric,
+            **asdict(self._options.rules),
+            "scale_factor": scale,
+            "confidence_cut": detector.confidence_cut,
+        }
 
     def caption(self, records: pa.Table, row: int) -> tuple[str, bool]:
         return self._breakdown(records).summary(row)
