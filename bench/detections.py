@@ -155,6 +155,7 @@ def against_peers(
         "Assay, s": times["Assay"],
         "fastest peer": best,
         "its s": times[best],
+        "the others, s": ", ".join(f"{name} {times[name]}" for name in peers if name != best),
         "ratio": Ratio.of(times, best, target),
     }
 

@@ -23,7 +23,7 @@ _PYDICOM_ALONE = {
     "assay.data.scans.dicom._unpacked": lambda dataset, *_: pixels.pixel_array(dataset),
     "assay.data.scans.dicom._rescaled": lambda stored, item: pixels.apply_modality_lut(stored, item).astype(np.float32),
 }
-_JSON_PARSER_ALONE = {"assay.data.annotations.coco.read_numeric_results": lambda path: None}
+_JSON_PARSER_ALONE = {"assay.data.annotations.coco.read_numeric_results": lambda *given: None}
 
 
 def _row(

@@ -20,7 +20,7 @@ from assay_kernels.backend import WHITE
 from assay_kernels.blend import blend
 from assay_kernels.convolution import Border, convolve
 from assay_kernels.jpeg import jpeg
-from assay_kernels.json_rows import json_rows
+from assay_kernels.json_rows import json_rows, run_length_objects
 from assay_kernels.nms import nms
 from assay_kernels.normalise import InputFormat
 from assay_kernels.overlaps import class_overlaps, pixel_classes
@@ -68,7 +68,8 @@ def fill_numba_cache() -> None:
     class_overlaps(mask, mask, 2)
     for layout in (torch.contiguous_format, torch.channels_last):
         pixel_classes(torch.zeros((1, 2, 2, 2)).contiguous(memory_format=layout))
-    json_rows(np.frombuffer(b"{}", np.uint8), ["key"])
+    json_rows(text := np.frombuffer(b"{}", np.uint8), ["key"])
+    run_length_objects(text, np.array([[0, 2]]), text.copy())
     ranked_pairs(np.zeros(1, np.int32), np.ones(1, bool), np.ones((1, 1), np.float32))
     boxes, offsets, labels, ones = np.array([[0.0, 0, 1, 1]]), np.arange(2), np.zeros(1, np.int64), np.ones(1)
     matching.match(matching.Side(boxes, offsets, ones == 0), matching.Side(boxes, offsets, ones), 0.3, 0.5, 0)

@@ -18,7 +18,7 @@ records = st.lists(st.builds(dict.__or__, st.dictionaries(names, values, max_siz
 
 def rows(text):
     found = json_rows(np.frombuffer(text.encode(), np.uint8), ["a", "box"])
-    return None if found is None else [list(map(float, line.split(b","))) for line in found.tobytes().splitlines()]
+    return None if found is None else [list(map(float, line.split(b","))) for line in found[0].tobytes().splitlines()]
 
 
 @settings(max_examples=150)

@@ -52,19 +52,27 @@ def _pairs(arena: Arena, margins: torch.Tensor, rivals: torch.Tensor, among: tor
     return trials
 
 
+def _restarted(arena: Arena, pairs: Trials) -> Trials:
+    """Each pair at the best point of several climbs from random corners, which share the model's batches."""
+    trials, draws, shape = Trials.joined([pairs] * _RESTARTS), arena.draws[pairs.rows], pairs.clean.shape[1:]
+    directions = torch.cat([arena.threat.random_direction(draws.fork(at), shape) for at in range(_RESTARTS)])
+    trials.images = arena.threat.farthest(directions, trials.clean, arena.budget)
+    _climb(arena, trials, 20)
+    count = len(trials) // _RESTARTS  # A sample's trials are all dropped at once.
+    return trials[
+        trials.highest.view(_RESTARTS, count).argmax(dim=0) * count + torch.arange(count, device=trials.rows.device)
+    ]
+
+
 def _follow_gradients(arena: Arena, margins: torch.Tensor) -> None:
     parts = []
     for rivals in nearest_rivals(margins):  # One by one, so that a sample which falls at once costs no more.
         _climb(arena, trials := _pairs(arena, margins, rivals), 4)
         parts.append(_promising(trials, 0.5))
     _climb(arena, trials := Trials.joined(parts), 20)
-    for restart in range(_RESTARTS):
-        trials = _promising(trials, 0.15)
-        direction = arena.threat.random_direction(arena.draws[trials.rows].fork(restart), trials.clean.shape[1:])
-        trials.images = arena.threat.farthest(direction, trials.clean, arena.budget)
-        _climb(arena, trials, 20)
-    _climb(arena, trials := _promising(trials, 0.1), 50)
-    _climb(arena, _promising(trials, 0.04), 100, first_size=1)
+    trials = _restarted(arena, _promising(trials, 0.15))
+    _climb(arena, trials := _promising(trials, 0.1), 30)
+    _climb(arena, _promising(trials, 0.04), 50, first_size=1)
 
 
 def _with_useless_gradients(arena: Arena, margins: torch.Tensor) -> Trials:

@@ -48,7 +48,7 @@ class Boxes:
         crowd: Which truths are crowds or difficult, if any are.
         box_areas: Width times height, where a file gave those: corners would round it differently.
         areas: COCO's own areas, of the masks, where a file gave them.
-        masks: If there are any, an object for each row that `assay.core.instance_masks` reads, or None.
+        masks: If there are any, an array of objects or a `CodedText`, which `assay.core.instance_masks` reads.
     """
 
     offsets: np.ndarray
@@ -58,7 +58,7 @@ class Boxes:
     crowd: np.ndarray | None = None
     box_areas: np.ndarray | None = None
     areas: np.ndarray | None = None
-    masks: np.ndarray | None = None
+    masks: Any = None
 
     @property
     def counts(self) -> np.ndarray:
@@ -107,9 +107,9 @@ class Boxes:
     def scaled(self, sizes: np.ndarray) -> "Boxes":
         """From shares of each image's (width, height) to pixels."""
         xyxy = self.xyxy * np.repeat(np.tile(sizes, 2), self.counts, axis=0)
-        masks = None if self.masks is None else self.masks.copy()
-        for row, image in enumerate(self.images if masks is not None else ()):
-            if masks is not None and isinstance(outline := masks[row], list):
+        masks = self.masks.copy() if (has_objects := isinstance(self.masks, np.ndarray)) else self.masks
+        for row, image in enumerate(self.images if has_objects else ()):
+            if isinstance(outline := masks[row], list):
                 masks[row] = [(np.reshape(own, (-1, 2)) * sizes[image]).ravel().tolist() for own in outline]
         return replace(self, xyxy=xyxy, box_areas=None, areas=None, masks=masks)
 

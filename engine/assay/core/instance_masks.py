@@ -1,16 +1,20 @@
 """Objects' masks as users have them, and their way to COCO's run-length code. It loads no torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 import numpy as np
+import pyarrow as pa
+from pyarrow import json
 
 from assay.core.errors import InputError
 from assay_kernels import run_lengths
 
+_TEXT, _POLYGONS = (bytes, msgspec.Raw), pa.list_(pa.list_(pa.float64()))
 _FARTHEST = 1e5
 """The largest coordinate of a polygon. Drawing one takes time in the length of its outline."""
 
@@ -24,6 +28,17 @@ class RunLengths(msgspec.Struct, gc=False):
 
 Segmentation = RunLengths | list[list[float] | float] | None
 """A list holds polygons in pixels, each as x, y, x, y and so on; or it is one such polygon."""
+_DECODER = msgspec.json.Decoder(Segmentation)
+
+
+class CodedText(NamedTuple):
+    """Many `RunLengths` with no Python object for each. `sizes` has their heights and widths."""
+
+    masks: run_lengths.Masks
+    sizes: np.ndarray
+
+    def take(self, rows: np.ndarray, axis: int) -> "CodedText":
+        return CodedText(self.masks._replace(spans=self.masks.spans[rows]), self.sizes[rows])
 
 
 class Coded(NamedTuple):
@@ -43,8 +58,8 @@ def as_objects(values: Sequence[Any]) -> np.ndarray:
 
 def parsed(mask: Any) -> Segmentation:
     """From JSON text, from COCO's forms in Python, or from a bitmap, whose inside is above 0.5."""
-    if isinstance(mask, bytes | msgspec.Raw):
-        return msgspec.json.decode(mask, type=Segmentation) if len(mask) else None
+    if isinstance(mask, _TEXT):
+        return _DECODER.decode(mask) if len(mask) else None
     if isinstance(mask, dict):
         counts = mask.get("counts")
         return msgspec.convert(mask | {"counts": counts.decode() if isinstance(counts, bytes) else counts}, RunLengths)
@@ -58,11 +73,20 @@ def polygons_of(mask: list[Any]) -> list[list[float]]:
     return mask if not mask or isinstance(mask[0], list) else [mask]
 
 
-def _drawn(masks: Sequence[list[Any]], sizes: np.ndarray) -> list[str]:
-    objects = list(map(polygons_of, masks))
-    polygons = list(chain.from_iterable(objects))
-    ends, object_ends = (np.cumsum([0, *map(len, own)]) for own in (polygons, objects))
-    values = np.fromiter(chain.from_iterable(polygons), np.float64, ends[-1])
+def _polygon_table(masks: Sequence[Any]) -> pa.Array:
+    """Arrow reads JSON text with no Python object for each number."""
+    if masks and all(isinstance(mask, _TEXT) for mask in masks):
+        lines = b'{"p":' + b'}\n{"p":'.join(masks) + b"}"
+        parsing = json.ParseOptions(pa.schema({"p": _POLYGONS}), newlines_in_values=True)
+        with suppress(pa.ArrowInvalid):  # Some tools write one polygon without the outer list.
+            return json.read_json(pa.BufferReader(lines), parse_options=parsing)["p"].combine_chunks()
+    return pa.array([polygons_of(cast(list[Any], parsed(mask)) or []) for mask in masks], _POLYGONS)
+
+
+def _drawn(masks: Sequence[Any], sizes: np.ndarray) -> list[str]:
+    objects = _polygon_table(masks)
+    values = objects.values.values.to_numpy(zero_copy_only=False).copy()
+    ends, object_ends = (own.offsets.to_numpy().astype(np.int64) for own in (objects.values, objects))
     if (ends % 2).any() or not (np.abs(values) < _FARTHEST).all():
         raise ValueError(f"a polygon must be pairs of x and y, each under {_FARTHEST:,.0f}")
     if np.isnan(sizes).any():
@@ -70,23 +94,42 @@ def _drawn(masks: Sequence[list[Any]], sizes: np.ndarray) -> list[str]:
     return run_lengths.from_polygons(values.reshape(-1, 2), ends // 2, object_ends, sizes)
 
 
-def coded(masks: Sequence[Any], sizes: np.ndarray, where: Callable[[int], str], name: str) -> Coded:
+def _as_text(masks: Iterable[Any], sizes: np.ndarray, name: str) -> CodedText:
+    try:
+        own = [mask if isinstance(mask, _TEXT) and memoryview(mask)[:1] == b"[" else parsed(mask) for mask in masks]
+        is_coded = np.array([type(mask) is RunLengths for mask in own], bool)
+        objects, stated, codes = (
+            as_objects(own),
+            np.nan_to_num(sizes[:, ::-1]).astype(np.int64),
+            np.empty(len(own), object),
+        )
+        codes[~is_coded] = _drawn(objects[~is_coded].tolist(), sizes[~is_coded])
+        counts = map(attrgetter("counts"), objects[is_coded])
+        codes[is_coded] = [runs if type(runs) is str else run_lengths.from_runs(runs) for runs in counts]
+        stated[is_coded] = np.fromiter(chain.from_iterable(map(attrgetter("size"), objects[is_coded])), int).reshape(
+            -1, 2
+        )
+    except (msgspec.MsgspecError, ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"The masks of {name} cannot be read: {error}.") from error
+    return CodedText(run_lengths.Masks.of(codes.tolist()), stated)
+
+
+def coded(
+    masks: Iterable[Any] | CodedText, sizes: np.ndarray, where: Callable[[int], str], name: str, idle: Any = False
+) -> Coded:
     """`sizes` has the width and height of each one's image, NaN where unknown; it is filled in from the masks' own.
 
-    A mask that is missing counts as empty. `where` names a row's place among the masks called `name`.
+    A mask that is missing counts as empty, and so do those that are marked `idle`, unread. `where` names a row's place
+    among the masks called `name`.
     """
-    try:
-        own: list[Any] = [mask if type(mask) is RunLengths else parsed(mask) or [] for mask in masks]
-        drawn = np.flatnonzero([type(mask) is list for mask in own])
-        for row, code in zip(drawn.tolist(), _drawn([own[row] for row in drawn], sizes[drawn]), strict=True):
-            own[row] = RunLengths((int(sizes[row, 1]), int(sizes[row, 0])), code)
-        codes = [runs if type(runs) is str else run_lengths.from_runs(runs) for runs in map(attrgetter("counts"), own)]
-        stated = np.fromiter(chain.from_iterable(map(attrgetter("size"), own)), np.int64, 2 * len(own)).reshape(-1, 2)
-    except (msgspec.MsgspecError, ValueError, TypeError, AttributeError, OverflowError) as error:
-        raise InputError(f"The masks of {name} cannot be read: {error}.") from error
-    areas, boxes, pixels = run_lengths.extents(text := run_lengths.Masks.of(codes), stated[:, 0])
+    text, stated = masks if isinstance(masks, CodedText) else _as_text(masks, sizes, name)
+    spans = np.where(np.reshape(idle, (-1, 1)), 0, text.spans)
+    areas, boxes, pixels = run_lengths.extents(text._replace(spans=spans), stated[:, 0])
+    pixels = np.where(idle, stated[:, 0] * stated[:, 1], pixels)
     np.copyto(sizes, stated[:, ::-1], where=np.isnan(sizes))
-    for row in np.flatnonzero((pixels != stated.prod(axis=1)) | (sizes != stated[:, ::-1]).any(axis=1))[:1].tolist():
+    for row in np.flatnonzero((pixels != stated[:, 0] * stated[:, 1]) | (sizes != stated[:, ::-1]).any(axis=1))[
+        :1
+    ].tolist():
         (height, width), image = stated[row].tolist(), "{:g} x {:g}".format(*sizes[row])
         fault = "its runs do not add up to that" if pixels[row] != height * width else f"its image is {image}"
         raise InputError(f"A mask of {name} on {where(row)} is {width} x {height} pixels, but {fault}.")
@@ -96,8 +139,7 @@ def coded(masks: Sequence[Any], sizes: np.ndarray, where: Callable[[int], str], 
 def lacking(masks: np.ndarray) -> int:
     """How many are not there at all."""
     empty = (b"", b"[]", b"[[]]", b"null")
-    is_text = bytes | msgspec.Raw
     return sum(
-        len(own) < 40 and b"".join(bytes(own).split()) in empty if isinstance(own, is_text) else own is None
+        len(own) < 40 and b"".join(bytes(own).split()) in empty if isinstance(own, _TEXT) else own is None
         for own in masks
     )

@@ -141,7 +141,7 @@ def _identity(paired: Paired, masks: PairedMasks, method: dict[str, Any]) -> dic
     columns = (column for side in sides for name, column in vars(side).items() if name != "masks")
     contents = [column.ravel() for column in columns if column is not None]
     for own in masks() if callable(masks) else ():
-        contents += [own.masks.text, own.masks.spans.ravel()]
+        contents.append(" ".join(own.masks.codes()))
     return {
         "job": "detections",
         "method": METHOD,
@@ -159,14 +159,21 @@ def _masks(paired: Paired, names: Sequence[str]) -> PairedMasks:
     unknown = np.flatnonzero(np.isnan(sizes).any(axis=1))
     sizes[unknown] = sizes_of(frames_of([paired.files[at] for at in unknown.tolist()]))
 
-    def of_side(boxes: Boxes, name: str) -> Coded:
+    def of_side(boxes: Boxes, name: str, idle: Any = False) -> Coded:
         assert boxes.masks is not None
         own, images = sizes[boxes.images], boxes.images
-        found = coded(boxes.masks.tolist(), own, lambda row: f"image {paired.images[images[row]]}", name)
+        found = coded(boxes.masks, own, lambda row: f"image {paired.images[images[row]]}", name, idle)
         sizes[images] = own
         return found
 
-    return cache(lambda: (of_side(paired.truth, names[0]), of_side(paired.predictions, names[1])))
+    @cache
+    def both() -> tuple[Coded, Coded]:
+        """Most detections have no truth of their class, and then only their stated area matters."""
+        true, found = (own.images * len(paired.names) + own.labels for own in (paired.truth, paired.predictions))
+        idle = paired.predictions.areas is not None and ~np.isin(found, true)
+        return of_side(paired.truth, names[0]), of_side(paired.predictions, names[1], idle)
+
+    return both
 
 
 def _measured(comparison: Comparison, chosen: Sequence[str], units: np.ndarray | None, seed: int) -> Measures:

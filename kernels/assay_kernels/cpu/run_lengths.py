@@ -5,8 +5,8 @@ import numpy as np
 from assay_kernels.cpu.jit import exact_jit
 
 _ZERO, _MORE, _NEGATIVE, _BITS = 48, 32, 16, 5
-_FINE = 5
-"""COCO draws a polygon's edges on a grid that is so many times as fine as the pixels."""
+_FINE, _HALF = 5, 2
+"""COCO draws a polygon's edges on a grid that is so many times as fine as the pixels; and half of that."""
 
 
 @exact_jit
@@ -93,29 +93,56 @@ def measure(
 
 
 @exact_jit
+def _step_across(x0: int, slope: float, middle: int) -> int:
+    """The step along a steep edge after which its rounded x is on the other side of `middle` and a half."""
+    step = max(0, int((middle + 0.5 - x0) / slope) - 1)
+    while (int(x0 + slope * (step + 1) + 0.5) > middle) == (slope < 0):
+        step += 1
+    return step
+
+
+@exact_jit
 def _crossings(points: np.ndarray, width: int, height: int, places: np.ndarray) -> int:
     """Where a polygon's outline crosses the middle of a column. Returns how many such `places` there are."""
-    count, last_x, last_y = 0, 0, 0
+    count = 0
     for edge in range(len(points)):
         following = (edge + 1) % len(points)
         x0, y0 = int(_FINE * points[edge, 0] + 0.5), int(_FINE * points[edge, 1] + 0.5)
         x1, y1 = int(_FINE * points[following, 0] + 0.5), int(_FINE * points[following, 1] + 0.5)
         is_flat, steps = abs(x1 - x0) >= abs(y1 - y0), max(abs(x1 - x0), abs(y1 - y0))
-        is_backwards = x0 > x1 if is_flat else y0 > y1
-        if is_backwards:
+        if x0 > x1 if is_flat else y0 > y1:
             x0, y0, x1, y1 = x1, y1, x0, y0
         slope = (y1 - y0 if is_flat else x1 - x0) / max(steps, 1)
-        for step in range(steps + 1):
-            along = steps - step if is_backwards else step
-            across = int((y0 if is_flat else x0) + slope * along + 0.5)
-            x, y = (x0 + along, across) if is_flat else (across, y0 + along)
-            if x != last_x and (edge or step):
-                column, rest = divmod(x if x < last_x else x - 1, _FINE)
-                if rest == _FINE // 2 and 0 <= column < width:
-                    row = min(max((min(y, last_y) + _FINE // 2) // _FINE, 0), height)
-                    places[count], count = column * height + row, count + 1
-            last_x, last_y = x, y
+        first, last = (min(x0, x1) + _HALF) // _FINE, (max(x0, x1) + _HALF) // _FINE
+        for column in range(max(first, 0), min(last, width)):
+            middle = _FINE * column + _HALF
+            y = int(y0 + slope * (middle - x0 + (slope < 0)) + 0.5) if is_flat else y0 + _step_across(x0, slope, middle)
+            places[count], count = column * height + min(max((y + _HALF) // _FINE, 0), height), count + 1
     return count
+
+
+@exact_jit
+def _sort(places: np.ndarray, height: int, spare: np.ndarray) -> None:
+    """By counting them into columns, each of which has only a few. An outline's order is quicksort's worst."""
+    if not len(places):
+        return
+    first, scale = places.min(), 1 / height
+    starts = np.zeros(int((places.max() - first) * scale) + 2, np.int64)
+    for at in range(len(places)):
+        spare[at] = places[at]
+        starts[int((places[at] - first) * scale) + 1] += 1
+    for at in range(1, len(starts)):
+        starts[at] += starts[at - 1]
+    for at in range(len(places)):
+        column = int((spare[at] - first) * scale)
+        places[starts[column]] = spare[at]
+        starts[column] += 1
+    for at in range(1, len(places)):
+        value, into = places[at], at
+        while into and places[into - 1] > value:
+            places[into] = places[into - 1]
+            into -= 1
+        places[into] = value
 
 
 @exact_jit
@@ -138,12 +165,12 @@ def rasterise(
             own = own[
                 : _crossings(points[polygons[polygon] : polygons[polygon + 1]], sizes[row, 0], sizes[row, 1], own)
             ]
-            own.sort()
+            _sort(own, sizes[row, 1], runs)
             for at in range(len(own)):  # The lowest bit tells a way out of the polygon from a way in.
                 own[at] = 2 * own[at] + at % 2
             count += len(own)
         if objects[row + 1] - objects[row] > 1:
-            events[:count].sort()
+            _sort(events[:count], 2 * sizes[row, 1], runs)
         depth = written = begin = 0
         for at in range(count):
             place, depth = events[at] >> 1, depth + 1 - 2 * (events[at] & 1)

@@ -73,7 +73,10 @@ def test_mask_ap_with_crowds_and_ties(tmp_path, seed, has_boxes):
     files = instances(tmp_path, seed, has_boxes)
     expected = evaluated(*files, "segm").stats
     assert 0.1 < expected[0] < 0.9
-    assert twelve(Engine().detections(*files, metrics="masks"), "mask_") == pytest.approx(expected, abs=1e-9)
+    rows = json.loads(text := files[1].read_text())
+    for spelling in (text, json.dumps(rows, indent=1, sort_keys=True), text.replace("<", r"\u003c")):
+        files[1].write_text(spelling)
+        assert twelve(Engine().detections(*files, metrics="masks"), "mask_") == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.parametrize(

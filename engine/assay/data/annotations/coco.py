@@ -95,10 +95,11 @@ def read_coco(path: Path, hints: Hints) -> Annotations:
     if hints.format in OUTLINES:
         raise InputError(f"The format {hints.format} applies only to txt files.")
     has_masks = hints.role == "prediction" and hints.wants_masks and mentions_masks(path)
-    if hints.role == "prediction" and not has_masks and (table := read_numeric_results(path)):
+    if hints.role == "prediction" and (table := read_numeric_results(path, has_masks)):
         images, numbers = pd.factorize(table["image_id"], sort=True)
         names, xywh = list(map(str, numbers.tolist())), table["xywh"]
-        boxes = _boxes(path, hints, xywh, table["category_id"], images, names, scores=table["score"])
+        extra = {"masks": table["masks"], "areas": np.full(len(xywh), np.nan)} if has_masks else {}
+        boxes = _boxes(path, hints, xywh, table["category_id"], images, names, scores=table["score"], **extra)
         read = Annotations(
             name=short_name(path), kind="results", boxes=boxes, images=names, image_ids=names, read_as="COCO JSON"
         )

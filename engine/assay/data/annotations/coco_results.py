@@ -8,15 +8,19 @@ import mmap
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from assay.core.instance_masks import CodedText
 from assay.data.headers import MAX_TEXT_BYTES
-from assay_kernels.json_rows import json_rows
+from assay_kernels.json_rows import json_rows, run_length_objects
+from assay_kernels.run_lengths import Masks
 
 _PIECE = 2**20
 _SHORTEST = len('{"image_id":1,"category_id":1,"score":1,"bbox":[1,1,1,1]}')
@@ -25,10 +29,18 @@ _COLUMNS = dict.fromkeys(_KEYS[:2], pa.int64()) | dict.fromkeys(["score", *"xywh
 _BETWEEN = re.compile(rb"\}(\s*,\s*)\{")
 
 
-def _parse(piece: np.ndarray) -> pa.Table:
-    """Raises ValueError for anything but whole records with numbers, as a cut within a record leaves."""
-    if (rows := json_rows(piece, _KEYS)) is None:
+def _parse(text: np.ndarray, codes: np.ndarray | None, masks: dict[int, np.ndarray], piece: slice) -> pa.Table:
+    """Raises ValueError for anything but whole records with numbers, as a cut within a record leaves.
+
+    With room for their `codes`, the masks' spans and sizes go into `masks`, under the piece's start.
+    """
+    if (found := json_rows(text[piece], _KEYS, None if codes is None else "segmentation")) is None:
         raise ValueError("not a list of detections")
+    rows, spans = found
+    if codes is not None:
+        if (sizes := run_length_objects(text[piece], spans, codes[piece])) is None:
+            raise ValueError("not run-length codes")
+        masks[piece.start] = np.hstack([spans + piece.start, sizes])
     return csv.read_csv(
         pa.BufferReader(rows),
         csv.ReadOptions(column_names=list(_COLUMNS), use_threads=False, block_size=len(rows) + 1),
@@ -56,8 +68,8 @@ def mentions_masks(path: Path) -> bool:
         return False
 
 
-def read_numeric_results(path: Path) -> dict[str, np.ndarray] | None:
-    """The columns image_id, category_id, score and (n, 4) xywh; None for any other kind of file."""
+def read_numeric_results(path: Path, with_masks: bool = False) -> dict[str, Any] | None:
+    """The columns image_id, category_id, score, (n, 4) xywh and perhaps masks; None for any other kind of file."""
     try:
         text = np.asarray(np.memmap(path, mode="r"))
         opening, closing = re.match(rb"\s*\[", text.data), re.search(rb"\]\s*$", text[-100:].data)
@@ -65,12 +77,17 @@ def read_numeric_results(path: Path) -> dict[str, np.ndarray] | None:
             return None
         start, pieces = opening.end(), []
         while gap := _BETWEEN.search(text.data, start + _PIECE):
-            pieces.append(text[start : gap.start(1)])
+            pieces.append(slice(start, gap.start(1)))
             start = gap.end(1)
+        codes, masks = np.empty_like(text) if with_masks else None, dict[int, np.ndarray]()
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            tables = pool.map(_parse, [*pieces, text[start : -len(closing[0])]])
+            tables = pool.map(partial(_parse, text, codes, masks), [*pieces, slice(start, -len(closing[0]))])
             msgspec.json.decode(text.data, type=msgspec.Raw)  # Meanwhile, the library checks that it is JSON at all.
-            columns = _joined(tables, len(text) // _SHORTEST)
+            columns: dict[str, Any] = _joined(tables, len(text) // _SHORTEST)
+        if codes is not None:
+            codes.setflags(write=False)  # Numba would compile again for another kind of array.
+            spans, sizes = np.hsplit(np.vstack([own for _, own in sorted(masks.items())]), 2)
+            columns["masks"] = CodedText(Masks(codes, spans.copy()), sizes)
         return columns if np.isfinite(columns["score"].sum() + columns["xywh"].sum()) else None
     except (OSError, ValueError, msgspec.MsgspecError):
         return None

@@ -87,6 +87,8 @@ def yolo_detector(size: Size, classes: int | None, nms_iou: float | None) -> Det
             scores = rows[..., 4:] if layout == "columns" else rows[..., 4:5] * rows[..., 5:]
             found, anchors = _suppressed(rows[..., :4], scores, nms_iou or NMS_IOU[layout])
             weights = weights.take_along_dim(anchors[..., None], dim=1) if extra else weights
+        # Heads that regress distances directly now and then give a box that is inside out. It covers nothing.
+        found = found._replace(boxes=found.boxes.maximum(found.boxes[..., :2].repeat(1, 1, 2)))
         return found._replace(masks=partial(_masks, prototypes, weights, found.boxes, size) if extra else None)  # type: ignore[arg-type]
 
     iou = f"{nms_iou:g}" if nms_iou else "{columns} ({rows} for a head with objectness)".format(**NMS_IOU)

@@ -43,7 +43,7 @@ def true_codes(truth: Boxes, size: Sequence[int], ids: Sequence[object]) -> Code
     if truth.masks is None or lacking(truth.masks):
         return [[ABSENT] * count for count in truth.counts]
     sizes = np.tile(np.array(size, float), (len(truth.labels), 1))
-    codes = coded(truth.masks.tolist(), sizes, lambda row: f"sample {ids[truth.images[row]]}", "the data").masks.codes()
+    codes = coded(truth.masks, sizes, lambda row: f"sample {ids[truth.images[row]]}", "the data").masks.codes()
     return [codes[start:stop] for start, stop in zip(truth.offsets, truth.offsets[1:], strict=False)]
 
 
