@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint kernels bench
+.PHONY: demo test test-all lint kernels bench
 
 demo: $(VENV)/.base
 	$(BIN)/assay demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 -m "not gpu"
-	$(BIN)/pytest -n 2 -m gpu -p tests.simulated_gpu tests/engine tests/simulated_gpu
+	$(BIN)/pytest -n 2 --dist worksteal -m "not gpu and not slow"
+	$(BIN)/pytest -n 2 --dist worksteal -m "gpu and not slow" -p tests.simulated_gpu tests/engine tests/simulated_gpu
+
+test-all: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist worksteal -m "not gpu"
+	$(BIN)/pytest -n 2 --dist worksteal -m gpu -p tests.simulated_gpu tests/engine tests/simulated_gpu
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -34,7 +38,7 @@ $(VENV)/.base: pyproject.toml setup.py | $(BIN)/python
 # Three references for the tests come without their dependencies: an OpenCV that needs a display, and an old requests.
 # MediaPipe's wheel is only downloaded, for the landmark network in it: the package would pin an old NumPy.
 $(VENV)/.dev: pyproject.toml setup.py | $(BIN)/python
-	$(BIN)/pip install -e ".[dev]"
+	$(BIN)/pip install --no-compile -e ".[dev]"
 	$(BIN)/pip install --no-deps clean-fid imagecorruptions-imaug torchattacks
 	$(BIN)/pip download --no-deps --python-version 3.11 --platform manylinux_2_28_x86_64 -d $(VENV)/share/assay mediapipe==0.10.21
 	touch $@

@@ -21,7 +21,7 @@ from bench.inputs import image_folder
 from bench.timing import Row
 
 _PROBES = ((evaluation, "probe_samples"), (context.Context, "prepare"), (evaluation.Evaluation, "_probed"))
-_RIVALS = ((collector, "check_normalisation"),)
+_RIVALS = ((collector, "check_conventions"),)
 
 
 def _row(name: str, job: str, call: Callable[[], object], parts: tuple[tuple[Any, str], ...], most: float) -> Row:

@@ -50,8 +50,8 @@ def _row(
 def run(device: torch.device) -> Iterator[Row]:
     engine = assay.Engine(device, progress=False)
     with TemporaryDirectory() as scratch:
-        job = partial(engine.detections, *write_json(Path(scratch), *make_case(5000)))
-        yield _row("COCO results read as a table", "every metric of 5,000 images", job, _JSON_PARSER_ALONE, device)
+        job = partial(engine.detections, *write_json(Path(scratch), *make_case(5000)), metrics="coco")
+        yield _row("COCO results read as a table", "COCO AP of 5,000 images", job, _JSON_PARSER_ALONE, device)
     for count, side in ((1000, 512), (3000, 128)):
         with TemporaryDirectory() as scratch:
             data = assay.Data(image_folder(Path(scratch), count, side, side, "dcm", "L"), window="lung")

@@ -17,6 +17,10 @@ settings.load_profile("quick")
 ROOT = Path(__file__).parents[1]
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def pytest_ignore_collect(collection_path, config):
     if collection_path.name == "simulated_gpu" and not config.pluginmanager.has_plugin("tests.simulated_gpu"):
         return True

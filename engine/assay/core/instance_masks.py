@@ -96,7 +96,7 @@ def _drawn(masks: Sequence[Any], sizes: np.ndarray) -> list[str]:
 
 def _as_text(masks: Iterable[Any], sizes: np.ndarray, name: str) -> CodedText:
     try:
-        own = [mask if isinstance(mask, _TEXT) and memoryview(mask)[:1] == b"[" else parsed(mask) for mask in masks]
+        own = [mask if are_polygons(mask) else parsed(mask) for mask in masks]
         is_coded = np.array([type(mask) is RunLengths for mask in own], bool)
         objects, stated, codes = (
             as_objects(own),
@@ -143,3 +143,7 @@ def lacking(masks: np.ndarray) -> int:
         len(own) < 40 and b"".join(bytes(own).split()) in empty if isinstance(own, _TEXT) else own is None
         for own in masks
     )
+
+
+def are_polygons(mask: Any) -> bool:
+    return isinstance(mask, list) or (isinstance(mask, _TEXT) and memoryview(mask)[:1] == b"[")

@@ -16,7 +16,7 @@ from assay.core.boxes import Boxes
 from assay.core.errors import InputError
 from assay.core.frames import checked_basis
 from assay.core.hashing import digest
-from assay.core.instance_masks import Coded, coded, lacking
+from assay.core.instance_masks import Coded, are_polygons, coded, lacking
 from assay.core.overlay import Mark
 from assay.core.preprocessing import as_size
 from assay.data.annotations.base import Annotations, Hints
@@ -158,6 +158,9 @@ def _masks(paired: Paired, names: Sequence[str]) -> PairedMasks:
     sizes = paired.sizes.copy() if paired.in_pixels else np.full_like(paired.sizes, np.nan)
     unknown = np.flatnonzero(np.isnan(sizes).any(axis=1))
     sizes[unknown] = sizes_of(frames_of([paired.files[at] for at in unknown.tolist()]))
+    unsized = paired.truth.of_images(np.flatnonzero(np.isnan(sizes).any(axis=1)))
+    if any(map(are_polygons, unsized.masks)):
+        return "polygons need their images' sizes; give --images or --image-size"
 
     def of_side(boxes: Boxes, name: str, idle: Any = False) -> Coded:
         assert boxes.masks is not None

@@ -14,6 +14,7 @@ from assay import Data, Engine, InputError, Model
 from assay.attacks.catalogue import ATTACKS
 from assay.attacks.threat import L_2
 from tests import toys
+from tests.conftest import slow
 
 BUDGETS = [0.005, 0.02, 0.05, 0.1]
 
@@ -48,7 +49,7 @@ OWN = [name for name in ATTACKS if "autoattack" not in name]
 
 
 @pytest.mark.parametrize("name", [name for name in OWN if "l2" not in name])
-@pytest.mark.parametrize("head", ["one logit", "two logits", "softmax", "saturated"])
+@pytest.mark.parametrize("head", ["one logit", slow("two logits"), slow("softmax"), "saturated"])
 def test_two_class_linear_models_reach_the_closed_form(device, name, head):
     model, images, labels = linear(1 if head == "one logit" else 2)
     expected = robust_accuracy(model, images, labels)
@@ -70,7 +71,7 @@ def test_many_class_linear_models_reach_the_closed_form(name):
 
 
 @pytest.mark.parametrize("name", ["pgd_l2", "apgd_l2", "auto_l2", "square_l2"])
-@pytest.mark.parametrize("outputs", [1, 2, 5])
+@pytest.mark.parametrize("outputs", [1, slow(2), 5])
 def test_linear_models_reach_the_closed_form_in_l2(device, name, outputs):
     model, images, _ = linear(outputs)
     images, budgets = 0.4 + 0.2 * images, [0.01, 0.04, 0.1]

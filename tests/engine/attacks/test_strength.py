@@ -10,6 +10,7 @@ from assay import Engine, InputError, Model
 from bench.peers.autoattack import left_right
 from bench.robust_networks import target
 from tests import toys
+from tests.conftest import slow
 
 NORMS = {"linf": "", "l2": "_l2"}
 
@@ -32,7 +33,7 @@ def left(network, images, labels, attack, budget, **options):
 
 @pytest.mark.parametrize(
     ("name", "norm", "count"),
-    [("digits, dense", "linf", 200), ("digits, dense", "l2", 200), ("rippled input", "linf", 60)],
+    [("digits, dense", "linf", 200), ("digits, dense", "l2", 200), slow("rippled input", "linf", 60)],
 )
 def test_auto_is_as_strong_as_autoattack_at_a_fifteenth_of_the_passes(name, norm, count):
     network, images, labels, budgets = target(name)

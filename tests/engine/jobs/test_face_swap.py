@@ -212,6 +212,7 @@ def shared_scores(scene, rows, models):
     return [scene.score(own, models, assay.Engine("cpu", distributed=True)) for own in (rows, rows[:2])]
 
 
+@pytest.mark.slow
 def test_shares_loaders_and_running_out_of_memory_change_nothing(scene, tmp_path):
     def cramped(sources, templates):
         if len(sources) > 1:

@@ -12,6 +12,7 @@ from assay.metrics.intervals import Rates, bounds, difference_bounds, resample
 from assay.metrics.proportions import Estimates
 from assay.metrics.ranking import MeanAuc, Ranking, SensitivityAt
 from assay.metrics.segmentation import Cases
+from tests.conftest import slow
 
 STUDIES = 400
 
@@ -61,8 +62,10 @@ def estimated(resampled, patients):
     return {name: own(np.ones((1, patients)))[0] for name, own in resampled.items()}
 
 
-@pytest.mark.parametrize("patients", [10, 30, 300])
-@pytest.mark.parametrize(("spread", "skill"), [(0.5, 2.5), (2, 4)])
+@pytest.mark.parametrize(
+    ("patients", "spread", "skill"),
+    [(10, 2, 4), (30, 0.5, 2.5), (300, 0.5, 2.5), slow(10, 0.5, 2.5), slow(30, 2, 4), slow(300, 2, 4)],
+)
 def test_coverage(patients, spread, skill, monkeypatch):
     monkeypatch.setattr(intervals, "DRAWS", 300)
     generator, covered, widths = np.random.default_rng(patients), defaultdict(list), []

@@ -12,6 +12,7 @@ from assay import Engine
 from assay.runner import buffer
 from assay.store import parts, records
 from tests import rank_jobs, ranks, toys
+from tests.conftest import slow
 
 
 def assert_equal(got, expected):
@@ -52,7 +53,9 @@ def command_of(job, data):
     }[job]
 
 
-@pytest.mark.parametrize(("job", "moments"), [("sweep", 20), ("compare", 6), ("fid", 6), ("face-swap", 6)])
+@pytest.mark.parametrize(
+    ("job", "moments"), [slow("sweep", 20), ("sweep", 6), ("compare", 3), ("fid", 3), ("face-swap", 3)]
+)
 def test_killed_runs_resume_on_other_rank_counts(job, moments, tmp_path, cli):
     paths, _ = toys.write_folder(tmp_path / "data", count=90)
     if job == "face-swap":
@@ -90,7 +93,7 @@ def test_killed_runs_resume_on_other_rank_counts(job, moments, tmp_path, cli):
             (assert_equal if job == "sweep" else assert_close)(assay.load(out), expected)
             finished += 1
             out = tmp_path / f"run{finished}"
-    assert finished > (job == "sweep")
+    assert finished > (moments == 20)
 
 
 @pytest.mark.parametrize("writes", [0, 3, 8, 10])

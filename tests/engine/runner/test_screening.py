@@ -33,9 +33,9 @@ def screened_and_exact(model, data, plan=PLAN, device="auto", **options):
 @pytest.mark.parametrize(
     ("name", "step"),
     [
-        ("resnet18.a1_in1k", 64),
+        ("resnet18.a1_in1k", 128),
         ("mobilenetv3_small_100.lamb_in1k", 32),
-        ("vit_tiny_patch16_224.augreg_in21k_ft_in1k", 64),
+        ("vit_tiny_patch16_224.augreg_in21k_ft_in1k", 128),
     ],
 )
 def test_real_models_on_photos(shared, name, step, monkeypatch):

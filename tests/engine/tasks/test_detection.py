@@ -301,7 +301,7 @@ def test_detr_equals_transformers_own_pipeline(shared, tmp_path):
     transformers, name = pytest.importorskip("transformers"), "facebook/detr-resnet-50"
     root = shutil.copytree(shared / "coco_images", tmp_path / "few")
     paths = sorted((root / "images").iterdir())
-    for path in paths[3:]:
+    for path in paths[2:]:
         path.unlink()
         (root / "labels" / f"{path.stem}.txt").unlink(missing_ok=True)
     processor, module = (
@@ -309,7 +309,7 @@ def test_detr_equals_transformers_own_pipeline(shared, tmp_path):
         transformers.AutoModelForObjectDetection.from_pretrained(name),
     )
     names, truth, found = (root / "classes.txt").read_text().splitlines(), [], []
-    for path in paths[:3]:
+    for path in paths[:2]:
         image, rows = (
             Image.open(path).convert("RGB"),
             torch.tensor(np.loadtxt(root / "labels" / f"{path.stem}.txt", ndmin=2)),

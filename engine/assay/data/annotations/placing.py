@@ -62,5 +62,5 @@ def placed(
         if annotated_on == STATED and shapes[at]:
             gains[rows] = real[at].prod() / stated[at].prod()
     if boxes.masks is not None:  # They do not follow, so mask AP is undefined and not wrong.
-        boxes = replace(boxes, masks=np.where((xyxy == boxes.xyxy).all(axis=1), boxes.masks, None))  # type: ignore[call-overload]
+        boxes = replace(boxes, masks=np.where((xyxy == boxes.xyxy).all(axis=1), boxes.masks, None))
     return replace(boxes, xyxy=xyxy, box_areas=boxes.sizes() * gains, areas=boxes.stated_sizes() * gains)
