@@ -73,7 +73,7 @@ def test_3_batch_size_order_threads_and_place_change_nothing(tmp_path, threads, 
         paths, labels = toys.write_folder(root, count=33)
         table = pd.DataFrame({"path": paths, "label": labels, "group": np.arange(33) // 2}).iloc[order]
         table.to_csv(root / "list.csv", index=False)
-        result = Engine(loader="pillow", **options).sweep(
+        result = Engine(loader="pillow", dtype="float32", **options).sweep(
             toys.Brightest(), Data(root / "list.csv", pseudonymise=False), ["quick", "gaussian_blur"]
         )
         return result.table, result.samples.sort_values(["id", "perturbation", "severity"], ignore_index=True)
@@ -85,9 +85,7 @@ def test_3_batch_size_order_threads_and_place_change_nothing(tmp_path, threads, 
             tmp_path / str(size), np.random.default_rng(size).permutation(33), batch_size=size, device=device
         )
         pd.testing.assert_frame_equal(other_table, table)
-        pd.testing.assert_frame_equal(
-            other_samples.drop(columns="scores"), samples.drop(columns="scores"), atol=1e-4 if device == "cpu" else 2e-3
-        )
+        pd.testing.assert_frame_equal(other_samples.drop(columns="scores"), samples.drop(columns="scores"), atol=1e-4)
     assert not run(tmp_path / "b", np.arange(33), seed=1)[0].equals(table)
 
 

@@ -48,7 +48,9 @@ def robust_accuracy(*case):
 OWN = [name for name in ATTACKS if "autoattack" not in name]
 
 
-@pytest.mark.parametrize("name", [name for name in OWN if "l2" not in name])
+@pytest.mark.parametrize(
+    "name", [slow(name) if name == "square_targeted" else name for name in OWN if "l2" not in name]
+)
 @pytest.mark.parametrize("head", ["one logit", slow("two logits"), slow("softmax"), "saturated"])
 def test_two_class_linear_models_reach_the_closed_form(device, name, head):
     model, images, labels = linear(1 if head == "one logit" else 2)
@@ -70,7 +72,7 @@ def test_many_class_linear_models_reach_the_closed_form(name):
     assert got.tolist() == pytest.approx(robust_accuracy(*case), abs=0)
 
 
-@pytest.mark.parametrize("name", ["pgd_l2", "apgd_l2", "auto_l2", "square_l2"])
+@pytest.mark.parametrize("name", ["pgd_l2", "apgd_l2", "auto_l2", slow("square_l2")])
 @pytest.mark.parametrize("outputs", [1, slow(2), 5])
 def test_linear_models_reach_the_closed_form_in_l2(device, name, outputs):
     model, images, _ = linear(outputs)
