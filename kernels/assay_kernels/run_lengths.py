@@ -30,7 +30,7 @@ class Masks(NamedTuple):
         return cls(text, np.column_stack([np.append(0, ends)[:-1], ends]))
 
     def codes(self) -> list[str]:
-        return [self.text[start:stop].tobytes().decode() for start, stop in self.spans.tolist()]
+        return [self.text[start:stop].tobytes().decode() for start, stop in zip(*self.spans.T.tolist(), strict=True)]
 
 
 NO_MASKS = Masks.of([])

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
@@ -219,7 +220,11 @@ def detections(request: Scoring) -> Result:
     if request.out is not None:
         check_usable(Path(request.out).expanduser())
     hints = (replace(own, wants_masks=wants_masks) for own in request.hints)
-    truth, predictions = map(open_annotations, (request.truth, request.predictions), hints)
+    are_files = all(isinstance(own, str | os.PathLike) for own in (request.truth, request.predictions))
+    with ThreadPoolExecutor(2) as pool:  # Files are read side by side. Tensors stay with their thread's GPU stream.
+        truth, predictions = (pool.map if are_files else map)(
+            open_annotations, (request.truth, request.predictions), hints
+        )
     folder = _images_beside(request.truth, truth) if request.images is None else Path(request.images).expanduser()
     size = None if request.image_size is None else as_size(request.image_size, "image_size")
     paired = pair(truth, predictions, folder, size, checked_basis(request.annotated_on))

@@ -26,7 +26,7 @@ _PIECE = 2**20
 _SHORTEST = len('{"image_id":1,"category_id":1,"score":1,"bbox":[1,1,1,1]}')
 _KEYS = ("image_id", "category_id", "score", "bbox")
 _COLUMNS = dict.fromkeys(_KEYS[:2], pa.int64()) | dict.fromkeys(["score", *"xywh"], pa.float64())
-_BETWEEN = re.compile(rb"\}(\s*,\s*)\{")
+_BETWEEN = re.compile(rb"\}([ \t\r\n]*,[ \t\r\n]*)\{")
 
 
 def _parse(text: np.ndarray, codes: np.ndarray | None, masks: dict[int, np.ndarray], piece: slice) -> pa.Table:
@@ -37,6 +37,8 @@ def _parse(text: np.ndarray, codes: np.ndarray | None, masks: dict[int, np.ndarr
     if (found := json_rows(text[piece], _KEYS, None if codes is None else "segmentation")) is None:
         raise ValueError("not a list of detections")
     rows, spans = found
+    # The library checks that it is JSON at all. That holds the GIL, so it goes piece by piece, between the kernels.
+    msgspec.json.decode(b"".join([b"[", text[piece].data, b"]"]), type=msgspec.Raw)
     if codes is not None:
         if (sizes := run_length_objects(text[piece], spans, codes[piece])) is None:
             raise ValueError("not run-length codes")
@@ -72,7 +74,7 @@ def read_numeric_results(path: Path, with_masks: bool = False) -> dict[str, Any]
     """The columns image_id, category_id, score, (n, 4) xywh and perhaps masks; None for any other kind of file."""
     try:
         text = np.asarray(np.memmap(path, mode="r"))
-        opening, closing = re.match(rb"\s*\[", text.data), re.search(rb"\]\s*$", text[-100:].data)
+        opening, closing = re.match(rb"[ \t\r\n]*\[", text.data), re.search(rb"\][ \t\r\n]*\Z", text[-100:].data)
         if not opening or not closing or len(text) > MAX_TEXT_BYTES:
             return None
         start, pieces = opening.end(), []
@@ -82,7 +84,6 @@ def read_numeric_results(path: Path, with_masks: bool = False) -> dict[str, Any]
         codes, masks = np.empty_like(text) if with_masks else None, dict[int, np.ndarray]()
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             tables = pool.map(partial(_parse, text, codes, masks), [*pieces, slice(start, -len(closing[0]))])
-            msgspec.json.decode(text.data, type=msgspec.Raw)  # Meanwhile, the library checks that it is JSON at all.
             columns: dict[str, Any] = _joined(tables, len(text) // _SHORTEST)
         if codes is not None:
             codes.setflags(write=False)  # Numba would compile again for another kind of array.
