@@ -240,6 +240,7 @@ def test_bad_options_are_refused(options, message):
         Engine().sweep(toys.Brightest(), toys.images(), **options)
 
 
+@pytest.mark.slow
 def test_pgd_is_no_weaker_than_torchattacks_on_real_photos(shared):
     torchattacks = pytest.importorskip("torchattacks")
     module = timm.create_model("mobilenetv3_small_100.lamb_in1k", pretrained=True).eval()

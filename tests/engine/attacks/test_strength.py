@@ -65,6 +65,7 @@ def test_apgd_finds_a_narrow_peak_inside_the_ball_that_pgd_steps_over(suffix):
     assert [left(model, images, [0] * 20, name + suffix, budget) for name in ("apgd", "pgd")] == [0, 20]
 
 
+@pytest.mark.slow
 def test_autoattack_runs_under_the_judge_and_leaves_the_generators_alone():
     network, images, labels, budgets = target("digits, dense")
     data, state = (images[:24], labels[:24]), torch.get_rng_state()

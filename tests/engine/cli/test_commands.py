@@ -90,6 +90,7 @@ def test_a_signal_keeps_the_finished_work(tmp_path):
     assert list((tmp_path / "run/parts").glob("*/*.parquet"))
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_a_wheel(tmp_path):
     source = tmp_path / "source"
     subprocess.run(

@@ -64,6 +64,7 @@ def expected_of(path):
     return 1 - values if dataset.PhotometricInterpretation == "MONOCHROME1" else values
 
 
+@pytest.mark.slow
 def test_every_file_in_the_wheels_is_read_rightly_or_refused_by_name():
     read = set()
     for path in wheel_files():

@@ -35,6 +35,7 @@ def test_the_pareto_front_against_a_plain_loop(points):
     assert pareto(*np.array(points, float).T).tolist() == expected
 
 
+@pytest.mark.slow
 def test_the_ct_example_from_the_command_line(shared, cli, tmp_path, monkeypatch):
     script, table, names = ROOT / "docs/ct_example.py", shared / "ct_lung/labels.csv", ["tiny", "small", "large"]
     monkeypatch.setattr(sys, "argv", ["", str(table), str(tmp_path / "nets"), "--epochs", "8"])

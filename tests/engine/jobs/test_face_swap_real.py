@@ -34,6 +34,7 @@ def spoiled(name, source, template, points, keep):
     return result
 
 
+@pytest.mark.slow
 def test_sets_are_built_and_a_real_swap_is_ranked(shared, tmp_path):
     weights, sets = real.weights_folder(shared, tmp_path), tmp_path / "sets"
     for file in shared.glob("faces/*.jpg"):

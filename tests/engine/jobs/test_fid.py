@@ -51,6 +51,7 @@ def test_every_form_of_a_set_gives_the_same(folders, tmp_path, device, resize):
     assert engine.fid(a, a, **options).metrics["fid"] == 0
 
 
+@pytest.mark.slow
 def test_fid_rises_with_noise_on_real_photos(shared, tmp_path):
     files = sorted(shared.glob("photos/**/*.[jJ][pP]*[gG]"))[:12]
     clean = torch.from_numpy(np.stack([Image.open(file).convert("RGB").resize((299, 299)) for file in files]))

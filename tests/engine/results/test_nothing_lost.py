@@ -172,6 +172,7 @@ def small_then_large(folder):
     return Engine("cpu").evaluate(model, folder, pictures=False).settings["samples"]
 
 
+@pytest.mark.slow
 def test_a_small_first_file_does_not_size_the_batches_of_large_ones(tmp_path):
     (tmp_path / "0").mkdir()
     Image.new("RGB", (8, 8), "red").save(tmp_path / "0/000.jpg")

@@ -297,6 +297,7 @@ def test_the_shorter_side_rule_is_transformers():
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_detr_equals_transformers_own_pipeline(shared, tmp_path):
     transformers, name = pytest.importorskip("transformers"), "facebook/detr-resnet-50"
     root = shutil.copytree(shared / "coco_images", tmp_path / "few")

@@ -64,6 +64,7 @@ def by_monai(predicted, truth, spacing=None):
     ).numpy()
 
 
+@pytest.mark.slow
 def test_a_trained_network_on_real_volumes(hippocampus, cli, tmp_path):
     net, folder, cases = hippocampus
     save_file(net.state_dict(), tmp_path / "net.safetensors")
