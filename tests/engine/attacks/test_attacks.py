@@ -45,6 +45,9 @@ def robust_accuracy(*case):
     return [(least_margins(*case, budget).amin(1) > 0).double().mean().item() for budget in BUDGETS]
 
 
+SLOW_ON_A_GPU = pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.slow])]
+)
 OWN = [name for name in ATTACKS if "autoattack" not in name]
 
 
@@ -52,6 +55,7 @@ OWN = [name for name in ATTACKS if "autoattack" not in name]
     "name", [slow(name) if name == "square_targeted" else name for name in OWN if "l2" not in name]
 )
 @pytest.mark.parametrize("head", ["one logit", slow("two logits"), slow("softmax"), "saturated"])
+@SLOW_ON_A_GPU
 def test_two_class_linear_models_reach_the_closed_form(device, name, head):
     model, images, labels = linear(1 if head == "one logit" else 2)
     expected = robust_accuracy(model, images, labels)
@@ -74,6 +78,7 @@ def test_many_class_linear_models_reach_the_closed_form(name):
 
 @pytest.mark.parametrize("name", ["pgd_l2", "apgd_l2", "auto_l2", slow("square_l2")])
 @pytest.mark.parametrize("outputs", [1, slow(2), 5])
+@SLOW_ON_A_GPU
 def test_linear_models_reach_the_closed_form_in_l2(device, name, outputs):
     model, images, _ = linear(outputs)
     images, budgets = 0.4 + 0.2 * images, [0.01, 0.04, 0.1]
@@ -99,6 +104,14 @@ def test_the_l2_projection_is_the_nearest_allowed_point(seed, budget):
     expected = (clean + (brentq(excess, 0, 1) if excess(1) > 0 else 1) * (far - clean)).clip(0, 1)
     got = L_2.project(torch.tensor(far)[None], torch.tensor(clean)[None], budget)[0].numpy()
     assert np.linalg.norm(got - clean) <= budget + 1e-9 and got == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.gpu
+def test_a_gpu_breaks_the_samples_that_a_cpu_does():
+    model, images, labels = linear(3, count=40)
+    plan = {"auto": [0.02], "apgd_l2": [0.1], "fgsm": [0.02]}
+    got, expected = (Engine(own).sweep(model, (images, labels), plan, attack_steps=10) for own in ("cuda", "cpu"))
+    assert got.samples["correct"].equals(expected.samples["correct"]) and 0 < got.metrics["mpc"] < 0.8
 
 
 class Recorder(nn.Module):
