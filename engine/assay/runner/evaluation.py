@@ -1,6 +1,7 @@
 """One model on one data set, clean and under any further conditions: opened, probed, and ready to run."""
 
 import copy
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -43,12 +44,16 @@ from assay.tasks.registry import open_task
 METHOD = 3
 """Goes up whenever the same inputs would give other records, so that old parts are never mixed with new."""
 
+_USUAL_SPLIT = re.compile(r"(?i)all|(train(ing)?|val(id(ation)?)?|test(ing)?|dev|holdout|fold)[ _-]?\d{0,4}")
+"""Any other split may be a folder that is named after a patient or a site."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """What the user asked for, with the data opened. Requests that share a `source` share its decoding.
 
     Attributes:
+        split: The split that the user chose, as a report may show it.
         has_clean: False if the data only stands in for clean images, so that nothing is reported of it.
         names: What a plan calls the model and the data.
         scoring: The job's own options, as they go into the run's identity and settings.
@@ -57,6 +62,7 @@ class Request:
     job: str
     model: Any
     source: Source
+    split: str | None = None
     skip_unreadable: bool = False
     options: RunOptions
     plan: Sequence[Series] = ()
@@ -71,7 +77,12 @@ class Request:
         source, skip = open_source(stated), stated.skip_unreadable
         if source.label_question:
             raise InputError(source.label_question)
-        return cls(job=job, model=model, source=source, skip_unreadable=skip, options=options, folder=folder)
+        split = None if stated.split is None else str(stated.split)
+        if split and source.pseudonymise and not _USUAL_SPLIT.fullmatch(split):
+            split = "(withheld)"
+        return cls(
+            job=job, model=model, source=source, split=split, skip_unreadable=skip, options=options, folder=folder
+        )
 
     @property
     def attacks(self) -> list[Attack]:
@@ -252,6 +263,8 @@ class Evaluation:
             "title": f"{model} on {data}",
             "model": model,
             "data": data,
+            "split": request.split,
+            "samples_in_data": len(source),
             "task": network.task,
             **self.task.describe(),
             "prompts": network.prompts,
