@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from assay.core.errors import listing
-from assay.core.formatting import MISSING, decimal, percent, strength
+from assay.core.formatting import MISSING, count, decimal, percent, strength
 from assay.metrics.classification import FEW_CLASSES
 from assay.results.contents import Contents
 
@@ -44,13 +45,32 @@ def conditions(listed: str) -> str:
     return "on clean data" if listed == "clean" else f"under {listed}"
 
 
-def scope(settings: dict[str, Any], kind: str = "images") -> str:
-    """What was scored: images, or groups of them."""
-    images = f"{settings['samples']:,} {kind}"
-    return f"{settings['groups']:,} groups of {images}" if settings.get("per_group") else images
+def joined(items: Sequence[str]) -> str:
+    """``a, b and c``."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
-def is_unlabelled(settings: dict[str, Any]) -> bool:
+def sample_noun(settings: Mapping[str, Any]) -> str:
+    """A segmenter's samples may be volumes."""
+    return "case" if settings.get("task") == "segmentation" else "image"
+
+
+def scope(settings: Mapping[str, Any], adjective: str = "") -> str:
+    """What was scored: samples, or groups of them."""
+    samples = count(settings["samples"], f"{adjective} {sample_noun(settings)}".strip())
+    return f"{count(settings['groups'], 'group')} of {samples}" if settings.get("per_group") else samples
+
+
+def attack_names(result: Contents) -> set[str]:
+    """The attacks and their worst cases. Format 1 shows them only by their unit."""
+    named, scores = set(result.settings.get("attacks") or ()), result.tables.get("scores", pd.DataFrame())
+    if "unit" not in scores:
+        return named
+    units = {"budget on [0, 1] pixels", *scores["unit"][scores["perturbation"].isin(named)]}
+    return named | set(scores["perturbation"][scores["unit"].isin(units)])
+
+
+def is_unlabelled(settings: Mapping[str, Any]) -> bool:
     return bool(settings.get("unlabelled")) or settings["metric"] == "agreement"
 
 
@@ -95,7 +115,7 @@ def evaluation_verdict(result: Contents) -> str:
         return f"{scope(settings)} were run, and have no score. Their predictions are in the samples table."
     bounds = interval(metrics.get(f"{metric}_low"), metrics.get(f"{metric}_high"))
     known = f" (95% interval {bounds}, {settings['intervals']})" * (bounds != MISSING)
-    cases = scope(settings, "cases" if settings["task"] == "segmentation" else "images")
+    cases = scope(settings)
     return " ".join([f"On {cases}, {title(metric)} is {percent(metrics[metric])}{known}.", *never_predicted(result)])
 
 
@@ -123,7 +143,7 @@ def verdict(result: Contents) -> list[str]:
     """A sweep in a few sentences."""
     metrics, settings, scores = result.metrics, result.settings, result.tables["scores"]
     metric, clean = title(settings["metric"]), metrics["clean"]
-    images, average = scope(settings, "clean images"), percent(metrics["mpc"])
+    images, average = scope(settings, "clean"), percent(metrics["mpc"])
     metric = metric[0].upper() + metric[1:]
     if is_unlabelled(settings):
         kept = (
@@ -132,7 +152,7 @@ def verdict(result: Contents) -> list[str]:
             else f"{metric} against the model's own clean answers is {average} under"
         )
         outcome = "there is no score: see the notes" if metrics["mpc"] is None else f"{kept} perturbation"
-        sentences = [f"On {scope(settings, 'unlabelled images')}, {outcome}."]
+        sentences = [f"On {scope(settings, 'unlabelled')}, {outcome}."]
     elif clean is None:
         sentences = [f"{metric} averages {average} under perturbation, on {scope(settings)}."]
     elif metrics["mpc"] is None:
