@@ -1,6 +1,7 @@
 """A detector's saved boxes against the truth. No model, and no torch."""
 
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -25,6 +26,7 @@ from assay.data.annotations.formats import open_annotations
 from assay.data.annotations.pairing import Paired, image_files, locate, pair
 from assay.data.annotations.placing import frames_of, sizes_of
 from assay.data.paths import stem, swap_folder
+from assay.data.pseudonyms import pseudonymised_strata, sample_pseudonyms
 from assay.data.sources.metadata import check_levels, per_image
 from assay.metrics.detection import GROUPS, Comparison, PairedMasks, Rules, chosen_metrics
 from assay.metrics.intervals import bounds, resample
@@ -59,6 +61,7 @@ class Scoring:
     export: str | Path | None
     pictures: bool
     out: str | Path | None
+    pseudonymise: bool | None = None
 
 
 def _images_beside(given: Any, truth: Annotations) -> Path | None:
@@ -209,6 +212,19 @@ def _strata(
     return pd.DataFrame(rows)
 
 
+def _pseudonymised(paired: Paired) -> Paired:
+    """The images are numbered in the order of their names. Their files go, since a name may be burnt into them."""
+    numbers = dict(zip(sorted(paired.images), sample_pseudonyms(np.arange(len(paired.images))), strict=True))
+
+    def redacted(note: str) -> str:
+        for name in (name for name in numbers if name in note):
+            note = re.sub(rf"(?<=[:,] ){re.escape(name)}(?=, |\.$| and )", numbers[name], note)
+        return note
+
+    images, notes = [numbers[name] for name in paired.images], list(map(redacted, paired.notes))
+    return replace(paired, images=images, files=[None] * len(images), notes=notes)
+
+
 def _headline(comparison: Comparison, chosen: Sequence[str]) -> str:
     return next((own for own in ("ap", "detection_f1") if own in chosen and not comparison.lacks(own)), chosen[0])
 
@@ -241,6 +257,10 @@ def detections(request: Scoring) -> Result:
         masks,
     )
     strata, groups = per_image(paired.images, request.by, request.metadata, request.truth)
+    title = f"{predictions.name} against {truth.name}"
+    if is_private := groups is not None if request.pseudonymise is None else request.pseudonymise:
+        title = "Predicted boxes against pseudonymised data"
+        paired, strata = _pseudonymised(paired), pseudonymised_strata(strata, groups)
     units = (np.arange(len(paired.images)) if groups is None else groups) if {"all", "intervals"} & set(asked) else None
     breakdown = Breakdown(
         comparison, paired.names, paired.images, chosen + GROUPS["matching"] * (request.export is not None)
@@ -266,6 +286,7 @@ def detections(request: Scoring) -> Result:
     method = {
         "metrics": chosen,
         "pictures": request.pictures,
+        "pseudonymise": is_private,
         "by": breakdowns,
         "seed": request.seed,
         **asdict(request.rules),
@@ -278,7 +299,7 @@ def detections(request: Scoring) -> Result:
         tables=analysis.tables,
         notes=[*paired.notes, *analysis.notes],
         settings={
-            "title": f"{predictions.name} against {truth.name}",
+            "title": title,
             "truth": truth.read_as,
             "predictions": predictions.read_as,
             "samples": len(paired.images),

@@ -202,7 +202,8 @@ def _units(request: Request, ids: Sequence[str]) -> np.ndarray:
 def masks(request: Request) -> Result:
     if request.out is not None:
         check_usable(request.out)
-    saved = open_saved_masks(request.truth, request.predictions, request.only_predicted, request.pseudonymise)
+    pseudonymise = True if request.pseudonymise is None and request.groups is not None else request.pseudonymise
+    saved = open_saved_masks(request.truth, request.predictions, request.only_predicted, pseudonymise)
     first, units = int(saved.has_background and str(request.numbering) != "1"), _units(request, saved.ids)
     metric, chosen = headline_of(request.metric, request.metrics, bool(first))
     known, ignore = (
