@@ -18,7 +18,7 @@ def decimal(value: Any) -> str:
 
 def strength(value: float) -> str:
     """Small whole or half numbers of 8-bit levels, as attack budgets are, read better as fractions."""
-    levels = round(255 * value, 4)
+    levels = round(255 * value, 3)
     if value >= 1000:
         return abbreviated(value)
     return (

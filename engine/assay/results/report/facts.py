@@ -12,12 +12,14 @@ _NO_MODEL = ("masks", "detections")
 
 
 def _sentence(text: str) -> str:
-    return f"{text[0].upper()}{text[1:]}."
+    return f"{wording.capital(text)}."
 
 
 def _data(result: Contents) -> str:
     settings, digest = result.settings, result.identity.get("data")
     name = settings.get("data", settings["title"])
+    if name == "pseudonymised data":
+        name = "Its name is withheld, and its samples are numbered, since the run is pseudonymised"
     if "truth" in settings:
         name += f". The truth was read as {settings['truth']}, and the predictions as {settings['predictions']}"
     return f"{name}." + f" Its hash begins with {str(digest)[:12]}." * bool(digest)

@@ -3,8 +3,9 @@
 Widths are in rem, and are estimated for the widest of the usual fonts, DejaVu Sans.
 """
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -19,6 +20,7 @@ _CHARACTER, _PADDING = 0.64, 1.2
 _LONGEST_WORD = 18
 """A longer word of the user's may be broken."""
 _MOST_KEYS = 3
+_AXIS_CHARACTERS = 38
 
 _FIGURE = re.compile(rf"(?P<value>{MISSING}|[-+]?\d[\d.,/%e+-]*(?: to [-+]?[\d.]+%?)?)(?: (?P<detail>\(.{{0,40}}))?")
 
@@ -81,6 +83,12 @@ def fitted(table: pd.DataFrame, keys: int | None = None) -> Iterator[list[Column
 def cells_across(characters: int, padding: float, taken: float) -> int:
     """How many cells of some small characters fit beside columns that have `taken` some of the width."""
     return max(1, int((PAGE - taken) // (0.86 * _CHARACTER * characters + padding)))
+
+
+def ticks(labels: Sequence[str]) -> list[tuple[float, str]]:
+    """Evenly spaced labels of a chart's axis, each with its share of the width; as many as fit side by side."""
+    step = math.ceil((len(labels) - 1) * (max(map(len, labels)) + 0.5) / _AXIS_CHARACTERS)
+    return [(at / (len(labels) - 1), labels[at]) for at in range(0, len(labels), step)]
 
 
 def shortened(text: Any, most: int) -> str:

@@ -14,26 +14,20 @@ from assay.metrics.classification import FEW_CLASSES
 from assay.results.contents import Contents
 
 _CAPITALS = {
-    name.lower(): name
-    for name in ("AP", "AP50", "AP75", "AR100", "IoU", "GIoU", "DIoU", "CIoU", "EIoU", "MSE", "RMSE", "MAE", "MAPE")
-}
-_CAPITALS |= {"auc": "AUC", "f1": "F1", "mpc": "mPC", "rpc": "rPC", "mce": "mCE", "relative_mce": "relative mCE"}
-_CAPITALS |= {"dice": "Dice", "hd95": "HD95", "ece": "ECE", "brier": "Brier", "latency_ms": "latency, ms"}
-_CAPITALS |= {"miou": "mIoU", "surface_dice": "surface Dice", "pooled_iou": "pooled IoU", "npv": "NPV", "ppv": "PPV"}
-_CAPITALS |= {
-    "top5": "top-5 accuracy",
-    "mask_ap": "mask AP",
-    "voc_ap": "VOC AP",
-    "voc07_ap": "VOC 2007 AP",
-    "froc": "FROC",
-}
+    word.lower(): word
+    for words in (
+        "AP AP50 AP75 AR AR1 AR10 AR100 VOC FROC IoU GIoU DIoU CIoU EIoU MSE RMSE MAE MAPE",
+        "AUC F1 NPV PPV ECE Brier mPC rPC mCE Dice HD95 mIoU",
+    )
+    for word in words.split()
+} | {"top5": "top-5 accuracy", "voc07": "VOC 2007", "ms": "in ms"}
+_COUNTS = ("non_finite", "no_gradient", "one_empty", "truths", "predictions", "matched", "misses", "false_alarms")
 
 
 def title(metric: str) -> str:
     name, _, of_class = metric.partition("/")
-    words = re.sub(
-        r"^sensitivity at (.+)", r"sensitivity at \1% specificity", _CAPITALS.get(name, name.replace("_", " "))
-    )
+    words = " ".join(_CAPITALS.get(word, word) for word in name.split("_"))
+    words = re.sub(r"^sensitivity at (.+)", r"sensitivity at \1% specificity", words)
     return f"{words} of {of_class}" if of_class else words
 
 
@@ -43,6 +37,11 @@ def interval(low: Any, high: Any) -> str:
 
 def conditions(listed: str) -> str:
     return "on clean data" if listed == "clean" else f"under {listed}"
+
+
+def capital(text: str) -> str:
+    """For the start of a sentence. Names such as mIoU keep their spelling."""
+    return text if text[1:2].isupper() else text[:1].upper() + text[1:]
 
 
 def joined(items: Sequence[str]) -> str:
@@ -122,6 +121,16 @@ def evaluation_verdict(result: Contents) -> str:
 def overall(result: Contents) -> dict[str, Any]:
     """The metrics that are not one class's."""
     return {name: value for name, value in result.metrics.items() if "/" not in name}
+
+
+def class_figure(settings: Mapping[str, Any]) -> str:
+    """What a sweep follows for each class."""
+    task, metric = settings["task"], settings["metric"].partition("/")[0]
+    if task == "segmentation":
+        return {"iou": "IoU", "miou": "IoU", "surface_dice": "surface Dice"}.get(metric, "Dice")
+    if task == "detection":
+        return "AP"
+    return "agreement" if is_unlabelled(settings) else "AUC" if (task, metric) == ("multilabel", "auc") else "recall"
 
 
 def with_intervals(classes: pd.DataFrame) -> pd.DataFrame:
@@ -263,6 +272,16 @@ def notes(result: Contents) -> list[str]:
             continue  # The table of classes shows the gap, and `undefined` the reason.
         names[reason][name if len(reasons[shared := name.partition("/")[0]]) > 1 else shared] = None
     return [*result.notes, *(f"Undefined ({listing(group, 5)}): {reason}." for reason, group in names.items())]
+
+
+def all_conditions(result: Contents) -> pd.DataFrame:
+    """A sweep's table, less what its other columns give: each change from clean, and the headline's copy."""
+    table, metric = result.table.dropna(axis=1, how="all"), result.settings["metric"]
+    changes = [name for name in table if name.endswith("_change") and name != "worst_class_change"]
+    table = table.drop(columns=["safe", "severity", metric, *changes], errors="ignore")
+    table = table.assign(**{name: table[name].round().astype("Int64") for name in _COUNTS if name in table})
+    levels = [strength(value) if at else "" for at, value in enumerate(table["strength"])]
+    return table.assign(strength=levels).rename(columns={"value": metric, "low": "95% from", "high": "95% to"})
 
 
 def confusions(matrix: pd.DataFrame) -> pd.DataFrame:
