@@ -9,12 +9,18 @@ from assay.core.errors import InputError
 IMAGE_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .gif .ppm .pgm .pbm".split())  # noqa: SIM905
 _NIFTI, _ITK, _DICOM = (".nii.gz", ".nii"), (".nrrd", ".nhdr", ".mha", ".mhd"), (".dcm", ".dicom", ".ima")
 SAMPLE_SUFFIXES = (*IMAGE_SUFFIXES, *_NIFTI, *_ITK, *_DICOM)
+SPLIT_NAMES = ("train", "training", "val", "valid", "validation", "test", "testing")
 _BARE_DICOM = re.compile(rb"(\x08\0[\0-\x18]\0|\x02\0[\0-\x02]\0)([A-Z]{2}|.\0\0\0)", re.DOTALL)
 """A file without DICOM's preamble begins with one of the first elements, and its type or its length."""
 
 
 def suffix(name: str) -> str:
     return name[len(stem(name)) :].lower()
+
+
+def suffix_of_sample(name: str) -> str | None:
+    """The suffix by which a file is a picture or a scan, such as ``.nii.gz``."""
+    return next((own for own in SAMPLE_SUFFIXES if name.lower().endswith(own)), None)
 
 
 def is_picture(name: str) -> bool:
@@ -34,6 +40,14 @@ def may_be_dicom(name: str) -> bool:
     return not (is_picture(name) or is_nifti(name) or is_itk(name))
 
 
+def scan_format(content: bytes) -> str | None:
+    """``"dicom"``, ``"nifti"`` or None, by a file's first bytes."""
+    if content[128:132] == b"DICM" or _BARE_DICOM.match(content):
+        return "dicom"
+    is_nifti = content.startswith(b"\x1f\x8b") or content[344:348] == b"n+1\0" or content[4:8] == b"n+2\0"
+    return "nifti" if is_nifti else None
+
+
 def is_dicom(path: Path) -> bool:
     """By its suffix, or by its first bytes: scanners name files without one, or by dotted numbers."""
     if suffix(path.name) in _DICOM:
@@ -43,7 +57,7 @@ def is_dicom(path: Path) -> bool:
             start = file.read(132)
     except OSError:
         return False
-    return (start[128:] == b"DICM" or bool(_BARE_DICOM.match(start))) and not path.name.upper().startswith("DICOMDIR")
+    return scan_format(start) == "dicom" and not path.name.upper().startswith("DICOMDIR")
 
 
 def is_sample(root: Path, name: str) -> bool:
@@ -54,6 +68,11 @@ def is_sample(root: Path, name: str) -> bool:
 def printable(name: str) -> str:
     """A file's name as valid text. Bytes that are not UTF-8 are written as escapes."""
     return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+
+def plain_header(header: object) -> str:
+    """The name of a column or a field, without case, spaces or punctuation."""
+    return "".join(filter(str.isalnum, str(header).casefold()))
 
 
 def stem(name: str) -> str:

@@ -18,13 +18,13 @@ from assay.data.annotations.voc import read_voc
 from assay.data.paths import list_files, stem, suffix
 
 _NOT_LABELS = {"readme", "license", "source", "train", "val", "valid", "test", "trainval"}
-_BOX_LINE = re.compile(rb"[^\r\n]{1,200}?([ \t,;]+[-+]?[\d.]+(e[-+]\d+)?){4}")
+BOX_LINE = re.compile(rb"[^\r\n]{1,200}?([ \t,;]+[-+]?[\d.]+(e[-+]\d+)?){4}")
 
 
 def holds_boxes(file: Path) -> bool:
     """Whether a file begins as a label file with a box in it does."""
     content = read_bytes(file).lstrip()
-    return b"<bndbox>" in content if suffix(file.name) == ".xml" else bool(_BOX_LINE.match(content))
+    return b"<bndbox>" in content if suffix(file.name) == ".xml" else bool(BOX_LINE.match(content))
 
 
 def _is_other_text(folder: Path, file: str) -> bool:
@@ -51,7 +51,11 @@ def _read_files(folder: Path, files: list[str], hints: Hints) -> Annotations:
         return read_tool_files(folder, [folder / file for file in files], "CVAT")
     if kinds == {".xml"}:
         return read_voc(folder, files, hints)
-    read = read_text_files(folder, files, hints)
+    return with_class_list(read_text_files(folder, files, hints), folder, hints)
+
+
+def with_class_list(read: Annotations, folder: Path, hints: Hints) -> Annotations:
+    """Name the classes of text files by the list in or above `folder`, if there is one."""
     if read.numbered and hints.classes is None and (found := find_classes(folder, hints)):
         return replace(read, classes=found[0], read_as=f"{read.read_as}, classes from {found[1].name}")
     return read

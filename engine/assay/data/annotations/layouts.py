@@ -10,6 +10,8 @@ _MOST_SHARE = 2.0
 """No normalised value is larger, even for a box that overhangs its image."""
 
 _OVERHANG = 0.05
+_STRAY = 0.1
+"""Up to this share of boxes that are inside out as xyxy may be mistakes, and not a sign of another layout."""
 
 
 def are_shares(values: np.ndarray) -> bool:
@@ -45,21 +47,32 @@ def box_format(boxes: np.ndarray, hints: Hints, name: str, lines: Lines) -> str:
 
 
 def _recognised(boxes: np.ndarray, hints: Hints, name: str, lines: Lines) -> str:
-    settle = f"Say which with {hints.option('format')}."
-    first, second = boxes[:, :2], boxes[:, 2:]
-    backwards = (second[:, 0] < first[:, 0]) | (second[:, 1] < first[:, 1])
+    settle, backwards = f"Say which with {hints.option('format')}.", _backwards(boxes)
     if are_shares(boxes):
         if len(boxes) and not backwards.any() and _overhanging(boxes) > 0.2:
             raise InputError(f"The boxes in {name} could be yolo (centre and size) or xyxyn (corners). {settle}")
         return "yolo"
-    if backwards.mean() <= 0.1:
+    if backwards.mean() <= _STRAY:
         lines.refuse(
             backwards, f"as xyxy, which nearly all other lines fit, this box is inside out. If all are xywh: {settle}"
         )
+    return in_pixels(boxes, hints, name)
+
+
+def _backwards(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1])
+
+
+def in_pixels(boxes: np.ndarray, hints: Hints, name: str, sized: str | None = None) -> str:
+    """The layout of boxes in pixels. `sized` is the one that is usual for the format, if they end in a size."""
+    settle, first, second = f"Say which with {hints.option('format')}.", boxes[:, :2], boxes[:, 2:]
+    if (backwards := _backwards(boxes)).mean() <= _STRAY:
         # As sizes, the second pair would not keep exceeding the first in boxes that lie far from the corner.
-        if len(boxes) >= 10 and np.mean((first > second / 2).any(axis=1)) >= 0.2:
+        if len(boxes) >= 10 and not backwards.any() and np.mean((first > second / 2).any(axis=1)) >= 0.2:
             return "xyxy"
         raise InputError(f"The boxes in {name} could be xyxy (two corners) or xywh (corner and size). {settle}")
     if np.mean((first < 0.4 * second).any(axis=1)) >= 0.02:
         return "xywh"
+    if sized:
+        return sized
     raise InputError(f"The boxes in {name} could be xywh (corner and size) or cxcywh (centre and size). {settle}")

@@ -38,8 +38,7 @@ class Lines:
             raise InputError(f"{self.where(line)}: {problem} The line reads {text[:120]!r}.")
 
 
-def _contents(path: str) -> bytes:
-    content = read_bytes(path)
+def _tidied(content: bytes) -> bytes:
     if not content.isascii():
         content = as_text(content).encode()
     if b"\r" in content:
@@ -57,8 +56,9 @@ def _with_spaces(lines: pa.Array) -> pa.Array:
     return pc.if_else(spaced, pc.replace_substring(lines, ",", "."), pc.replace_substring(lines, ",", " "))
 
 
-def read_lines(paths: Sequence[str]) -> Lines:
-    contents = [_contents(path) for path in paths]
+def read_lines(paths: Sequence[str], held: Sequence[str] | None = None) -> Lines:
+    """`held` has the files' texts, where they have been read already."""
+    contents = list(map(_tidied, map(read_bytes, paths) if held is None else map(str.encode, held)))
     per_file = pc.split_pattern(pa.array(contents, pa.large_binary()).view(pa.large_string()), "\n")
     lines, files = per_file.flatten(), pc.list_parent_indices(per_file).to_numpy()
     if any(b"," in content or b";" in content or b'"' in content for content in contents):

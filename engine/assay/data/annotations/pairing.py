@@ -9,6 +9,7 @@ import numpy as np
 
 from assay.core.boxes import Boxes
 from assay.core.errors import InputError, listing
+from assay.core.formatting import count
 from assay.data.annotations.base import Annotations
 from assay.data.annotations.classes import ClassSide, unite
 from assay.data.annotations.placing import frames_of, placed, sizes_of
@@ -93,12 +94,13 @@ def _place_predictions(truth: Annotations, predictions: Annotations) -> tuple[li
     strangers = [predictions.images[at] for at in np.flatnonzero(places < 0).tolist()]
     if strangers and (truth.kind in ("coco", "arrays") or len(strangers) == len(places) > 1):
         raise InputError(
-            f"{predictions.name} has {len(strangers):,} image(s) that {truth.name} does not: {listing(strangers, 3)}. "
-            f"The truth's are named like {listing(truth.images, 3)}."
+            f"{predictions.name} has {count(len(strangers), 'image')} that {truth.name} does not: "
+            f"{listing(strangers, 3)}. The truth's are named like {listing(truth.images, 3)}."
         )
     places[places < 0] = counts[0] + np.arange(len(strangers))
     notes = [
-        f"{len(strangers):,} image(s) with predictions but no truth file count as background: {listing(strangers, 3)}."
+        f"There are predictions but no truth file for {count(len(strangers), 'image')}, taken as background: "
+        f"{listing(strangers, 3)}."
     ]
     return [*truth.images, *strangers], places, notes * bool(strangers)
 

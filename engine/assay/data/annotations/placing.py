@@ -1,6 +1,6 @@
 """Brings boxes onto their pictures, which are always read upright."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +12,10 @@ from assay.core.frames import STATED, Ambiguous, Frame, Misfit, boxes_onto, draw
 from assay.data.headers import Unreadable, picture_frame
 
 
-def frames_of(paths: Sequence[str | Path | None]) -> list[Frame | None]:
-    """None for a file that is not there or cannot be read."""
+def frames_of(paths: Iterable[str | Path | bytes | None]) -> list[Frame | None]:
+    """Of files, or of their contents. None for a file that is not there or cannot be read."""
 
-    def frame(path: str | Path | None) -> Frame | None:
+    def frame(path: str | Path | bytes | None) -> Frame | None:
         try:
             return picture_frame(path) if path else None
         except Unreadable:

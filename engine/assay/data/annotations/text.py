@@ -49,8 +49,9 @@ def _labels(lines: Lines, firsts: np.ndarray) -> tuple[np.ndarray, dict[int, str
     return labels[names.indices.to_numpy()], classes
 
 
-def read_text_files(folder: Path, files: Sequence[str], hints: Hints) -> Annotations:
-    lines, name = read_lines([f"{folder}/{file}" for file in files]), short_name(folder)
+def read_text_files(folder: Path, files: Sequence[str], hints: Hints, held: Sequence[str] | None = None) -> Annotations:
+    """`held` has the files' texts, where they have been read already."""
+    lines, name = read_lines([f"{folder}/{file}" for file in files], held), short_name(folder)
     difficult = pc.equal(lines.cells.take(lines.starts[1:] - 1), "difficult").to_numpy(zero_copy_only=False)
     ends = lines.starts[1:] - difficult
     counts = _trailing_numbers(lines, ends)

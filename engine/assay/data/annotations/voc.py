@@ -24,11 +24,12 @@ def _number(element: ElementTree.Element, tag: str, where: str, default: float |
         raise InputError(f"{where}: <{tag}> must be a number, not {text!r}.") from error
 
 
-def read_voc(folder: Path, files: Sequence[str], hints: Hints) -> Annotations:
+def read_voc(folder: Path, files: Sequence[str], hints: Hints, held: Sequence[str] | None = None) -> Annotations:
+    """`held` has the files' texts, where they have been read already."""
     names, rows, places, counts, sizes = [], [], [], [], []
-    for path in (folder / file for file in files):
+    for at, path in enumerate(folder / file for file in files):
         try:
-            root = ElementTree.fromstring(read_bytes(path).strip())
+            root = ElementTree.fromstring((read_bytes(path) if held is None else held[at]).strip())
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             raise InputError(f"{path} is not valid XML: {error}.") from error
         if root.tag != "annotation":

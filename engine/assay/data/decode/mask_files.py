@@ -1,5 +1,6 @@
 """Masks from files, as arrays of class numbers. Nothing here loads torch."""
 
+import io
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from PIL import Image
 
 from assay.core.frames import Frame
 from assay.data.headers import Unreadable, opened, turn_upright
-from assay.data.paths import is_itk, is_nifti
+from assay.data.paths import is_itk, is_nifti, scan_format
 from assay.data.scans.itk import read_itk
 from assay.data.scans.nifti import read_nifti
 from assay.data.scans.raw import Raw
@@ -109,10 +110,24 @@ def _from_picture(image: Image.Image) -> np.ndarray:
     return values[..., 0]
 
 
+def _from_numpy(content: bytes) -> MaskFile:
+    try:
+        values = np.load(io.BytesIO(content), allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        raise Unreadable("it is cut short, or is not a plain NumPy array") from error
+    if values.ndim == 3 and 1 in (values.shape[0], values.shape[2]):
+        values = values.squeeze(0 if values.shape[0] == 1 else 2)
+    if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
+        raise Unreadable(f"it must be one plane of class numbers, not {values.shape} of {values.dtype}")
+    return MaskFile(class_numbers(values)[None], Frame(shape=values.shape))
+
+
 def read_mask(file: Path | bytes) -> MaskFile:
     """A mask's class numbers, in the frame that its own file gives."""
-    if isinstance(file, Path) and (is_nifti(file.name) or is_itk(file.name)):
-        raw = read_nifti(file, as_stored=True) if is_nifti(file.name) else read_itk(file)
+    if isinstance(file, bytes) and file.startswith(np.lib.format.MAGIC_PREFIX):
+        return _from_numpy(file)
+    if (is_nifti(file.name) or is_itk(file.name)) if isinstance(file, Path) else scan_format(file) == "nifti":
+        raw = read_itk(file) if isinstance(file, Path) and is_itk(file.name) else read_nifti(file, as_stored=True)
         if raw.is_cropped and len(raw.values) > 1:
             raise Unreadable(f"its segments overlap in {len(raw.values)} layers; export it as a label map")
         return MaskFile(class_numbers(raw.values), raw.frame, raw)

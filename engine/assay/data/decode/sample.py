@@ -18,7 +18,7 @@ from assay.data.decode.jpeg_png import EncodedImage
 from assay.data.decode.mask_files import read_mask
 from assay.data.decode.masks import as_mask
 from assay.data.headers import Unreadable, opened, turn_upright
-from assay.data.paths import is_dicom, is_itk, is_nifti, is_picture
+from assay.data.paths import is_dicom, is_itk, is_nifti, is_picture, scan_format
 from assay.data.scans.dicom import read_dicom, read_series
 from assay.data.scans.itk import read_itk
 from assay.data.scans.nifti import read_nifti
@@ -51,7 +51,10 @@ class Decoded(NamedTuple):
         return resized(self.content[None], preprocessing)[0].numpy()
 
 
-def _read_scan(path: Path) -> Raw:
+def _read_scan(file: str | bytes) -> Raw:
+    if isinstance(file, bytes):
+        return read_dicom(file) if scan_format(file) == "dicom" else read_nifti(file)
+    path = Path(file)
     if is_nifti(path.name):
         return read_nifti(path)
     if is_itk(path.name):
@@ -64,11 +67,11 @@ def _read_scan(path: Path) -> Raw:
 
 
 def decode(file: str | bytes, encoded: EncodedImage | None, scaling: Scaling) -> Decoded:
-    """`file` is a path, or a picture's contents. `encoded` is the same, if it is an ordinary JPEG or PNG file."""
+    """`file` is a path, or a file's contents. `encoded` is the same, if it is an ordinary JPEG or PNG file."""
     if encoded and (levels := encoded.decode()) is not None:
         return Decoded(levels, scaling.as_made((encoded.height, encoded.width)))
-    if isinstance(file, str) and not is_picture(file):
-        raw = oriented(_read_scan(Path(file)), scaling.orientation)
+    if not is_picture(file) if isinstance(file, str) else scan_format(file):
+        raw = oriented(_read_scan(file), scaling.orientation)
     else:
         with opened(file) as image:
             frame = turn_upright(image)

@@ -52,11 +52,13 @@ def _failures() -> Iterator[None]:
         raise Unreadable(reason) from error
 
 
-def _open(path: Path) -> Any:
+def _open(file: Path | bytes) -> Any:
     # From a file, pydicom gives the GIL up at each element, and threads then take turns instead of working together.
-    if (content := read_whole(path)) is None:
-        check_size(path)
-    return import_extra("pydicom", "medical").dcmread(path if content is None else io.BytesIO(content), force=True)
+    if isinstance(file, Path):
+        file = read_whole(file) or file
+    if isinstance(file, Path):
+        check_size(file)
+    return import_extra("pydicom", "medical").dcmread(io.BytesIO(file) if isinstance(file, bytes) else file, force=True)
 
 
 @cache
@@ -258,10 +260,10 @@ def _image(only: _Slice) -> Raw:
     return replace(only.raw, affine=LPS_TO_RAS @ affine)
 
 
-def read_dicom(path: Path) -> Raw:
+def read_dicom(file: Path | bytes) -> Raw:
     """An image; or a volume if there are several frames, in their stored order if they have no places."""
     with _failures():
-        frames = list(_frames(_open(path)))
+        frames = list(_frames(_open(file)))
         if len(frames) == 1:
             return _image(frames[0])
         return _volume(frames) if _placed(frames) else _stacked(frames)
@@ -284,7 +286,7 @@ def read_series(folder: Path) -> Raw:
         if len(series) > 1:
             raise Unreadable("it holds several series; give each a folder of its own")
     if len(frames) < 2:
-        raise Unreadable(f"it holds {len(frames)} DICOM slice(s), too few for a volume")
+        raise Unreadable(f"it holds {'one DICOM slice' if frames else 'no DICOM slices'}, too few for a volume")
     if not _placed(frames):
         raise Unreadable("its slices give no positions to be sorted by")
     with _failures():

@@ -1,5 +1,7 @@
 """NIfTI files."""
 
+import gzip
+import io
 import math
 import zlib
 from dataclasses import replace
@@ -16,16 +18,29 @@ _MILLIMETRES = {1: 1000.0, 3: 0.001}
 """By the header's code for metres and for microns; anything else is mm."""
 
 
-def read_nifti(path: Path, as_stored: bool = False) -> Raw:
+def _from_contents(nibabel: Any, content: bytes) -> Any:
+    stream = gzip.GzipFile(fileobj=io.BytesIO(content)) if content.startswith(b"\x1f\x8b") else io.BytesIO(content)
+    is_second = stream.read(8)[4:] == b"n+2\0"
+    stream.seek(0)
+    return (nibabel.Nifti2Image if is_second else nibabel.Nifti1Image).from_stream(stream)
+
+
+def read_nifti(file: Path | bytes, as_stored: bool = False) -> Raw:
     """The axes are nibabel's, and the slope and intercept are applied. A fourth axis becomes the channels.
 
     Values are float32, unless they are wanted `as_stored`.
     """
     nibabel = import_extra("nibabel", "medical")
-    failures = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError, zlib.error)
-    check_size(path)
+    failures: tuple[type[Exception], ...] = (
+        nibabel.filebasedimages.ImageFileError,
+        nibabel.spatialimages.HeaderDataError,
+        zlib.error,
+    )
+    failures += (nibabel.wrapstruct.WrapStructError,)
+    if isinstance(file, Path):
+        check_size(file)
     try:
-        image = nibabel.load(path, mmap=False)
+        image = nibabel.load(file, mmap=False) if isinstance(file, Path) else _from_contents(nibabel, file)
         if not isinstance(image, nibabel.Nifti1Image):
             raise Unreadable(f"it is a {type(image).__name__}, which has no grid of voxels")
         if image.get_data_dtype().kind not in "iuf":

@@ -194,10 +194,13 @@ class Source(ABC):
         """Raise if files have changed since `pin`. Their times may have, if the `digest` shows the same contents."""
         is_touched = self.from_disk and self._pinned is not None and self._pinned != self.checksum()
         if is_touched and (self._contents is None or self._contents != self.content_digest()):
-            raise DataChanged(
-                f"Files of {self.shown_name} changed while they were being read, so the results would mix two "
-                "versions of the data. Run it again once nothing writes to them."
-            )
+            raise self._changed()
+
+    def _changed(self) -> DataChanged:
+        return DataChanged(
+            f"Files of {self.shown_name} changed while they were being read, so the results would mix two "
+            "versions of the data. Run it again once nothing writes to them."
+        )
 
     def checksums(self, indices: np.ndarray) -> np.ndarray | None:
         """Of samples that have been read, where there is no `digest` to tell this data from other data."""
@@ -256,6 +259,11 @@ class Source(ABC):
     def typical_pixels(self) -> int:
         """Pixels per image, to size batches by; a guess where only reading could tell."""
         return 224 * 224
+
+    @property
+    def run_length(self) -> int:
+        """How many neighbouring samples should go to one rank, because they are read together."""
+        return 1
 
     def turn_pixels(self, reading: ReadOptions) -> int | None:
         """How much to read at a time if that takes turns with the model. None where others do the reading."""

@@ -1,5 +1,6 @@
 """Data sets with boxes: YOLO's, Pascal VOC's and COCO's layouts, or any folder of images and its annotations."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
@@ -8,7 +9,7 @@ import msgspec
 import numpy as np
 
 from assay.core.errors import InputError, listing
-from assay.core.frames import STORED, UPRIGHT
+from assay.core.frames import STORED, UPRIGHT, Frame
 from assay.core.instance_masks import as_objects
 from assay.data.annotations.base import Annotations, Hints, read_text
 from assay.data.annotations.class_lists import read_yaml
@@ -70,31 +71,27 @@ def _voc_split(root: Path, split: str | None) -> set[str] | None:
     return set(read_text(lists[chosen_split(list(lists), split, root)]).split())
 
 
-def open_detection_set(path: Path, options: Data) -> FileSource | None:
-    """A source whose labels are torchvision's dicts, in pixels; None if `path` is not laid out as a set with boxes."""
-    if (layout := _layout(path, options)) is None:
-        return None
-    if layout[1].suffix.lower() in _YAML:
-        folder, files, truth = _from_yaml(layout[1], options)
-    else:
-        folder, files = layout[0], image_files(layout[0])
-        truth = open_annotations(layout[1], Hints(role="truth", format=options.format))
+def labelled_images(
+    truth: Annotations, files: Sequence[str], wanted: set[str] | None, where: object, advice: str = ""
+) -> tuple[list[int], list[int]]:
+    """The places of the images to use, in `truth` and in `files`. The latter go on with those that are background."""
     assert truth.images is not None
-    wanted = _voc_split(path, options.split) if folder.name == "JPEGImages" else None
     places = locate(truth.images, [list(map(stem, files))])
     used = [at for at, name in enumerate(truth.images) if wanted is None or name in wanted]
     if missing := [truth.images[at] for at in used if places[at] < 0]:
-        raise InputError(
-            f"{folder} lacks {len(missing):,} of the labelled images: {listing(missing, 3)}. "
-            "For COCO JSON, name their folder with --root."
-        )
+        raise InputError(f"{where} lacks {len(missing):,} of the labelled images: {listing(missing, 3)}.{advice}")
     if not used:
-        raise InputError(f"{layout[1]} labels no images.")
+        raise InputError(f"{truth.name} labels no images.")
     # In YOLO's layout, an image without a label file is background.
     background = np.setdiff1d(np.arange(len(files)), places).tolist() if truth.kind == "txt" else []
-    ids = np.array([files[at] for at in [*places[used].tolist(), *background]], object)
+    return used, [*places[used].tolist(), *background]
+
+
+def box_labels(
+    truth: Annotations, used: Sequence[int], frames: Sequence[Frame | None], ids: np.ndarray, options: Data
+) -> list[dict[str, np.ndarray]]:
+    """torchvision's dict for each of `ids`, in pixels. The first are the images `used`, which have these `frames`."""
     boxes = truth.boxes.of_images(np.array(used))
-    frames = frames_of([f"{folder}/{file}" for file in ids[: len(used)]])  # Reading reports those that fail.
     stated = None if truth.sizes is None or truth.normalised else truth.sizes[used]
     basis = options.annotated_on or (UPRIGHT if truth.normalised else None)
     if truth.normalised:
@@ -110,11 +107,27 @@ def open_detection_set(path: Path, options: Data) -> FileSource | None:
     }
     if boxes.masks is not None:  # As bytes, JSON text can be hashed.
         columns["masks"] = as_objects([bytes(own) if isinstance(own, msgspec.Raw) else own for own in boxes.masks])
-    strata, groups = per_image(list(map(stem, ids)), options.by, options.metadata, layout[1])
-    labels = [
+    return [
         {name: column[start:stop] for name, column in columns.items()}
         for start, stop in pairwise(boxes.offsets.tolist())
     ]
+
+
+def open_detection_set(path: Path, options: Data) -> FileSource | None:
+    """A source whose labels are torchvision's dicts, in pixels; None if `path` is not laid out as a set with boxes."""
+    if (layout := _layout(path, options)) is None:
+        return None
+    if layout[1].suffix.lower() in _YAML:
+        folder, files, truth = _from_yaml(layout[1], options)
+    else:
+        folder, files = layout[0], image_files(layout[0])
+        truth = open_annotations(layout[1], Hints(role="truth", format=options.format))
+    wanted = _voc_split(path, options.split) if folder.name == "JPEGImages" else None
+    used, chosen = labelled_images(truth, files, wanted, folder, " For COCO JSON, name their folder with --root.")
+    ids = np.array([files[at] for at in chosen], object)
+    frames = frames_of(f"{folder}/{file}" for file in ids[: len(used)])  # Reading reports those that fail.
+    labels = box_labels(truth, used, frames, ids, options)
+    strata, groups = per_image(list(map(stem, ids)), options.by, options.metadata, layout[1])
     return FileSource(
         name=short_name(path),
         root=folder,

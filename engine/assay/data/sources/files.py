@@ -35,23 +35,23 @@ def file_keys(ids: np.ndarray) -> np.ndarray:
     return np.fromiter(map(key_of, ids), np.int64, len(ids))
 
 
-def _path_digest(path: str) -> str:
+def path_digest(path: str, most: float = MAX_FILE_BYTES) -> str:
     try:
-        return file_digest(path, MAX_FILE_BYTES)
+        return file_digest(path, most)
     except IsADirectoryError:
-        return digest(_path_digest(f"{path}/{name}") for name in list_files(Path(path)))
+        return digest(path_digest(f"{path}/{name}") for name in list_files(Path(path)))
     except OSError:  # Reading reports it.
         return ""
 
 
-def _stamp(path: str) -> int:
+def stamp(path: str) -> int:
     """Changes when a file, or one in a folder, is written or replaced."""
     try:
         facts = os.stat(path)  # noqa: PTH116 - a Path for each of many files is slow
     except OSError:
         return 0
     if stat.S_ISDIR(facts.st_mode):
-        return hash(tuple(_stamp(f"{path}/{name}") for name in list_files(Path(path))))
+        return hash(tuple(stamp(f"{path}/{name}") for name in list_files(Path(path))))
     return hash((facts.st_ino, facts.st_size, facts.st_ctime_ns))
 
 
@@ -109,17 +109,24 @@ class FileSource(Source):
     def image_file(self, index: int) -> str | bytes:
         return f"{self.root}/{self.ids[index]}"
 
+    def readable_file(self, index: int) -> str | bytes:
+        """`image_file` for a look at its header. It is empty if it cannot be had, which reading will report."""
+        try:
+            return self.image_file(index)
+        except Unreadable:
+            return b""
+
     def mask_file(self, index: int) -> Path | bytes:
         assert self.masks is not None
         return self.root / self.masks[index]
 
     def checksum(self) -> int:
         root, paths = str(self.root), itertools.chain.from_iterable(self._paths(range(len(self))))
-        return hash(tuple(map(_stamp, (f"{root}/{name}" for name in self.ids) if self.only_pictures else paths)))
+        return hash(tuple(map(stamp, (f"{root}/{name}" for name in self.ids) if self.only_pictures else paths)))
 
     def content_digest(self) -> str:
         def of_share(share: np.ndarray) -> str:
-            return digest("".join(map(_path_digest, paths)) for paths in self._paths(share.tolist()))
+            return digest("".join(map(path_digest, paths)) for paths in self._paths(share.tolist()))
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             return digest(pool.map(of_share, np.array_split(np.arange(len(self)), min(len(self), 256))))
@@ -145,8 +152,11 @@ class FileSource(Source):
             with suppress(Unreadable):  # Reading reports it.
                 yield read_mask(self.mask_file(index)).values
 
+    def _file_and_header(self, index: int) -> tuple[str | bytes, EncodedImage | None]:
+        return self.image_file(index), self.encoded(index)
+
     def decoded(self, index: int) -> Decoded:
-        decoded = decode(self.image_file(index), self.encoded(index), self.scaling)
+        decoded = decode(*self._file_and_header(index), self.scaling)
         if decoded.has_16_bits:
             self.has_16_bits = True
         if self.masks is None:

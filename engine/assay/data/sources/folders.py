@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from assay.core.errors import InputError, listing, unknown
+from assay.core.formatting import count
 from assay.data.paths import (
     IMAGE_SUFFIXES,
+    SPLIT_NAMES,
     is_picture,
     is_sample,
     list_files,
@@ -19,7 +21,6 @@ from assay.data.paths import (
 )
 from assay.data.sources.files import FileSource, file_keys
 
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _HARMLESS = {"", ".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".db", ".ini", ".parquet"}
 _HARMLESS |= {".xlsx", ".raw", ".zraw"}
 _OTHER_IMAGES = {".avif", ".exr", ".gz", ".heic", ".jp2", ".jxl", ".npy", ".npz", ".psd", ".svs"}
@@ -39,7 +40,7 @@ def open_folder(root: Path, split: str | None, series: bool = False) -> FileSour
         formats = "DICOM files as series" if series else f"DICOM, NIfTI, NRRD, MHA, {', '.join(sorted(IMAGE_SUFFIXES))}"
         raise InputError(f"{root} holds no images. Assay reads {formats}.")
     tops = sorted({name.partition("/")[0] for name in ids if "/" in name})
-    splits = [top for top in tops if top.lower() in _SPLITS]
+    splits = [top for top in tops if top.lower() in SPLIT_NAMES]
     if split is None and splits and (len(splits) == len(tops) or all(_nested(ids, top) for top in splits)):
         raise InputError(f"{root} holds the splits {listing(splits)}. Choose one with --split (assay.Data(split=...)).")
     if split not in (None, "all"):
@@ -64,7 +65,9 @@ def open_folder(root: Path, split: str | None, series: bool = False) -> FileSour
     suffixes = (own for name in sorted(set(files) - set(samples)) if (own := suffix(name)) not in _HARMLESS)
     # What follows a name's last dot may be no suffix at all, but part of a patient's name.
     others = Counter(own if own in mimetypes.types_map or own in _OTHER_IMAGES else "other" for own in suffixes)
-    notes = [f"{count:,} {kind} file(s) in the folder were not read as images." for kind, count in others.items()]
+    notes = [
+        f"Assay did not read {count(own, f'{kind} file')} in the folder as images." for kind, own in others.items()
+    ]
     names = np.array(ids, object)
     labels = None if loose else [printable(parts[0]) for parts in folders]
     return FileSource(name=short_name(root), root=root, ids=names, keys=file_keys(names), labels=labels, notes=notes)

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from assay.core.errors import InputError, listing
+from assay.core.formatting import count
 from assay.core.hashing import digest
 from assay.core.preprocessing import Preprocessing
 from assay.data.paths import is_picture, list_files, short_name
@@ -76,11 +77,11 @@ class CorruptedTree:
             held = set(list_files(folder)) if folder.is_dir() else set()
             if missing := [path for path in self.first.ids if path not in held]:
                 raise InputError(
-                    f"{folder} lacks {len(missing):,} image(s) that {self.first.root} has: {listing(missing, 3)}."
+                    f"{folder} lacks {count(len(missing), 'image')} that {self.first.root} has: {listing(missing, 3)}."
                 )
             if extra := sorted(path for path in held.difference(self.first.ids) if is_picture(path)):
                 raise InputError(
-                    f"{self.first.root} lacks {len(extra):,} image(s) that {folder} has: {listing(extra, 3)}."
+                    f"{self.first.root} lacks {count(len(extra), 'image')} that {folder} has: {listing(extra, 3)}."
                 )
             sizes.append(np.array([(folder / path).stat().st_size for path in self.first.ids]))
         return digest(sizes)
@@ -97,5 +98,5 @@ class CorruptedTree:
                 f"File names repeat between the classes of {self.first.root}, so {clean} cannot be matched to it."
             )
         if missing := [stem for stem in stems if stem not in held]:
-            raise InputError(f"{clean} lacks the originals of {len(missing):,} image(s): {listing(missing, 3)}.")
+            raise InputError(f"{clean} lacks the originals of {count(len(missing), 'image')}: {listing(missing, 3)}.")
         return replace(self.first, root=clean, ids=np.array([held[stem] for stem in stems], object))

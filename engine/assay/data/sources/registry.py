@@ -17,6 +17,7 @@ from assay.data.options import Data, void_values
 from assay.data.paths import is_sample, may_be_dicom, short_name
 from assay.data.scans.patients import patients
 from assay.data.scans.windows import Scaling
+from assay.data.shards.finding import find_shards
 from assay.data.sources.array_files import ARRAY_FILES, read_images
 from assay.data.sources.base import Source
 from assay.data.sources.detection_sets import open_detection_set
@@ -25,6 +26,7 @@ from assay.data.sources.folders import open_folder
 from assay.data.sources.mask_sets import open_mask_set
 from assay.data.sources.memory import open_arrays, open_dataset, per_sample
 from assay.data.sources.metadata import check_levels
+from assay.data.sources.shards import open_shards
 from assay.data.sources.spreadsheets import PEOPLE, WORKBOOKS, plain_header
 from assay.data.sources.tables import open_table
 
@@ -59,9 +61,11 @@ def _open_path(path: Path, options: Data) -> Source:
         ids = np.array([path.name], object)
         return FileSource(name=short_name(path), root=path.parent, ids=ids, keys=file_keys(ids))
     if path.suffix.lower() not in _TABLES:
-        raise InputError(f"{path} is not a folder, a picture, a scan, a NumPy file or a table ({', '.join(_TABLES)}).")
+        raise InputError(
+            f"{path} is not a folder, a picture, a scan, a tar shard, a NumPy file or a table ({', '.join(_TABLES)})."
+        )
     allow(options, "a table", *_TABLE_OPTIONS)
-    return open_table(path, options)
+    return open_table([path], short_name(path), options)
 
 
 def _is_pair(images: Any, labels: Any) -> bool:
@@ -107,18 +111,21 @@ def _open_memory(given: Any, options: Data) -> Source:
 
 def _open(options: Data) -> Source:
     given = options.source
+    if shards := find_shards(given, options.split):
+        allow(options, "shards", *_TABLE_OPTIONS, "annotations", "format", "metadata")
+        return open_shards(shards, replace(options, split=shards.split))
     if isinstance(given, str | os.PathLike):
         return _open_path(Path(given).expanduser(), options)
     if isinstance(given, pd.DataFrame):
         allow(options, "a table", *_TABLE_OPTIONS)
-        return open_table(given, options)
+        return open_table(given, "DataFrame", options)
     return _open_memory(given, options)
 
 
 def _patients(source: FileSource) -> np.ndarray | None:
     if not source.has_scans or not any(map(may_be_dicom, source.ids)):
         return None
-    return patients([f"{source.root}/{name}" for name in source.ids])
+    return patients(source.readable_file, len(source))
 
 
 def _names_of_people(source: Source, name: str, values: np.ndarray) -> np.ndarray | None:

@@ -15,7 +15,7 @@ import pandas as pd
 from assay.core.errors import InputError, listing, unknown
 from assay.core.text import as_text
 from assay.data.headers import MAX_TEXT_BYTES, Unreadable, check_size
-from assay.data.paths import SAMPLE_SUFFIXES, suffix
+from assay.data.paths import SAMPLE_SUFFIXES, plain_header, suffix
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SEPARATORS = ",;\t|"
@@ -30,10 +30,6 @@ PEOPLE = [
     for kind in ("", "id", "uid", "no", "nr", "num", "number", "code", "name")
 ] + ["mrn", "pid", "ptid", "patid"]
 GROUP_HEADERS = ("group", "groupid", "caseid", *PEOPLE)
-
-
-def plain_header(header: object) -> str:
-    return "".join(filter(str.isalnum, str(header).casefold()))
 
 
 def _header(text: str, path_headers: Sequence[str]) -> tuple[int, str] | None:

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 
 from assay.core.errors import InputError, check_choice, listing
+from assay.core.formatting import count
 from assay.data.options import Data
-from assay.data.paths import short_name
-from assay.data.sources.embedded import EmbeddedSource, embedded_images, label_names
+from assay.data.shards.parquet import class_names
+from assay.data.sources.embedded import HeldSource, embedded_images
 from assay.data.sources.files import FileSource, file_keys
 from assay.data.sources.spreadsheets import (
     GROUP_HEADERS,
@@ -22,7 +24,7 @@ from assay.data.sources.spreadsheets import (
     relative,
 )
 
-_NAMES = {
+HEADERS = {
     "path": ("path", "file", "filename", "filepath", "image", "imagepath"),
     "label": ("label", "class", "target"),
     "mask": ("mask", "maskpath"),
@@ -91,7 +93,7 @@ def _crossing(everything: pd.DataFrame, chosen: pd.Index) -> list[str]:
     if (crossing := known[(splits > 1) & known.index.isin(chosen)]).empty:
         return []
     return [
-        f"{crossing['group'].nunique():,} group(s), with {len(crossing):,} of these samples, are in several splits, "
+        f"Other splits share {count(crossing['group'].nunique(), 'group')} with {len(crossing):,} of these samples, "
         f"so the model may have been trained on them. See row {listing(crossing.drop_duplicates('group').index)}."
     ]
 
@@ -114,8 +116,10 @@ def _check_files(source: FileSource, rows: pd.Index, options: Data) -> None:
 
 def _places(frame: pd.DataFrame, given: Mapping[str, str | None]) -> dict[str, int]:
     """The column of each role that the table has. `given` has None for those that it is said to lack."""
-    roles = [role for role in _NAMES if given.get(role, role) is not None]
-    places = {role: at for role in roles if (at := find_column(frame, role, given.get(role), _NAMES[role])) is not None}
+    roles = [role for role in HEADERS if given.get(role, role) is not None]
+    places = {
+        role: at for role in roles if (at := find_column(frame, role, given.get(role), HEADERS[role])) is not None
+    }
     if "label" in places and "mask" in places:
         if len(named := {"label", "mask"} & given.keys()) != 1:
             raise InputError("The table has labels and masks. Choose with --column label=NAME or --column mask=NAME.")
@@ -132,7 +136,7 @@ def _filled(rows: pd.DataFrame, blank: int | None, name: str) -> None:
             raise InputError(f"{name} has no {role} in row {listing(empty)}. Fill in or remove each such row.{other}")
 
 
-def _label_question(name: str, unused: Sequence[str]) -> str | None:
+def label_question(name: str, unused: Sequence[str]) -> str | None:
     if not unused:
         return None
     return (
@@ -141,24 +145,35 @@ def _label_question(name: str, unused: Sequence[str]) -> str | None:
     )
 
 
-def open_table(table: Path | pd.DataFrame, options: Data) -> FileSource:
-    """The images that a table lists or holds, with what it says of them."""
+def _texts(cells: pd.Series) -> np.ndarray:
+    """Cells that are alike are one object, which matters for a million labels."""
+    numbers, values = pd.factorize(cells)
+    return np.asarray(values, object)[numbers]
+
+
+def roles_in(frame: pd.DataFrame, options: Data) -> tuple[dict[str, int], list[str] | None]:
+    """The column of each role; and for a multi-label table, the headers of its classes."""
     stated = options.columns or {}
     for role in stated:
-        check_choice("column role", role, _NAMES)
-    if options.blank not in (None, 0, -1):
-        raise InputError(f"blank takes 0 (absent) or -1 (unknown), not {options.blank!r}.")
+        check_choice("column role", role, HEADERS)
     given = {role: header if isinstance(header, str) else None for role, header in stated.items()}
-    if isinstance(table, Path):
-        name, root = short_name(table), Path(options.root or table.parent)
-        frame = read_table(table, [plain_header(given["path"])] if given.get("path") else _NAMES["path"], _NAME_IT)
-    else:
-        name, root, frame = "DataFrame", Path(options.root or "."), table.set_axis(range(1, len(table) + 1))
     label_columns = _finding_names(frame, stated.get("label"))
     given |= dict.fromkeys(["label"] * bool(label_columns) + ["label", "mask"] * options.unlabelled)
-    if "path" not in (places := _places(frame, given)):
+    return _places(frame, given), label_columns
+
+
+def listed_source(
+    frame: pd.DataFrame, name: str, root: Path, options: Data, others: Sequence[str] = (), *, names_files: bool = True
+) -> tuple[FileSource, pd.Index]:
+    """The samples in a table's rows, and those rows. `others` are the headers of columns that were not read.
+
+    Unless it `names_files`, its column of paths has only the samples' ids.
+    """
+    if options.blank not in (None, 0, -1):
+        raise InputError(f"blank takes 0 (absent) or -1 (unknown), not {options.blank!r}.")
+    places, label_columns = roles_in(frame, options)
+    if "path" not in places:
         raise InputError(f"{name} has no column called 'path', only {listing(frame.columns)}. Use --column path=NAME.")
-    frame, contents = embedded_images(frame, {role: places[role] for role in ("path", "mask") if role in places})
     everything = pd.DataFrame({role: cells_at(frame, at) for role, at in places.items()})
     if "group" in everything:  # Samples marked as having no group must not become one group.
         everything["group"] = everything["group"].str.normalize("NFKC").replace(_NO_VALUE, "", regex=True)
@@ -169,11 +184,14 @@ def open_table(table: Path | pd.DataFrame, options: Data) -> FileSource:
     _filled(rows, options.blank, name)
     paths = {
         role: np.array([relative(path, root) for path in rows[role]], object)
+        if names_files
+        else rows[role].to_numpy(object)
         for role in ("path", "mask")
         if role in rows
     }
-    frame, by = frame.loc[rows.index], [options.by] if isinstance(options.by, str) else options.by or ()
-    labels = rows["label"].tolist() if "label" in rows else None
+    frame = frame if len(rows) == len(frame) else frame.loc[rows.index]
+    by = [options.by] if isinstance(options.by, str) else options.by or ()
+    labels = _texts(rows["label"]).tolist() if "label" in rows else None
     source = FileSource(
         name=name,
         root=root,
@@ -182,21 +200,44 @@ def open_table(table: Path | pd.DataFrame, options: Data) -> FileSource:
         labels=_answers(frame, label_columns, options.blank, name) if label_columns else labels,
         label_columns=label_columns,
         masks=paths.get("mask"),
-        groups=rows["group"].to_numpy(object) if "group" in rows else None,
+        groups=_texts(rows["group"]) if "group" in rows else None,
         strata={
-            header: column(frame, "by", header).str.normalize("NFC").replace("", "(blank)").to_numpy(object)
-            for header in by
+            header: _texts(column(frame, "by", header).str.normalize("NFC").replace("", "(blank)")) for header in by
         },
         attack_targets=rows["attack_target"].tolist() if "attack_target" in rows else None,
         notes=_crossing(everything, rows.index),
     )
-    if source.labels is None and source.masks is None and not (options.unlabelled or "label" in given):
+    if (
+        source.labels is None
+        and source.masks is None
+        and not (options.unlabelled or "label" in (options.columns or {}))
+    ):
         used = {*places.values(), *(find_column(frame, "by", header) for header in by)}
         unused = [str(own) for at, own in enumerate(frame.columns) if at not in used and any(cells_at(frame, at))]
-        source.label_question = _label_question(name, unused)
-    if isinstance(table, Path) and "label" in places:
-        source.class_names = label_names(table, str(frame.columns[places["label"]]))
+        source.label_question = label_question(name, [*unused, *others])
+    return source, rows.index
+
+
+def _read(tables: Sequence[Path], options: Data) -> pd.DataFrame:
+    """The rows of several files are numbered on from one to the next."""
+    stated = (options.columns or {}).get("path")
+    headers = [plain_header(stated)] if stated else HEADERS["path"]
+    frames = [read_table(table, headers, _NAME_IT) for table in tables]
+    return frames[0] if len(frames) == 1 else pd.concat(frames).set_axis(range(1, sum(map(len, frames)) + 1))
+
+
+def open_table(table: Sequence[Path] | pd.DataFrame, name: str, options: Data) -> FileSource:
+    """The images that a table lists or holds, with what it says of them. It may be in several files."""
+    if isinstance(table, pd.DataFrame):
+        root, frame = Path(options.root or "."), table.set_axis(range(1, len(table) + 1))
+    else:
+        root, frame = Path(options.root or table[0].parent), _read(table, options)
+    places, _ = roles_in(frame, options)
+    frame, contents = embedded_images(frame, {role: places[role] for role in ("path", "mask") if role in places})
+    source, rows = listed_source(frame, name, root, options, names_files=not contents)
+    if not isinstance(table, pd.DataFrame) and table[0].suffix.lower() == ".parquet" and "label" in places:
+        source.class_names = class_names(pq.read_schema(table[0])).get(str(frame.columns[places["label"]]))
     if contents:
-        return EmbeddedSource.of(source, {role: own.loc[rows.index].tolist() for role, own in contents.items()})
-    _check_files(source, rows.index, options)
+        return HeldSource.of(source, contents=contents, rows=rows.to_numpy() - 1)
+    _check_files(source, rows, options)
     return source
