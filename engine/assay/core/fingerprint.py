@@ -50,7 +50,8 @@ def _pieces(value: Any, of_tensor: Callable[[torch.Tensor], torch.Tensor], seen:
         yield repr(value)
     elif isinstance(value, torch.Tensor):
         yield f"{value.dtype}{tuple(value.shape)}"
-        yield of_tensor(value).cpu().numpy()
+        # Memory that NumPy has seen can never be resized again, and FSDP frees its weights by resizing theirs.
+        yield of_tensor(value).to("cpu", copy=True).numpy()
     elif isinstance(value, np.ndarray):
         yield repr(value.tolist()) if value.dtype.hasobject else value.tobytes()
     elif (items := _items(value, seen)) is not None:
