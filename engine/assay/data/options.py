@@ -14,12 +14,12 @@ class Data:
     """A data set, with options.
 
     Attributes:
-        source: A folder, a table, a YOLO, VOC or COCO set, a NumPy file, tensors with or without labels, a Dataset
-            or a DataLoader.
+        source: A folder, a table, a YOLO, VOC or COCO set, tar or Parquet shards, a NumPy file, tensors with or
+            without labels, a Dataset or a DataLoader. Shards are a pattern, a list or a folder.
         split: The value of a table's ``split`` column, or a folder's subfolder, to use; ``"all"`` takes every one.
         columns: A table's own names for ``path``, ``label``, ``mask``, ``group``, ``split`` and ``attack_target``.
             A list for ``label`` names a column of 0 and 1 for each class of a multi-label model. None for a role
-            says that the table has no such column.
+            says that the table has no such column. The fields of shards are named likewise, and one may be ``boxes``.
         unlabelled: Says that none of a table's other columns holds labels.
         blank: What an empty cell of a multi-label table means: 0 (absent) or -1 (unknown).
         numbering: How labels that are numbers count the model's outputs: from ``0``, from ``1``, or in the ``"text"``

@@ -32,7 +32,7 @@ class Collector(Workload):
     def __init__(self, evaluation: Evaluation, samples: np.ndarray | None = None, clock: Clock = nullcontext) -> None:
         super().__init__()
         self.evaluation, self._used, self.clock = evaluation, samples, clock
-        self._records = Records(len(evaluation.conditions))
+        self._records, self.run_length = Records(len(evaluation.conditions)), evaluation.source.run_length
 
     def __len__(self) -> int:
         return len(self.evaluation.source)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from assay.core import rng
+from assay.core.errors import InputError
 from assay.core.fingerprint import fingerprint
 from assay.core.preprocessing import Preprocessing, Size
 from assay.data.decode.dali import decoder_for
@@ -80,6 +81,8 @@ def check_same_data(source: Source, ranks: Ranks, loader: Loader | None = None) 
     """Refuse ranks that hold different data. A Dataset is read through `loader`."""
     if ranks.size == 1:
         return
+    if source.unlike_on_ranks and not ranks.all_equal(source.content_digest()):
+        raise InputError(source.unlike_on_ranks)
     ranks.agree({"data": source.listing_digest()})
     if source.is_stored:
         # The very same files need no reading. Copies of them on each machine do.

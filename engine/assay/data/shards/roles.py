@@ -52,8 +52,9 @@ def image_field(index: Index, stated: Mapping[str, Any], name: str) -> str:
     if len(names) == 2 and "png" in names and {"jpg", "jpeg"} & set(names):  # JPEG cannot keep a mask.
         names.remove("png")
     if not names:
+        held = listing([*index.cells, *index.pictures, *index.others]) or "empty shards"
         raise InputError(
-            f"{name} holds no images, only {listing([*index.cells, *index.pictures, *index.others]) or 'empty shards'}. "
+            f"{name} holds no images, only {held}. "
             "In shards Assay reads pictures, such as jpg and png, and DICOM and NIfTI files."
         )
     if len(names) > 1:

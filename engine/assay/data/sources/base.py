@@ -10,7 +10,6 @@ from itertools import takewhile
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 import torch
 
 from assay.core.calibration import Scan
@@ -27,6 +26,7 @@ from assay.data.decode.options import ReadOptions
 from assay.data.headers import Unreadable
 from assay.data.options import Data
 from assay.data.paths import printable
+from assay.data.pseudonyms import group_pseudonyms, sample_pseudonyms
 from assay.data.scans.windows import Scaling
 
 Chunks = Sequence[np.ndarray] | np.ndarray
@@ -66,6 +66,10 @@ class Source(ABC):
     """Whether the samples lie ready. Otherwise the user's code makes them, perhaps differently each time."""
     from_disk: ClassVar[bool] = False
     """Otherwise the samples may be the user's tensors, which a GPU may still be working on."""
+    lies_in_files: ClassVar[bool] = False
+    """Whether each sample is a file of its own, of which its id is the path."""
+    unlike_on_ranks: ClassVar[str | None] = None
+    """What to say if the ranks hold different samples, where that has a usual cause."""
 
     name: str
     ids: np.ndarray
@@ -139,14 +143,14 @@ class Source(ABC):
     def shown_ids(self) -> np.ndarray:
         """A pseudonym is a place in the data, from 1: only someone who has the data can undo it."""
         if self.pseudonymise:
-            return np.char.mod("sample-%06d", np.arange(1, len(self) + 1)).astype(object)
+            return sample_pseudonyms(np.arange(len(self)))
         return np.array(list(map(printable, self.ids)), object) if self.ids.dtype == object else self.ids
 
     @cached_property
     def shown_groups(self) -> np.ndarray | None:
         if self.groups is None or not self.pseudonymise:
             return self.groups
-        return np.char.mod("group-%05d", pd.factorize(self.groups)[0] + 1)
+        return group_pseudonyms(self.groups)
 
     def _private_words(self) -> Iterator[Any]:
         yield self.name

@@ -51,6 +51,8 @@ def embedded_images(frame: pd.DataFrame, places: Mapping[str, int]) -> tuple[pd.
 class EmbeddedSource(FileSource):
     """`contents` has the encoded images under ``path``, and perhaps masks under ``mask``. `rows` has each sample's."""
 
+    lies_in_files = False
+
     contents: Mapping[str, Contents]
     rows: np.ndarray
     are_scans: bool = False

@@ -59,7 +59,7 @@ def stamp(path: str) -> int:
 class FileSource(Source):
     """Files whose `ids` are their paths from `root`, as are their `masks`. A folder is a DICOM series."""
 
-    from_disk = True
+    from_disk = lies_in_files = True
 
     root: Path
     masks: np.ndarray | None = None

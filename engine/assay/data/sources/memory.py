@@ -167,7 +167,7 @@ class DatasetSource(Source):
     def checksums(self, indices: np.ndarray) -> np.ndarray:
         return self._checksums[indices]
 
-    def content_digest(self) -> None:
+    def content_digest(self) -> str | None:
         return None
 
     def read(self, chunks: Chunks, reading: ReadOptions) -> Iterator[Batch]:
@@ -238,7 +238,7 @@ def _sampled(loader: torch_data.DataLoader[Any], count: int) -> np.ndarray:
     return np.unique(np.array(_as_list(sampler), np.int64))
 
 
-def _class_names(dataset: Any) -> dict[int, str] | None:
+def class_names_of(dataset: Any) -> dict[int, str] | None:
     """What a torchvision or Hugging Face data set calls its labels, unless a transform renumbers them."""
     while isinstance(dataset, torch_data.Subset):
         dataset = dataset.dataset
@@ -255,8 +255,8 @@ def _class_names(dataset: Any) -> dict[int, str] | None:
 def open_dataset(given: Any) -> DatasetSource:
     loader = given if isinstance(given, torch_data.DataLoader) else None
     dataset = given if loader is None else loader.dataset
-    if isinstance(dataset, torch_data.IterableDataset) or not hasattr(dataset, "__len__"):
-        raise InputError("To count each sample once, Assay needs a Dataset with __len__ and __getitem__.")
+    if not hasattr(dataset, "__len__"):
+        raise InputError(f"{type(dataset).__name__} has no __len__. Give it one, or make it an IterableDataset.")
     ids, collate, workers = np.arange(len(dataset)), None, {}
     if loader is not None:
         ids = _sampled(loader, len(dataset))
@@ -269,5 +269,5 @@ def open_dataset(given: Any) -> DatasetSource:
         dataset=dataset,
         collate=collate,
         workers=workers,
-        class_names=_class_names(dataset),
+        class_names=class_names_of(dataset),
     )

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch.utils.data import DataLoader, IterableDataset
 
 from assay.core.errors import InputError, check_choice, listing
 from assay.core.preprocessing import per_channel
 from assay.data.annotations.base import Hints
 from assay.data.options import Data, void_values
 from assay.data.paths import is_sample, may_be_dicom, short_name
+from assay.data.pseudonyms import pseudonymised_strata
 from assay.data.scans.patients import patients
 from assay.data.scans.windows import Scaling
 from assay.data.shards.finding import find_shards
@@ -27,7 +29,8 @@ from assay.data.sources.mask_sets import open_mask_set
 from assay.data.sources.memory import open_arrays, open_dataset, per_sample
 from assay.data.sources.metadata import check_levels
 from assay.data.sources.shards import open_shards
-from assay.data.sources.spreadsheets import PEOPLE, WORKBOOKS, plain_header
+from assay.data.sources.spreadsheets import WORKBOOKS
+from assay.data.sources.streams import open_stream
 from assay.data.sources.tables import open_table
 
 _TABLES = (".csv", ".tsv", ".txt", ".parquet", *WORKBOOKS)
@@ -84,9 +87,9 @@ def _open_memory(given: Any, options: Data) -> Source:
     elif isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], list):
         labels = per_sample(given[1], len(given[0]), "labels")
         source = replace(open_dataset(list(zip(given[0], labels, strict=True))), labels=labels)
-    elif (hasattr(given, "__getitem__") and not isinstance(given, dict)) or isinstance(
-        given, torch.utils.data.DataLoader
-    ):
+    elif isinstance(given.dataset if isinstance(given, DataLoader) else given, IterableDataset):
+        source = open_stream(given)
+    elif (hasattr(given, "__getitem__") and not isinstance(given, dict)) or isinstance(given, DataLoader):
         source = open_dataset(given)
     else:
         raise InputError(f"Data must be a path, tensors, a Dataset or a DataLoader, not {type(given).__name__}.")
@@ -128,13 +131,6 @@ def _patients(source: FileSource) -> np.ndarray | None:
     return patients(source.readable_file, len(source))
 
 
-def _names_of_people(source: Source, name: str, values: np.ndarray) -> np.ndarray | None:
-    """Pseudonyms for a column to break results down by, if its values stand for patients."""
-    numbers = pd.factorize(values)[0]
-    is_grouping = source.groups is not None and np.array_equal(numbers, pd.factorize(source.groups)[0])
-    return np.char.mod("group-%05d", numbers + 1) if is_grouping or plain_header(name) in PEOPLE else None
-
-
 def open_source(options: Data) -> Source:
     if isinstance(options.source, Source):
         return options.source
@@ -150,6 +146,6 @@ def open_source(options: Data) -> Source:
     source.scaling, source.pseudonymise, source.text_free = scaling, source.is_private(options), options.text_free
     for name, values in source.strata.items():
         check_levels(name, values)
-        if source.pseudonymise and (names := _names_of_people(source, name, values)) is not None:
-            source.strata[name] = names
+    if source.pseudonymise:
+        source.strata = pseudonymised_strata(source.strata, source.groups)
     return source

@@ -92,7 +92,7 @@ def _check_distinct(images: Pictures, names: pa.ChunkedArray, index: Index, is_p
 
 
 def _ids(images: Pictures, index: Index, shards: Shards, is_private: bool) -> pa.ChunkedArray:
-    """A sample has its file's name, so that it gets the same random draws. Where names repeat, its shard's goes first."""
+    """A sample has its file's name, and so the same random draws. Where names repeat, its shard's goes first."""
     names = pc.replace_substring_regex(images.names, r"^(\.?/)+", "")
     if not names.null_count and pc.count_distinct(names).as_py() == len(names):
         return names
