@@ -7,17 +7,21 @@ import shutil
 import sys
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 from typer.main import get_command
 
 import assay
 from assay.cli import app
+from assay.perturb.catalogue import PERTURBATIONS
 from assay.runner import catalogue
 from tests import toys
 from tests.conftest import ROOT
+from tests.scans import write_dicom
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -30,26 +34,66 @@ def coarse(): return assay.Model(build(), size=4)
 """
 
 
+def write_imagenet(folder, shared):
+    for row in pd.read_csv(shared / "photos/labels.csv").head(2).itertuples():
+        (own := folder / row.wnid).mkdir(parents=True)
+        shutil.copy(shared / "photos" / row.path, own)
+
+
+def write_imagenet_c(folder, shared):
+    for severity in range(1, 6):
+        write_imagenet(folder / "weather/fog" / str(severity), shared)
+
+
+def write_ct(folder, shared):
+    table = pd.read_csv(shared / "ct_lung/labels.csv")[::16]
+    folder.mkdir()
+    table.assign(path=f"{shared}/ct_lung/" + table["path"]).to_csv(folder / "labels.csv", index=False)
+
+
+def write_masks(folder, seed):
+    folder.mkdir()
+    for number, mask in enumerate(toys.blobs(3, seed=seed)[1]):
+        Image.fromarray(mask.numpy()).save(folder / f"case_{number}.png")
+
+
+def pets(seed):
+    return lambda folder, _: toys.write_folder(folder, ["cat", "dog"], 6, seed=seed)
+
+
+def link(target):
+    return lambda path, shared: path.symlink_to(shared / target)
+
+
+FILES = {
+    "net.py": lambda path, _: path.write_text(NET),
+    "best.pt": lambda path, _: torch.save(toys.Brightest(2).state_dict(), path),
+    "val": pets(0),
+    "real": pets(1),
+    "generated": pets(2),
+    "imagenet": write_imagenet,
+    "ImageNet-C": write_imagenet_c,
+    "ct": write_ct,
+    "dicom": lambda folder, _: write_dicom(folder / "slice.dcm", np.arange(600, dtype=np.uint16).reshape(20, 30)),
+    "labelsTs": lambda folder, _: write_masks(folder, 0),
+    "predicted": lambda folder, _: write_masks(folder, 1),
+    "docs": link(ROOT / "docs"),
+    "labels": link("coco_detr/labels"),
+    "predictions": link("coco_detr/pred_yolo"),
+    "instances_val.json": link("coco_detr/gt.json"),
+    "results.json": link("coco_detr/dt.json"),
+}
+"""What the examples may name. Each is made only for the pages whose examples name it."""
+
+
 @pytest.fixture
-def names(shared, tmp_path, monkeypatch):
+def names(page, shared, tmp_path, monkeypatch):
+    """Fills the working folder, and returns the Python variables that the examples may use."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(catalogue, "_REGISTERED", {})
-    (tmp_path / "net.py").write_text(NET)
-    torch.save(toys.Brightest(2).state_dict(), "best.pt")
-    for seed, name in enumerate(("val", "real", "generated")):
-        toys.write_folder(tmp_path / name, ["cat", "dog"], 6, seed=seed)
-    for row in pd.read_csv(shared / "photos/labels.csv").head(2).itertuples():
-        (folder := tmp_path / "imagenet" / str(row.label)).mkdir(parents=True, exist_ok=True)
-        shutil.copy(shared / "photos" / row.path, folder)
-    table = pd.read_csv(shared / "ct_lung/labels.csv")[::16]
-    (tmp_path / "ct").mkdir()
-    table.assign(path=f"{shared}/ct_lung/" + table["path"]).to_csv("ct/labels.csv", index=False)
-    for link, target in {
-        "docs": ROOT / "docs",
-        "labels": shared / "coco_detr/labels",
-        "predictions": shared / "coco_detr/pred_yolo",
-    }.items():
-        (tmp_path / link).symlink_to(target)
+    words = set(re.findall(r"[\w.-]+", " ".join(text for _, text in BLOCK.findall(page.read_text()))))
+    for name in words & FILES.keys():
+        FILES[name](tmp_path / name, shared)
     (images, labels), (slices, masks) = toys.images(8, classes=2), toys.blobs(3)
     loader = DataLoader(TensorDataset((images / 255 - 0.5) / 0.25, labels))
     given = {"images": images, "labels": labels, "slices": slices, "masks": masks, "val_loader": loader}
@@ -80,7 +124,7 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         assert (target := page.parent / (file or page.name)).exists(), file  # noqa: RUF018
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
-        assert anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
+        assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings], anchor
 
 
 def test_the_reference_names_every_command_and_only_real_options():
@@ -90,3 +134,14 @@ def test_the_reference_names_every_command_and_only_real_options():
         name for command in commands.values() for each in command.params for name in each.opts + each.secondary_opts
     }
     assert set(re.findall(r"`(--[a-z-]+)", text)) <= options
+
+
+def test_the_listed_severities_are_the_catalogues():
+    text = (ROOT / "docs/perturbations.md").read_text()
+    listed = dict(re.findall(r"^\| `(\w+)` \|.*\| ((?:[\d.]+k?, ){4}[\d.]+k?) \|", text, re.MULTILINE))
+    assert {name: tuple(map(float, own.replace("k", "e3").split(","))) for name, own in listed.items()} == {
+        name: tuple(own.severities) for name, own in PERTURBATIONS.items() if own.measured
+    }
+    medical = (ROOT / "docs/medical.md").read_text()
+    for name, suite, own in re.findall(r"^\| `(\w+)` \| `(\w+)` \| ([\d., ]+) \|", medical, re.MULTILINE):
+        assert catalogue.SUITES[suite][name] == tuple(map(float, own.split(",")))
