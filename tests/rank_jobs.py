@@ -10,7 +10,6 @@ import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import distributed, nn
-from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader, TensorDataset
 
 import assay
@@ -122,10 +121,6 @@ def calls_that_must_not_hang():
         attempt(True, wrapped)
         del os.environ["ASSAY_RANK_TIMEOUT"]
     distributed.barrier()
-    sharded = fully_shard(toys.Brightest())
-    if distributed.get_rank() == 0:
-        attempt(False, sharded)
-    attempt(True, sharded)
     attempt(True, wrapped)
     return outcomes
 

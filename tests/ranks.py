@@ -5,6 +5,7 @@ import os
 import pickle
 import socket
 import tempfile
+import traceback
 from pathlib import Path
 
 import torch
@@ -19,6 +20,7 @@ def _main(environment, job, arguments, answer):
     try:
         outcome = job(*arguments)
     except Exception as error:
+        error.add_note(traceback.format_exc())
         outcome = error
     Path(answer).write_bytes(pickle.dumps(outcome))
 

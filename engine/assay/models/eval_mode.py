@@ -12,29 +12,26 @@ import torch
 from torch import nn
 
 from assay.core.errors import InputError
+from assay.models import sharding
 
 _DEPTH = 4
 """How many references to follow from a callable in search of its modules."""
 
 
 def unwrap(function: Any) -> Any:
-    """The module inside DDP, whose forward would wait for other ranks, and inside DataParallel or torch.compile."""
+    """The module inside DataParallel or torch.compile, and inside DDP or FSDP, whose calls wait for other ranks.
+
+    A sharded module is made whole until the job ends.
+    """
     while isinstance(function, nn.Module):
+        sharding.gather(function)
         if isinstance(function, nn.parallel.DistributedDataParallel | nn.DataParallel):
             function = function.module
-        elif "_orig_mod" in function._modules:
-            function = function._modules["_orig_mod"]
+        elif inner := [name for name in ("_orig_mod", sharding.WRAPPED) if name in function._modules]:
+            function = function._modules[inner[0]]
         else:
-            refuse_shards(function)
             break
-    return function
-
-
-def refuse_shards(module: nn.Module) -> None:
-    kinds = {kind.__name__ for part in module.modules() for kind in type(part).__mro__}
-    kinds |= {type(parameter).__name__ for parameter in module.parameters()}
-    if kinds & {"FullyShardedDataParallel", "FSDPModule", "DTensor"}:
-        raise InputError("The model is sharded over ranks. Load its full state dict into a plain module and pass that.")
+    return sharding.own_method(function)
 
 
 def _overrides_mode(layer: nn.Module) -> bool:
@@ -127,11 +124,16 @@ class EvalMode:
     def __init__(self, function: Any, undo: ExitStack) -> None:
         self._undo, self._thread, self._held = undo, threading.get_ident(), dict[int, nn.Module]()
         for module in modules_behind(function):
+            sharding.gather(module)
             self._hold(module)
 
     def _hold(self, module: nn.Module) -> None:
         if id(module) not in self._held:
-            refuse_shards(module)
+            if sharding.is_sharded(module):  # Its call has begun, and no other rank knows of that.
+                raise InputError(
+                    f"The model calls a sharded {type(module).__name__} that Assay could not find beforehand, and so "
+                    "has not gathered. Pass that module itself, or an nn.Module that has it as an attribute."
+                )
             self._held |= {id(layer): layer for layer in module.modules()}
             _enter_eval(module, self._undo)
 

@@ -31,8 +31,12 @@ class Ranks:
 
     rank, size = 0, 1
 
-    def share(self, indices: np.ndarray) -> np.ndarray:
-        return indices[self.rank :: self.size]
+    def share(self, indices: np.ndarray, run_length: int = 1) -> np.ndarray:
+        """This rank's samples. The ranks take equally many turns, of `run_length` neighbours if there are enough."""
+        if run_length == 1:
+            return indices[self.rank :: self.size]
+        runs = self.size * max(1, len(indices) // (run_length * self.size))
+        return indices[np.arange(len(indices)) * runs // max(1, len(indices)) % self.size == self.rank]
 
     def first(self, make: Callable[[], T]) -> T:
         """What `make` gives on the first rank, on every rank."""
@@ -44,6 +48,11 @@ class Ranks:
 
     def agree(self, facts: Mapping[str, Any]) -> None:
         """Refuse ranks that were given different jobs."""
+
+    def meet(self, facts: Mapping[str, Any]) -> None:
+        """`agree`, and go on only once it is known that no rank has failed. Collectives of other groups need that."""
+        self.agree(facts)
+        self.first(lambda: None)
 
     def all_equal(self, value: Any) -> bool:
         """Whether every rank has the same `value`."""
@@ -62,7 +71,7 @@ class _Group(Ranks):
     def __init__(self) -> None:
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
         self._store = distributed.PrefixStore("assay", distributed.distributed_c10d._get_default_store())
-        self._flag, self._checked, self.over = f"failed/{self._meet()}", time.monotonic(), False
+        self._flag, self._checked, self.over = f"failed/{self._arrive()}", time.monotonic(), False
         world = distributed.group.WORLD
         if world not in _SIDE_GROUPS:
             _SIDE_GROUPS[world] = distributed.new_group(backend="gloo", timeout=_PATIENCE)
@@ -71,7 +80,7 @@ class _Group(Ranks):
     def _group(self) -> Any:
         return _SIDE_GROUPS[distributed.group.WORLD]
 
-    def _meet(self) -> int:
+    def _arrive(self) -> int:
         """Wait for the others in the store, which a rank can leave unharmed. Returns the job's number."""
         job = (self._store.add("arrivals", 1) - 1) // self.size
         deadline = time.monotonic() + (seconds := float(os.environ.get("ASSAY_RANK_TIMEOUT", 120)))

@@ -76,10 +76,9 @@ def test_every_ranks_unreadable_files_are_listed(tmp_path):
     )
 
 
-def test_neither_a_call_from_one_rank_nor_fsdp_hangs():
+def test_a_call_from_one_rank_does_not_hang():
     first, second = ranks.results(2, rank_jobs.calls_that_must_not_hang)
-    assert first[0] == first[4] == second[1] > 0.5 and "did not join" in first[1]
-    assert all("sharded" in message for message in (first[2], first[3], second[0]))
+    assert first[0] == first[2] == second[0] > 0.5 and "did not join" in first[1]
 
 
 def test_distributed_needs_a_group():
