@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils.data import IterableDataset
 
 from assay.core import rng
 from assay.core.errors import InputError
@@ -39,7 +40,12 @@ def _example_batch(loader: Any, device: torch.device) -> Any:
     """Two samples as the loader collates them. Iterating it would start its workers, and move its sampler on."""
     if not hasattr(loader, "dataset"):
         return [torch.rand(2, 3, 8, 8, generator=torch.Generator()), torch.zeros(2, dtype=torch.int64)]
-    return rng.watched(lambda: loader.collate_fn([loader.dataset[0]] * 2), device)[0]
+    dataset = loader.dataset
+
+    def collated() -> Any:
+        return loader.collate_fn([next(iter(dataset)) if isinstance(dataset, IterableDataset) else dataset[0]] * 2)
+
+    return rng.watched(collated, device)[0]
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -57,7 +63,7 @@ class ThroughHooks(nn.Module):
 
     def __init__(self, trainer: Any, module: nn.Module, loader: Any, *, uses_labels: bool) -> None:
         super().__init__()
-        self.module, self._trainer, self.__name__ = module, trainer, type(module).__name__
+        self.module, self._trainer, self.__name__ = module, trainer, type(trainer.lightning_module).__name__
         self._example = _example_batch(loader, trainer.strategy.root_device)
         self._encode: Encoding = lambda images: images
         images, labels = image_and_label(self._example)
@@ -90,8 +96,7 @@ class ThroughHooks(nn.Module):
             return leaf[:1].repeat_interleave(len(images), dim=0) if has_rows else leaf
 
         batch = tree_unflatten([images if leaf is own else fitted(leaf) for leaf in leaves], structure)
-        module: Any = self.module
-        batch = module._on_before_batch_transfer(batch, dataloader_idx=0)
+        batch = self._trainer.lightning_module._on_before_batch_transfer(batch, dataloader_idx=0)
         return image_and_label(self._trainer.strategy.batch_to_device(batch, dataloader_idx=0))
 
     def forward(self, images: torch.Tensor) -> Any:

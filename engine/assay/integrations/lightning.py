@@ -1,8 +1,6 @@
 """A Lightning callback that sweeps the model as it trains."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,6 +9,8 @@ import assay
 from assay.core import rng
 from assay.core.errors import InputError, import_extra
 from assay.integrations.batch_hooks import ThroughHooks, has_batch_hooks
+from assay.integrations.sweeps import TrainingSweep
+from assay.models.sharding import is_fsdp_wrapper
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from assay.runner.conditions import Selection
 else:
     Callback = import_extra("lightning.pytorch", "lightning").Callback
-
-_LOGGED = ("clean", "mpc", "rpc", "robustness")
 
 
 class RobustnessCallback(Callback):
@@ -58,40 +56,36 @@ class RobustnessCallback(Callback):
     ) -> None:
         if not isinstance(every_n_epochs, int) or every_n_epochs < 1:
             raise InputError(f"every_n_epochs must be a positive whole number, not {every_n_epochs!r}.")
-        self._perturbations, self._every, self._seed, self._prefix = perturbations, every_n_epochs, seed, prefix
-        self._data, self._mean, self._std = data, mean, std
-        self._model_options = model_options or {}
-        self._sweep_options: dict[str, Any] = {"samples": samples, "pictures": False, **(sweep_options or {})}
+        self._every = every_n_epochs
+        self._sweep = TrainingSweep(
+            perturbations=perturbations,
+            samples=samples,
+            mean=mean,
+            std=std,
+            data=data,
+            seed=seed,
+            prefix=prefix,
+            model_options=model_options,
+            sweep_options=sweep_options,
+        )
         self.result: assay.Result | None = None
 
-    def _sweep(self, trainer: Any, module: Any, samples: int | None) -> "assay.Result":
+    def _run(self, sweep: TrainingSweep, trainer: Any, module: Any) -> "assay.Result":
         loaders = trainer.val_dataloaders
         loaders = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
         loader = loaders[0] if isinstance(loaders, list | tuple) else loaders
-        data = loader if self._data is None else self._data
-        if not isinstance(data, assay.Data):
-            data = assay.Data(data, mean=self._mean, std=self._std)
-        shared = trainer.world_size > 1 and torch.distributed.is_initialized()
-        engine = assay.Engine(module.device, self._seed, distributed=shared, progress=False)
-        function = module
+        # FullyShardedDataParallel keeps the weights of the module that it wraps.
+        model = trainer.strategy.model if is_fsdp_wrapper(trainer.strategy.model) else module
+        device = trainer.strategy.root_device
         if has_batch_hooks(trainer, module):
-            with rng.preserved(module.device), torch.no_grad():
-                function = ThroughHooks(trainer, module, loader, uses_labels=self._data is None)
-        model = assay.Model(function, **self._model_options)
-        if self._data is None and model.mean is None and data.mean is None:
-            model = replace(model, mean=0, std=1)  # It gets what its loader gives it, so there is nothing to guess.
-        options: dict[str, Any] = self._sweep_options | {"samples": samples}
-        return engine.sweep(model, data, self._perturbations, **options)
+            with rng.preserved(device), torch.no_grad():
+                model = ThroughHooks(trainer, model, loader, uses_labels=sweep.data is None)
+        return sweep.run(model, loader, device, trainer.world_size)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if trainer.sanity_checking:  # A wrong set-up should end the run now, and not after its first epochs.
-            self._sweep(trainer, pl_module, 2)
+        if trainer.sanity_checking:
+            self._run(self._sweep.trial(), trainer, pl_module)
         elif trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self._every == 0:
-            self.result = self._sweep(trainer, pl_module, self._sweep_options["samples"])
-            values = {self._prefix + name: self.result.metrics[name] for name in _LOGGED}
+            self.result = self._run(self._sweep, trainer, pl_module)
             # The greatest of equal values is that value, exactly.
-            pl_module.log_dict(
-                {name: math.nan if value is None else value for name, value in values.items()},
-                sync_dist=True,
-                reduce_fx="max",
-            )
+            pl_module.log_dict(self._sweep.values(self.result), sync_dist=True, reduce_fx="max")

@@ -32,7 +32,7 @@ def _processed(processor: Any, picture: np.ndarray) -> torch.Tensor:
     return processor(Image.fromarray(picture), return_tensors="pt")["pixel_values"][0].float()
 
 
-def _normalisation(processor: Any, config: dict[str, Any]) -> Preprocessing:
+def processor_normalisation(processor: Any, config: dict[str, Any]) -> Preprocessing:
     """As the processor states it, unless a black and a white picture show that it does more."""
     # The processor computes (levels * factor - mean) / std; on [0, 1] pixels the factor folds into both.
     gain = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
@@ -60,7 +60,7 @@ def _resizes(config: dict[str, Any], size: Size) -> Iterator[int | Size | None]:
 
 def _preprocessing(processor: Any, config: dict[str, Any], detector: Detector | None, name: str) -> Preprocessing:
     """The reading of the processor's settings that makes of a picture what the processor itself does."""
-    expected, normalising = _processed(processor, probe_picture()), _normalisation(processor, config)
+    expected, normalising = _processed(processor, probe_picture()), processor_normalisation(processor, config)
     size = None if detector else tuple(expected.shape[1:])
     interpolation = _RESAMPLING.get(config.get("resample", 2), "bilinear")
     as_torch = getattr(processor, "backend", None) == "torchvision" and interpolation in ("bilinear", "bicubic")
