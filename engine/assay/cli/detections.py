@@ -31,6 +31,9 @@ def detections(
     by: inputs.By = None,
     metadata: inputs.Metadata = None,
     export: Annotated[Path | None, Option(help="A new folder for the matched pairs, as txt files.")] = None,
+    pseudonymise: Annotated[
+        bool | None, Option(help="Number the images and patients in the results. Default: if there are patients.")
+    ] = None,
     pictures: options.Pictures = True,
 ) -> None:
     """Score saved boxes or instance masks against the truth, without a model."""
@@ -53,6 +56,7 @@ def detections(
             by=by or None,
             metadata=metadata,
             export=export,
+            pseudonymise=pseudonymise,
             pictures=pictures,
             out=output.out,
             **matching,

@@ -2,16 +2,16 @@
 
 import assay
 from assay.cli import inputs, options
-from assay.cli.groups import with_groups
+from assay.cli.groups import with_groups, without
 
 
 @with_groups(
     model=inputs.model_argument,
-    data=inputs.data_argument,
+    data=without(inputs.data_argument, "clean"),
     output=options.Output,
     scoring=options.scoring_options,
     matching=options.matching_options,
-    engine=options.engine_options,
+    engine=options.clean_engine_options,
 )
 def evaluate(
     model: "assay.Model",

@@ -3,9 +3,38 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 Command = Callable[..., Any]
+Group = TypeVar("Group", bound=Callable[..., Any])
+
+
+def sections(group: Any) -> dict[str, str | None]:
+    """For each of a group's or a command's options that has one, its heading in the help."""
+    return getattr(group, "_sections", {})
+
+
+def section(heading: str) -> Callable[[Group], Group]:
+    """Show a group's options under a heading of their own."""
+
+    def decorate(group: Any) -> Any:
+        group._sections = dict.fromkeys(inspect.signature(group).parameters, heading)
+        return group
+
+    return decorate
+
+
+def without(group: Callable[..., Any], *names: str) -> Callable[..., Any]:
+    """A group less the options that a command has no use for. Those keep their defaults."""
+    parameters = dict(inspect.signature(group).parameters)
+    narrowed: Any = functools.partial(group, **{name: parameters.pop(name).default for name in names})
+    narrowed.__signature__, narrowed._sections = inspect.Signature(list(parameters.values())), sections(group)
+    return narrowed
+
+
+def only(group: Callable[..., Any], *names: str) -> Callable[..., Any]:
+    """A group with just those of its options."""
+    return without(group, *(inspect.signature(group).parameters.keys() - names))
 
 
 def with_groups(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
@@ -22,7 +51,8 @@ def with_groups(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
         own = inspect.signature(command).parameters
         everything = [parameter for name in own for parameter in members.get(name, {name: own[name]}).values()]
         parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in everything]
-        grouped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        headings = {key: sections(groups[name]).get(key) for name, keys in members.items() for key in keys}
+        vars(grouped).update(__signature__=inspect.Signature(parameters), _sections=headings)
         grouped.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return grouped
 

@@ -8,18 +8,19 @@ from typer import Argument, Option
 
 import assay
 from assay.cli import parsing
-from assay.cli.groups import with_groups
+from assay.cli.groups import only, section, with_groups
 
 SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx, FILE.pt2, a TorchScript file or FILE.py:FUNCTION."
-DATA = "Class folders, a table of paths with labels or masks, or a set with boxes or masks."
+DATA = "Class folders, a table of paths with labels or masks, a set with boxes or masks, or tar or Parquet shards."
 Ignore = Annotated[str | None, Option(help="The values in masks that are void, as 255 or 0,255.")]
 By = Annotated[list[str] | None, Option(help="A table's column to break results down by; repeatable.")]
-Metadata = Annotated[Path | None, Option(help="For boxes: a table with each image's patient and --by columns.")]
+Metadata = Annotated[Path | None, Option(help="For boxes: a table with each image's patient and other columns.")]
 AnnotatedOn = Annotated[
     str | None, Option(help="What boxes or masks were drawn on, if it is in doubt: upright, stored or stated.")
 ]
 
 
+@section("The model")
 def input_options(
     classes: Annotated[
         str | None, Option(help="Class names in output order: a,b,c or a file with one per line.")
@@ -59,11 +60,7 @@ def input_options(
         outputs=outputs,
         task=task,
         patch=parsing.sides(patch, "--patch"),
-        slices=None
-        if slices is None
-        else {"yes": True, "no": False}[slices]
-        if slices in ("yes", "no")
-        else parsing.whole_numbers(slices, "--slices")[0],
+        slices=parsing.slices(slices),
         sigmoid=[parsing.whole_numbers(own, "--region") for own in region or ()] or sigmoid or None,
         subset=subset or None,
         prompts=prompt or None,
@@ -71,6 +68,7 @@ def input_options(
     )
 
 
+@section("The data")
 def data_options(
     split: Annotated[str | None, Option(help="The split to use, or 'all'.")] = None,
     column: Annotated[
@@ -142,6 +140,15 @@ def data_options(
     )
 
 
+image_options = only(
+    data_options,
+    *("split", "column", "unlabelled", "root", "window", "bits", "intercept"),
+    *("pseudonymise", "text_free", "skip_unreadable"),
+)
+"""For a command that reads images and has no use for their labels."""
+
+
+@section("The model")
 @with_groups(given=input_options)
 def model_argument(
     model: Annotated[str, Argument(help=SPECS)],

@@ -1,11 +1,12 @@
 """The options that several commands share."""
 
+import itertools
 import json
 import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
@@ -13,7 +14,12 @@ from typer import Exit, Option
 
 import assay
 from assay.cli import parsing
+from assay.cli.command import in_its_words
+from assay.cli.groups import section, without
+from assay.core.errors import InputError
+from assay.core.launch import under_torchrun
 from assay.core.scripts import user_script
+from assay.results import trackers
 from assay.results.gates import Gate, check_spelling
 
 if TYPE_CHECKING:
@@ -36,17 +42,9 @@ AT_THE_END = ExitStack()
 """Is closed when the command ends, however it does."""
 
 
-def _under_torchrun() -> bool:
-    """Whether torchrun started this very process. The children of a training script inherit its variables."""
-    parent = Path(f"/proc/{os.getppid()}/environ")
-    return "TORCHELASTIC_RUN_ID" in os.environ and not (
-        os.access(parent, os.R_OK) and b"TORCHELASTIC_RUN_ID=" in parent.read_bytes()
-    )
-
-
 def is_first() -> bool:
     """Of torchrun's processes, only the first prints, and does a job that is not shared."""
-    return not _under_torchrun() or os.environ["RANK"] == "0"
+    return not under_torchrun() or os.environ["RANK"] == "0"
 
 
 def run_plugins(files: list[Path] | None) -> None:
@@ -55,6 +53,7 @@ def run_plugins(files: list[Path] | None) -> None:
             pass
 
 
+@section("How it runs")
 def engine_options(
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     seed: Annotated[int, Option(help="Decides every random draw.")] = 0,
@@ -68,7 +67,7 @@ def engine_options(
     distributed: Annotated[bool | None, Option(help="Share the job between ranks. Default: under torchrun.")] = None,
 ) -> "assay.Engine":
     run_plugins(plugin)
-    shared = _under_torchrun() if distributed is None else distributed
+    shared = under_torchrun() if distributed is None else distributed
     engine = assay.Engine(
         device,
         seed,
@@ -82,6 +81,10 @@ def engine_options(
     )
     AT_THE_END.callback(engine.close)
     return engine
+
+
+clean_engine_options = without(engine_options, "frost_textures", "plugin")
+"""For a command that has no perturbations to choose."""
 
 
 class Scoring(TypedDict):
@@ -106,6 +109,7 @@ class Matching(TypedDict):
     max_detections: int
 
 
+@section("Scoring")
 def scoring_options(
     metric: Annotated[str | None, Option(help="The headline metric, such as auc or recall/CLASS.")] = None,
     positive: Annotated[str | None, Option(help="Of two named classes, the positive one.")] = None,
@@ -119,6 +123,7 @@ def scoring_options(
     )
 
 
+@section("Attacks")
 def attack_options(
     attack_steps: Annotated[int | None, Option(help="Steps per budget. Default: 10 for pgd, 100 for apgd.")] = None,
     attack_queries: Annotated[int | None, Option(help="Queries per budget for square. Default: 1000.")] = None,
@@ -126,6 +131,7 @@ def attack_options(
     return Attacks(attack_steps=attack_steps, attack_queries=attack_queries)
 
 
+@section("Boxes and masks")
 def matching_options(
     metrics: Metrics = None,
     low: Annotated[float, Option(help="The least IoU at which leftover boxes are matched, by IoS.")] = 0.3,
@@ -142,6 +148,12 @@ def matching_options(
     }
 
 
+def unused_folder(name: str) -> Path:
+    folders = (Path("runs") / f"{name}-{number}" for number in itertools.count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+@section("The result")
 @dataclass(frozen=True)
 class Output:
     """Where a job's result goes."""
@@ -149,8 +161,44 @@ class Output:
     out: Annotated[Path | None, Option(help="The run folder to write, with the report.")] = None
     as_json: Annotated[bool, Option("--json", help="Print only the metrics, as JSON.")] = False
     require: Annotated[
-        list[str] | None, Option(help="Exit with 1 unless this holds, as 'mpc>=0.6' or 'mpc.low>=0.6'; repeatable.")
+        list[str] | None,
+        Option(help="Exit with 1 unless this holds, as 'METRIC>=0.6' or 'METRIC.low>=0.6'; repeatable."),
     ] = None
+    log: Annotated[
+        list[str] | None,
+        Option(help="Log to mlflow, wandb or tensorboard; TRACKER=RUN names the run, or the folder. Repeatable."),
+    ] = None
+    log_step: Annotated[int | None, Option(help="The training step at which --log files the result.")] = None
+
+    def _destinations(self) -> list[tuple[str, str | None]]:
+        """Each tracker that is asked for, with its run if one is named."""
+        if self.log_step is not None and not self.log:
+            raise InputError("--log-step needs a tracker: add --log mlflow, wandb or tensorboard.")
+        parts = (text.partition("=") for text in self.log or ())
+        return list(dict.fromkeys((tracker, run or None) for tracker, _, run in parts))
+
+    def _log(self, result: "Result") -> None:
+        """A tracker that fails changes no exit code. The result is then saved, if it has not been."""
+        sys.stdout.flush()  # A client may try for minutes before it gives up.
+        for tracker, run in self._destinations():
+            try:
+                with redirect_stdout(sys.stderr):
+                    trackers.send(result, tracker, run, step=self.log_step)
+            except trackers.TrackerError as error:
+                print(f"Warning: {error}", file=sys.stderr)
+                if result.job != "report":  # A leaderboard is made of runs that are saved already.
+                    print(self._keep(result, tracker, run), file=sys.stderr)
+
+    def _keep(self, result: "Result", tracker: str, run: str | None) -> str:
+        """Save a result that could not be logged, and say how to log it later."""
+        try:
+            folder = result.folder or result.save(unused_folder(result.job))
+        except InputError as error:
+            return f"Nor could it be saved. {error}"
+        options = f", {run!r}" * bool(run) + f", step={self.log_step}" * (self.log_step is not None)
+        return (
+            f"The result is in {folder}. To log it later, call assay.load({str(folder)!r}).log({tracker!r}{options})."
+        )
 
     def checking(self, engine: "assay.Engine") -> "assay.Engine":
         return engine.expecting([Gate.of(text).name for text in self.require or ()])
@@ -160,18 +208,23 @@ class Output:
         for gate in (gates := list(map(Gate.of, self.require or ()))):
             check_spelling(gate.name, kind)
         with redirect_stdout(sys.stderr):
+            for tracker, _ in self._destinations():
+                trackers.check_tracker(tracker, self.log_step)
             result = job()
         if not is_first():
             return
         readable = sys.stderr if self.as_json else sys.stdout
+        notes = list(map(in_its_words, result.notes))
         if self.as_json:
             print(json.dumps(result.metrics, indent=2))
-            print(*(f"Note: {note}\n" for note in result.notes), sep="", end="", file=readable)
+            print(*(f"Note: {note}\n" for note in notes), sep="", end="", file=readable)
         else:
-            print(result)
+            reasons = {name: in_its_words(reason) for name, reason in result.undefined.items()}
+            print(replace(result, notes=notes, undefined=reasons))
         if result.folder:
             page = "leaderboard.html" if result.job == "report" else "report.html"
             print(f"\nReport: {result.folder / page}", file=readable)
+        self._log(result)
         if result.job == "report" and result.metrics.get("failed"):
             raise Exit(FAILED)
         if failures := [failure for gate in gates if (failure := gate.failure(result))]:

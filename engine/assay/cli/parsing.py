@@ -40,6 +40,15 @@ def sides(text: str | None, option: str) -> int | list[int] | None:
     return int(text) if len(parts) == 1 else list(map(int, parts))
 
 
+def slices(text: str | None) -> bool | int | None:
+    """``yes``, ``no`` or the number of an axis."""
+    if text is None or text in ("yes", "no"):
+        return None if text is None else text == "yes"
+    if not text.removeprefix("-").isdecimal():
+        raise InputError(f"--slices takes yes, no or the number of an axis, not {text!r}.")
+    return int(text)
+
+
 def pairs(texts: Sequence[str] | None, option: str) -> dict[str, str]:
     """Repeated ``NAME=VALUE``."""
     if bad := [text for text in texts or () if "=" not in text]:

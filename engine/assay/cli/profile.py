@@ -7,12 +7,12 @@ from typer import Option
 
 import assay
 from assay.cli import inputs, options, parsing
-from assay.cli.groups import with_groups
+from assay.cli.groups import with_groups, without
 
 
 @with_groups(
     model=inputs.model_argument,
-    data=inputs.data_argument,
+    data=without(inputs.data_argument, "by", "text_free"),
     output=options.Output,
     attacks=options.attack_options,
     engine=options.engine_options,
