@@ -19,6 +19,7 @@ from assay_kernels import backend, coco, matching, noise, occlusion, philox, run
 from assay_kernels.backend import WHITE
 from assay_kernels.blend import blend
 from assay_kernels.convolution import Border, convolve
+from assay_kernels.fused_convolution import Activation, Geometry, fused_convolution
 from assay_kernels.jpeg import jpeg
 from assay_kernels.json_rows import json_rows, run_length_objects
 from assay_kernels.nms import nms
@@ -44,6 +45,9 @@ def exercise() -> None:
     nms(torch.zeros((2, 32, 4)), torch.zeros((2, 32)), keys, 0.5, 300)
     plasma(torch.zeros((2, 64)), 2)
     shuffle(torch.zeros((2, 3, 32, 32)), 2, 1, keys, 1)
+    for half, activation in itertools.product((torch.float16, torch.float32), get_args(Activation)):
+        images, geometry = torch.zeros((2, 8, 4, 4), dtype=half), Geometry([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
+        fused_convolution(images, torch.zeros((8, 8, 1, 1), dtype=half), geometry, torch.zeros(8), images, activation)
     taps = Taps(torch.zeros((1, 2, 32), dtype=torch.int32), torch.zeros((1, 2, 32)))
     shifts, weights = torch.zeros((2, 2, 4), dtype=torch.int32), torch.zeros(4)
     for dtype, form in itertools.product(WHITE, (None, InputFormat(torch.ones(3), torch.ones(3), True, torch.float16))):

@@ -39,6 +39,7 @@ def _stand_in(function, *arguments):
     streams.launch(rules.storages_of(arguments))
     with rules.suspended():
         result = function(*arguments)
+    rules.capture(function, arguments, {}, result)
     return result if result is None else rules.tagged(result)
 
 

@@ -60,6 +60,11 @@ class Graph:
                     kept.copy_(new)
 
 
+def capture(*operation):
+    for graph in _graphs:
+        graph.operations.append(operation)
+
+
 @contextmanager
 def capturing(graph, **options):
     _graphs.append(graph)
@@ -114,8 +119,7 @@ class _Operations(TorchDispatchMode):
             else:
                 _check(function, arguments, given)
             made, result = streams.launch(storages), function(*arguments, **options)
-            for graph in _graphs:
-                graph.operations.append((function, arguments, options, result))
+            capture(function, arguments, options, result)
             for tensor in tensors_in(result) if function.overloadpacket is not aten.copy_ else ():
                 tagged(tensor, on_gpu=True, made=made)
             return result

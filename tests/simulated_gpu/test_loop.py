@@ -1,5 +1,6 @@
 """What only the simulation can count or stage: waits for the GPU, batch shapes, and the choices of dtype="auto"."""
 
+from collections import Counter
 from types import SimpleNamespace
 
 import pandas as pd
@@ -8,10 +9,11 @@ import torch
 from torch import nn
 
 from assay import Engine, Model
-from assay.models import tuning
+from assay.models import fusion, tuning
 from assay.models.adapters import detr, yolo
 from assay.models.network import Network
 from assay.runner import buffer, pilot
+from assay_kernels.fused_convolution import fused_convolution
 from tests import toys
 from tests.simulated_gpu import rules, streams
 
@@ -110,24 +112,34 @@ class Reading(toys.Coarse):
 @pytest.mark.parametrize(
     ("model", "speed", "dtype", "speedups"),
     [
-        (toys.Coarse, {"float16": 0.3, "graph": 0.5}, "screened", "channels-last, weights cast once, CUDA graph"),
-        (toys.Coarse, {"float16": 1.0, "graph": 0.5}, "float32", "channels-last, CUDA graph"),
-        (toys.Coarse, {"float16": 0.3, "graph": 1.0}, "screened", "channels-last, weights cast once"),
-        (Reading, {"float16": 1.0, "graph": 0.5}, "float32", "channels-last"),
+        (toys.Coarse, {"float16": 0.3, "graph": 0.5}, "screened", "weights cast once, CUDA graph"),
+        (toys.Coarse, {"graph": 0.5}, "float32", "CUDA graph"),
+        (toys.Coarse, {"float16": 0.3}, "screened", "weights cast once"),
+        (toys.Coarse, {"float16": 0.3, "fused": 0.5}, "screened", "weights cast once, convolutions fused"),
+        (toys.Coarse, {"fused": 0.5, "graph": 0.2}, "float32", "convolutions fused, CUDA graph"),
+        (Reading, {"fused": 0.5, "graph": 0.2}, "float32", None),
     ],
 )
 def test_auto_keeps_what_is_faster(model, speed, dtype, speedups, monkeypatch):
-    now, replay, convolve, replays = [0.0], rules.Graph.replay, nn.Conv2d.forward, []
+    now, replay, convolve, used = [0.0], rules.Graph.replay, nn.Conv2d.forward, Counter()
+
+    def tick(way, tensor):
+        used[way] += 1
+        now[0] += 1e-3 * speed.get(way, 1) * (speed.get("float16", 1) if tensor.dtype == torch.float16 else 1)
 
     def convolving(layer, x):
-        now[0] += 1e-3 * (speed["float16"] if layer.weight.dtype == torch.float16 else 1)
+        tick("plain", layer.weight)
         return convolve(layer, x)
 
+    def fusing(images, *rest):
+        tick("fused", images)
+        return fused_convolution(images, *rest)
+
     def replaying(graph):
-        replays.append(graph)
-        now[0] += 1e-3 * speed["graph"] * (speed["float16"] if dtype == "screened" else 1)
+        tick("graph", graph.operations[-1][-1])
         replay(graph)
 
+    monkeypatch.setattr(fusion, "fused_convolution", fusing)
     monkeypatch.setattr("assay.core.devices.time", SimpleNamespace(perf_counter=lambda: now[0]))
     monkeypatch.setattr(nn.Conv2d, "forward", convolving)
     monkeypatch.setattr(rules.Graph, "replay", replaying)
@@ -139,14 +151,19 @@ def test_auto_keeps_what_is_faster(model, speed, dtype, speedups, monkeypatch):
     assert (
         auto.samples["prediction"].equals(plain.samples["prediction"]) and plain.settings["speedups"] == "channels-last"
     )
-    assert (auto.settings["dtype"], auto.settings["speedups"]) == (dtype, speedups)
-    assert (len(replays) > 25) == ("graph" in speedups)
+    assert (auto.settings["dtype"], auto.settings["speedups"]) == (
+        dtype,
+        ", ".join(filter(None, ["channels-last", speedups])),
+    )
+    ways = (way for way in ("graph", "fused") if way in (speedups or ""))
+    assert used[next(ways, "plain")] > 25 and all(used[way] < 25 for way in ways)
 
 
 @pytest.mark.parametrize(("seconds", "wrong", "compiled"), [(0.1, 0, False), (10, 0, True), (10, 5, False)])
 def test_auto_compiles_a_long_job_if_the_outputs_stay(seconds, wrong, compiled, monkeypatch):
     times = iter([seconds, seconds / 2] if seconds > 1 and not wrong else [seconds])
     monkeypatch.setattr(tuning, "seconds_per_call", lambda *arguments: next(times, 100))
+    monkeypatch.setattr(tuning, "fuse_convolutions", lambda traced: 0)
     monkeypatch.setattr(torch, "compile", lambda module, dynamic: lambda x: module(x) * (1 + wrong))
     result = Engine(batch_size=2).evaluate(toys.Brightest(), toys.images(130))
     assert ("compiled" in result.settings["speedups"]) == compiled

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 _SMALLEST_BUCKET = 8
+_LONG_CALL = 0.02
 
 
 def marker(device: torch.device) -> torch.cuda.Event | None:
@@ -19,19 +20,21 @@ def finish(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
-def seconds_per_call(call: Callable[[], object], device: torch.device, calls: int = 4) -> float:
-    """The mean of a few calls in a row, after one to warm up. As in a loop, the host may run ahead of a GPU."""
-    call()
-    finish(device)
-    start = time.perf_counter()
-    for _ in range(calls):
-        call()
-    finish(device)
-    return (time.perf_counter() - start) / calls
+def seconds_per_call(call: Callable[[], object], device: torch.device) -> float:
+    """The time of a call that has been made before. A short one is repeated, so the host can run ahead of a GPU."""
+    for calls in (1, 4):
+        finish(device)
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        finish(device)
+        if (seconds := (time.perf_counter() - start) / calls) > _LONG_CALL:
+            break
+    return seconds
 
 
 def bucket(count: int, most: int, device: torch.device) -> int:
-    """The batch size at which to run `count` samples. cuDNN plans anew for every shape, so a GPU gets only a few."""
+    """The batch size at which to run `count` samples. cuDNN and cuFFT plan anew for each, so a GPU gets only a few."""
     if device.type != "cuda" or not count:
         return count
     return min(most, max(_SMALLEST_BUCKET, 1 << (count - 1).bit_length()))

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 from assay.core.calibration import Calibration
 from assay.core.devices import marker
 from assay.core.errors import InputError, listing
+from assay.core.formatting import count
 from assay.core.pixels import send
 from assay.core.threads import side_work
 from assay.data.batch import Batch, regroup
@@ -124,7 +125,7 @@ def load(source: Source, indices: np.ndarray, reading: ReadOptions, size: int) -
 
 def left_out(ids: Collection[object]) -> list[str]:
     """The note about skipped files, if there are any."""
-    return [f"{len(ids):,} unreadable file(s) were left out: {listing(ids)}."] * bool(len(ids))
+    return [f"Left out {count(len(ids), 'unreadable file')}: {listing(ids)}."] * bool(len(ids))
 
 
 @dataclass(frozen=True)

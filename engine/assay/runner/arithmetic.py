@@ -1,5 +1,6 @@
 """How ``dtype="auto"`` and ``"screened"`` choose the arithmetic for an evaluation. Each rank chooses for itself."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from assay.core.errors import out_of_memory
 from assay.data.batch import Batch
 from assay.models import tuning
-from assay.models.prepare import Preparation
+from assay.models.prepare import Preparation, PreparedModel
 from assay.runner import pilot
 from assay.runner.settings import Settings
 from assay.runner.step import Member, Screen, Step
@@ -25,22 +26,18 @@ def _pilot_batches(step: Step, samples: np.ndarray) -> list[Batch]:
 
 
 def _screen(
-    step: Step, batches: list[Batch], prepared: Preparation, settings: Settings, full: torch.Tensor
-) -> Screen | None:
+    step: Step, batches: list[Batch], exact: PreparedModel, make_rough: Callable[[], PreparedModel]
+) -> tuple[PreparedModel, pilot.Pilot] | None:
+    """The model in float16 and its pilot, unless it fails in float16 or leaves too many close decisions."""
     (member,) = step.members
-    rough = prepared.at_precision(torch.float16, settings.compile, exact_biases=True)
     member.meet(batches[0])
     try:
-        found = pilot.run_pilot(step, batches, member.task, member.model, rough)
+        found = pilot.run_pilot(step, batches, member.task, exact, rough := make_rough())
     except RuntimeError as error:  # Some operations do not take float16.
         if out_of_memory(error):
             raise
         return None
-    if found.rechecked > pilot.MOST_RECHECKED or (
-        settings.dtype == "auto" and not found.repays(member.model, rough, full)
-    ):
-        return None
-    return Screen(rough, found.bound)
+    return (rough, found) if found.rechecked <= pilot.MOST_RECHECKED else None
 
 
 def fastest_member(step: Step, samples: np.ndarray, prepared: Preparation, settings: Settings) -> Member:
@@ -57,14 +54,21 @@ def fastest_member(step: Step, samples: np.ndarray, prepared: Preparation, setti
         return member
     usual = max(batches, key=len)
     full = usual.take(np.arange(size) % len(usual)).pixels
+
+    def tuned(model: PreparedModel, passes: float) -> PreparedModel:
+        return tuning.tuned(model, full, passes / size) if may_tune and not settings.compile else model
+
+    def in_float16() -> PreparedModel:
+        return tuned(prepared.at_precision(torch.float16, settings.compile, exact_biases=True), perturbed)
+
     try:
-        screen = _screen(step, batches, prepared, settings, full) if may_screen else None
-        if not may_tune or settings.compile:
-            return replace(member, screen=screen)
-        if screen:  # A tenth of the perturbed passes, or so, are made again.
-            screen = replace(screen, model=tuning.tuned(screen.model, full, perturbed / size))
-        exact = len(samples) + perturbed * (0.1 if screen else 1)
-        return replace(member, model=tuning.tuned(member.model, full, exact / size), screen=screen)
+        if may_screen and (screened := _screen(step, batches, member.model, in_float16)):
+            rough, found = screened
+            # However few passes are left to float32, it is tuned, so that the two are compared at their best.
+            exact = tuned(member.model, max(tuning.LEAST_CALLS * size, len(samples) + perturbed * found.rechecked))
+            if settings.dtype == "screened" or found.repays(exact, rough, full):
+                return replace(member, model=exact, screen=Screen(rough, found.bound))
+        return replace(member, model=tuned(member.model, len(samples) + perturbed))
     except (RuntimeError, MemoryError) as error:
         if not out_of_memory(error):
             raise

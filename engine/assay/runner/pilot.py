@@ -12,12 +12,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from assay.core.devices import seconds_per_call
+from assay.core.devices import bucket, seconds_per_call
 from assay.data.batch import Batch, regroup
+from assay.models.network import Forward
 from assay.models.prepare import PreparedModel
 from assay.perturb.draws import Draws
 from assay.runner.step import PerturbationSeries, Series, Step
 from assay.tasks.base import Task
+from assay.tasks.records import Record
 
 PASSES = 256
 MOST_RECHECKED = 0.5
@@ -41,6 +43,18 @@ def are_close(margins: np.ndarray, bound: float) -> np.ndarray:
     return ~(margins > bound)
 
 
+def padded(rows: np.ndarray, most: int, device: torch.device) -> np.ndarray:
+    """These rows, and then some of them again, up to one of the few batch sizes that the device is given."""
+    return np.resize(rows, bucket(len(rows), most, device))
+
+
+def decided(task: Task, model: Forward, passes: Batch, most: int) -> Record:
+    """A model's decisions on a batch of up to `most` passes."""
+    rows = padded(np.arange(len(passes)), most, passes.pixels.device)
+    pixels = passes.take(rows).pixels if len(rows) > len(passes) else passes.pixels
+    return {name: column[: len(passes)] for name, column in task.decide(model(pixels), len(pixels)).items()}
+
+
 def rendered(
     step: Step, batch: Batch, wanted: np.ndarray, model: PreparedModel | None = None
 ) -> Iterator[tuple[int, np.ndarray, torch.Tensor]]:
@@ -52,11 +66,14 @@ def rendered(
     for number, (series, strength) in enumerate(conditions, 1):
         if len(rows := np.flatnonzero(wanted[:, number])):
             assert isinstance(series, PerturbationSeries)
-            chosen, alone = batch.take(rows), replace(series, strengths=(strength,))
+            chosen, alone = (
+                batch.take(padded(rows, len(batch), batch.pixels.device)),
+                replace(series, strengths=(strength,)),
+            )
             draws = Draws.of(step.seed, series.name, step.loader.keys(chosen))
             with step.clock(series.name):
                 (version,) = alone.versions(step, chosen, draws, model.input_format if model else lambda _: None)
-            yield number, rows, version
+            yield number, rows, version[: len(rows)]
 
 
 def perturbed_conditions(plan: Sequence[Series]) -> np.ndarray:
@@ -74,7 +91,10 @@ class Pilot:
 
     def repays(self, exact: PreparedModel, rough: PreparedModel, pixels: torch.Tensor) -> bool:
         """Whether screening would be faster than float32, on batches like `pixels`."""
-        slow, fast = (seconds_per_call(partial(model, pixels), pixels.device, 2) for model in (exact, rough))
+        calls = [partial(model, pixels) for model in (exact, rough)]
+        for call in calls:  # The pilot may have had no batch of this shape.
+            call()
+        slow, fast = (seconds_per_call(call, pixels.device) for call in calls)
         return fast + (self.rechecked + 0.1) * slow < slow  # A tenth goes on the audit, and on reading twice.
 
 
@@ -92,8 +112,8 @@ def run_pilot(step: Step, batches: Sequence[Batch], task: Task, exact: PreparedM
     tables: tuple[list[pd.DataFrame], ...] = [], []
     for version in regroup(versions, step.batch_size()):
         for model, own in zip((rough, exact), tables, strict=True):
-            decided = task.decide(model(version.pixels), len(version))
-            own.append(pd.DataFrame({name: column.cpu().numpy() for name, column in decided.items()}))
+            record = decided(task, model, version, step.batch_size())
+            own.append(pd.DataFrame({name: column.cpu().numpy() for name, column in record.items()}))
     in_float16, in_float32 = map(pd.concat, tables)
     bound = _SAFETY * largest(margin_errors(in_float16, in_float32))
     return Pilot(bound, float(are_close(in_float16["_margin"].to_numpy(), bound).mean()))

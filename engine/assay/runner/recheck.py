@@ -14,13 +14,12 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from assay.core.devices import bucket
 from assay.core.pixels import send
 from assay.data.batch import Batch, regroup
 from assay.perturb.draws import Draws
 from assay.runner.collector import Collector
 from assay.runner.job import Stream, Workload
-from assay.runner.pilot import MOST_RECHECKED, are_close, largest, margin_errors, rendered
+from assay.runner.pilot import MOST_RECHECKED, are_close, decided, largest, margin_errors, rendered
 from assay.runner.step import Step
 from assay.store.parts import Piece
 from assay.tasks.records import Record, matrix
@@ -40,13 +39,12 @@ def _decisions(step: Step, wanted: np.ndarray, batch: Batch) -> Record:
     )
     record: Record = {}
     for full in regroup(passes, size):
-        padded = full.take(np.arange(bucket(len(full), size, device)) % len(full)) if len(full) < size else full
         with step.clock("model"):
-            decided = member.task.decide(member.model.on_normalised(padded.pixels), len(padded))
+            decisions = decided(member.task, member.model.on_normalised, full, size)
         places = send(torch.from_numpy(full.indices), device)
-        record = record or {name: column.new_zeros(wanted.shape) for name, column in decided.items()}
-        for name, column in decided.items():
-            record[name].view(-1).index_copy_(0, places, column[: len(full)])
+        record = record or {name: column.new_zeros(wanted.shape) for name, column in decisions.items()}
+        for name, column in decisions.items():
+            record[name].view(-1).index_copy_(0, places, column)
     return record
 
 
