@@ -20,7 +20,8 @@ def per_channel(mean: Any, std: Any) -> tuple[tuple[float, ...], tuple[float, ..
     if mean is None and std is None:
         return None
     if mean is None or std is None:
-        raise InputError("Give mean and std together.")
+        given = f"std {std} has no mean" if mean is None else f"mean {mean} has no std"
+        raise InputError(f"Give mean and std together: {given}.")
     means, stds = (tuple(map(float, values if np.ndim(values) else [values])) for values in (mean, std))
     channels = max(len(means), len(stds))
     if {len(means), len(stds)} - {1, channels} or not all(map(math.isfinite, means + stds)) or min(stds) <= 0:

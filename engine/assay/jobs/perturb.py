@@ -21,8 +21,8 @@ def _keys(keys: Any, count: int, device: torch.device) -> torch.Tensor:
         return torch.arange(count, device=device)
     if not isinstance(keys, torch.Tensor):
         given = [keys] if isinstance(keys, str | int) else keys
-        if not all(isinstance(key, str | int | np.integer) for key in given):
-            raise InputError("keys must be whole numbers, or paths as text.")
+        if wrong := [key for key in given if not isinstance(key, str | int | np.integer)]:
+            raise InputError(f"keys must be whole numbers, or paths as text; not {wrong[0]!r}.")
         numbers = [key_of(key) if isinstance(key, str) else int(key) for key in given]
         keys = torch.from_numpy(np.array([number % 2**64 for number in numbers], np.uint64).view(np.int64))
     if keys.shape != (count,) or keys.is_floating_point():

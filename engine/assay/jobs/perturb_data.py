@@ -112,7 +112,7 @@ def write_perturbed(
     def step(pool: Executor, root: Path, batch: Batch) -> Iterator[Record]:
         labels, keys = batch.labels or [None] * len(batch), loader.keys(batch)
         if size is not None and (isinstance(labels[0], Mapping) or is_mask(labels[0])):
-            raise InputError("Images with boxes or masks are copied at their own size: drop the size option.")
+            raise InputError(f"Images with boxes or masks are copied at their own size, not {size}. Drop --size.")
         if moving and (isinstance(labels[0], Mapping) or is_mask(labels[0])):
             raise InputError(f"A copy cannot hold boxes or masks as {listing(moving)} would move them. Use sweep.")
         for index, mask in zip(batch.indices, labels if is_mask(labels[0]) else (), strict=False):
@@ -152,7 +152,7 @@ def write_perturbed(
         run_streams([stream], advance)
         source.check_unchanged()
         if not seen:
-            raise InputError("None of the files can be read.")
+            raise InputError(f"None of the files in {source.shown_name} can be read.")
         _write_labels([root / folder for folder in table["folder"]], source, names, seen)
         table = table.assign(images=len(seen), seed=settings.seed).reset_index(drop=True)
         write_csv(root / "conditions.csv", table)

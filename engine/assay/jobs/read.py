@@ -32,7 +32,7 @@ def read_all(data: Any, size: Any, channels: int | None, settings: Settings) -> 
         }
     loader.check_depth()
     if not samples:
-        raise InputError("None of the files can be read.")
+        raise InputError(f"None of the files in {source.shown_name} can be read.")
     images, labels = zip(*(samples[index] for index in sorted(samples)), strict=True)
     depth = channels or max(map(len, images))
     return torch.stack([image.expand(depth, *image.shape[1:]) for image in images]), list(labels)

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from assay.core.errors import InputError
+from assay.core.errors import InputError, listing
+from assay.core.formatting import count
 from assay.core.pixels import send, to_dtype, to_float
 from assay.core.preprocessing import Size, region
 
@@ -127,6 +128,14 @@ def _listed(each: Sequence[Any], row: int, places: torch.Tensor) -> torch.Tensor
     return masks[places.to(masks.device)].flatten(0, -3).to(places.device, torch.float32) - 0.5
 
 
+def _kind_of(outputs: Any) -> str:
+    if isinstance(outputs, Mapping):
+        return f"a dict of {listing(list(map(repr, outputs)))}"
+    if isinstance(outputs, list | tuple) and outputs:
+        return f"a list of {len(outputs)}, whose first item is {_kind_of(outputs[0])}"
+    return f"a {type(outputs).__name__}"
+
+
 def _padded(outputs: Any, images: torch.Tensor) -> Detections:
     """In a number of launches that does not grow with the images."""
     keys = ("boxes", "scores", "labels")
@@ -136,7 +145,8 @@ def _padded(outputs: Any, images: torch.Tensor) -> Detections:
         or not all(isinstance(each, Mapping) and set(keys) <= set(each) for each in outputs)
     ):
         raise InputError(
-            "A detector must return a list of dicts of 'boxes' (pixel xyxy), 'scores' and 'labels', one per image."
+            "A detector must return a list of dicts of 'boxes' (pixel xyxy), 'scores' and 'labels', one per image. "
+            f"For {count(len(images), 'image')}, this one gave {_kind_of(outputs)}."
         )
     found = [[torch.as_tensor(each[key]) for key in keys] for each in outputs]
     for boxes, scores, labels in found:

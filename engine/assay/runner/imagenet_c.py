@@ -61,7 +61,7 @@ def open_tree(data: Data) -> Corrupted | None:
     if root is None or not (folders := find_corruptions(root, _NAMES)):
         return None
     if data.skip_unreadable:
-        raise InputError("An ImageNet-C tree is scored whole: files cannot be skipped.")
+        raise InputError(f"The ImageNet-C tree {root} is scored whole. Drop --skip-unreadable (skip_unreadable=).")
     return CorruptedTree.open(root, folders)
 
 

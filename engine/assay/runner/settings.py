@@ -7,7 +7,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from assay.core.errors import InputError, check_choice
+from assay.core.errors import InputError, check_choice, listing
 
 if TYPE_CHECKING:
     import torch
@@ -44,9 +44,9 @@ class Settings:
         kind, _, index = self.wanted_device.partition(":")
         if kind == "cpu" or (kind == "auto" and not torch.cuda.is_available()):
             return torch.device("cpu")
-        if (index or "0") not in map(str, range(torch.cuda.device_count())):
+        if f"cuda:{index or 0}" not in (present := [f"cuda:{own}" for own in range(torch.cuda.device_count())]):
             raise InputError(
-                f"The device {self.wanted_device!r} is not there: torch sees {torch.cuda.device_count()} GPU(s)."
+                f"The device {self.wanted_device!r} is not there: torch sees {listing(present) or 'no GPU'}."
             )
         own = torch.cuda.current_device()
         if self.distributed and not own:  # Under torchrun each process takes its own GPU, unless it has chosen one.

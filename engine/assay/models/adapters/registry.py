@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from assay.core.errors import InputError, check_choice, listing, unknown
+from assay.core.formatting import count
 from assay.core.pixels import Normalisation
 from assay.core.preprocessing import Preprocessing, as_size, per_channel
 from assay.core.scripts import names_function, user_function
@@ -55,7 +56,7 @@ def _from_spec(spec: str, state: State | None, device: torch.device, options: Mo
         if path.suffix.lower() != ".onnx":
             return replace(_from_function(exported.load_program(path, device), state), name=path.name)
         if state is not None:
-            raise InputError("An ONNX file holds its own weights; drop the weights option.")
+            raise InputError(f"{path.name} holds its own weights, as every ONNX file does. Drop --weights (weights=).")
         return open_onnx(path, device, options)
     if colon and library.isalpha():
         raise unknown("model library", library, libraries)
@@ -68,7 +69,7 @@ def _from_function(given: Any, state: State | None) -> Network:
         raise InputError(f"A model must be a module, a callable or a spec ({_SPECS}), not {type(given).__name__}.")
     if state is not None:
         if not isinstance(function, torch.nn.Module):
-            raise InputError("Weights can only be loaded into a torch module.")
+            raise InputError(f"Weights can only be loaded into a torch module, not a {type(function).__name__}.")
         function = copy.deepcopy(function)
         load_state(function, state)
     name = getattr(function, "__name__", type(function).__name__)
@@ -114,7 +115,7 @@ def apply_options(network: Network, options: Model, data: DataHints) -> Network:
         channels = first if first in (1, 3) else None if data.has_scans else 3
     if channels and len(mean) not in (1, channels):
         raise InputError(
-            f"The model takes {channels} channel(s), but its mean has {len(mean)}. "
+            f"The model takes {count(channels, 'channel')}, but its mean has {len(mean)} values. "
             "Give the mean and std that it was trained with."
         )
     preprocessing = Preprocessing(
@@ -128,7 +129,7 @@ def apply_options(network: Network, options: Model, data: DataHints) -> Network:
     )
     classes = network.classes
     if options.classes is not None:
-        repeated = [name for name, count in Counter(map(str, options.classes)).items() if count > 1]
+        repeated = [name for name, times in Counter(map(str, options.classes)).items() if times > 1]
         if repeated and not network.detector:  # Detectors fill the gaps in COCO's ids with "N/A".
             raise InputError(f"classes names {listing(repeated)} more than once.")
         classes = [(str(name),) for name in options.classes]
@@ -176,7 +177,7 @@ def load_network(options: Model, device: torch.device) -> tuple[Network, Model]:
         else:
             network = _from_function(given, state)
     if options.nms_iou is not None and not (network.detector and network.detector.fit == "letterbox"):
-        raise InputError("nms_iou applies only to YOLO models.")
+        raise InputError(f"--nms-iou (nms_iou=) applies only to YOLO models, and {name or network.name} is not one.")
     name = (name or network.name) + (f" ({Path(options.weights).name})" if options.weights else "")
     return replace(network, name=name, script=script), options
 
