@@ -11,12 +11,13 @@ PRINTABLE = 703
 """A4's 210 mm less two margins of 12, in CSS pixels."""
 
 _FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-_FLAGS += ["--disable-component-update", "--disable-sync"]
+_FLAGS += ["--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"]
 
 _FAULTS = """() => {
   const faults = [], page = document.documentElement.clientWidth, range = document.createRange();
   const words = node => node.textContent.trim().replace(/\\s+/g, " ").slice(0, 50);
   const leaves = (inner, outer) => inner.left < outer.left - 1.5 || inner.right > outer.right + 1.5;
+  const lines = () => new Set([...range.getClientRects()].filter(line => line.width).map(line => line.top)).size;
   for (const element of document.body.querySelectorAll("*")) {
     const box = element.getBoundingClientRect(), style = getComputedStyle(element), tag = element.tagName;
     if (!box.width && !box.height) continue;
@@ -33,10 +34,14 @@ _FAULTS = """() => {
     const home = parent.closest("td, th, .card, figure, li, dd, body");
     if (leaves(range.getBoundingClientRect(), home.getBoundingClientRect()))
       faults.push(`text leaves its <${home.tagName}>: ${words(text)}`);
-    if (/^\\s*[-+]?[\\d.,]{2,12}%?\\s*$/.test(text.data) && parent.closest("td, b")
-        && new Set([...range.getClientRects()].filter(line => line.width).map(line => line.top)).size > 1)
+    if (/^\\s*[-+]?[\\d.,]{2,12}%?\\s*$/.test(text.data) && parent.closest("td, b") && lines() > 1)
       faults.push(`a figure is broken over lines: ${words(text)}`);
   }
+  for (const heading of document.querySelectorAll("th")) for (const text of heading.childNodes)
+    for (const word of text.data?.matchAll(/(?<!\\S)\\w{2,14}(?!\\S)/g) ?? []) {
+      range.setStart(text, word.index), range.setEnd(text, word.index + word[0].length);
+      if (lines() > 1) faults.push(`a heading is broken inside a word: ${word[0]}`);
+    }
   return faults;
 }"""
 

@@ -20,12 +20,12 @@ _SWEPT = ("clean", "mpc", "rpc", "robustness", "mce", "relative_mce", "images_us
 _OF_ANY_TASK = ("non_finite", "float32_agreement")
 _FACE_SCORES = "naturalness high_res occlusion pose identity expression total balanced no_face"
 _FIXED = {
-    "fid": "fid mean_term covariance_term kid kid_error",
+    "fid": "fid mean_term covariance_term kid kid_error precision recall density coverage",
     "face_swap": f"{_FACE_SCORES} occlusion_in_mask pose_in_mask "
     "natural_fid natural_eye_fid high_res_fid high_res_eye_fid",
     "profile": "images_per_second passes_per_second bare_passes_per_second share_of_bare best_batch_size "
     "peak_memory_mb seconds staged_seconds",
-    "report": "clean mpc rpc robustness done skipped failed",
+    "report": "clean mpc rpc robustness done skipped failed fid balanced images_per_second",
 }
 
 
@@ -43,7 +43,17 @@ def _families(job: str) -> list[str]:
         "masks": of_masks,
         "evaluate": [*of_classifiers, *of_masks, *detection.METRICS],
         "sweep": [*_SWEPT, "flatness", "extreme", "ce", *of_classes, *names.CASE_FIGURES, *_OF_ANY_TASK],
-        "compare": [*of_classifiers, *_SWEPT[1:4], "parameters", "sum", "std", "L", "latency_ms"],
+        "compare": [
+            *of_classifiers,
+            *_SWEPT[1:4],
+            "parameters",
+            "sum",
+            "std",
+            "L",
+            "latency_ms",
+            *of_masks,
+            *detection.METRICS,
+        ],
     }[job]
 
 
@@ -53,6 +63,13 @@ def _without_bound(name: str) -> str:
 
 def check_spelling(name: str, job: str) -> None:
     """Refuse a name that no run of this job could have."""
+    if job == "diff":  # Which changes there are depends on the runs, and `diff` checks that itself.
+        if not _without_bound(name).endswith("_change"):
+            raise InputError(
+                "The metrics of a diff end in _change, as in 'mpc_change.low>-0.02' or 'recall/cat_change>0'; "
+                f"{name!r} does not."
+            )
+        return
     family = _without_bound(name).partition("/")[0]
     is_open_ended = (job == "sweep" and "@" in family) or re.fullmatch(r"sensitivity_at_.*|ap\d\d?", family)
     if not is_open_ended and family not in _families(job):

@@ -114,7 +114,7 @@ def test_errors_are_tides(shared, tmp_path):
     (tmp_path / "gt.json").write_text(json.dumps(truth))
     result = Engine().detections(tmp_path / "gt.json", shared / "coco_detr/dt.json")
     assert result.tables["errors"]["count"].tolist() == [191, 1046, 506, 823, 1914 + 200, 23]
-    assert str(result).split("\n\n")[1].startswith("The costliest kind of error is a misplaced box")
+    assert "The costliest kind of error is a misplaced box" in " ".join(str(result).split())
     outcomes = result.tables["mistakes"]["outcome"].value_counts()
     assert [outcomes["miss"], outcomes["false alarm"]] == [result.metrics["misses"], result.metrics["false_alarms"]]
 

@@ -15,26 +15,21 @@ def _sentence(text: str) -> str:
     return f"{wording.capital(text)}."
 
 
-def _data(result: Contents) -> str:
-    settings, digest = result.settings, result.identity.get("data")
+def _data(settings: Mapping[str, Any]) -> str:
     name = settings.get("data", settings["title"])
     if name == "pseudonymised data":
-        name = "Its name is withheld, and its samples are numbered, since the run is pseudonymised"
+        return "Its name is withheld, and its samples are numbered, since the run is pseudonymised."
     if "truth" in settings:
-        name += f". The truth was read as {settings['truth']}, and the predictions as {settings['predictions']}"
-    return f"{name}." + f" Its hash begins with {str(digest)[:12]}." * bool(digest)
+        return f"{name}. The truth was read as {settings['truth']}, and the predictions as {settings['predictions']}."
+    return f"{name}."
 
 
-def _split(result: Contents) -> str:
-    if result.job in _NO_MODEL:
-        return "None was named; the files or arrays given were scored as they are."
-    if "split" not in result.settings:
-        return _NOT_RECORDED
+def _split(settings: Mapping[str, Any]) -> str:
     return {
-        None: "None was named.",
+        None: "",
         "all": "All splits together, so any training data is included.",
         "(withheld)": "One was chosen. Its name is withheld, since the data is pseudonymised.",
-    }.get(result.settings["split"], f"{result.settings['split']}.")
+    }.get(split := settings.get("split"), f"{split}.")
 
 
 def _samples(result: Contents) -> str:
@@ -44,18 +39,18 @@ def _samples(result: Contents) -> str:
         text += f" of the {offered:,} in the data"
     if objects := result.metrics.get("truths"):
         text += f", with {count(int(objects), 'labelled object')}"
-    if "metric" in settings and wording.is_unlabelled(settings):
-        text += ", without labels. The model is compared with its own answers on clean data"
+    if wording.is_unlabelled(settings):
+        text += ", without labels"
     skipped = len(result.tables.get("skipped", ()))
     return f"{text}." + f" This leaves out {count(skipped, 'unreadable file')}." * bool(skipped)
 
 
 def _patients(settings: Mapping[str, Any]) -> str:
-    noun = wording.sample_noun(settings)
     if not (groups := settings.get("groups")):
-        return f"No patients or other groups were given, so each {noun} counts as independent."
+        return ""
+    noun = wording.sample_noun(settings)
     how = "Each group is scored as one." if settings.get("per_group") else f"Each {noun} is scored by itself."
-    return f"The data gives {count(groups, 'patient or other group', 'patients or other groups')}. {how}"
+    return f"The samples come from {count(groups, 'patient or other group', 'patients or other groups')}. {how}"
 
 
 def _value(value: Any) -> str:
@@ -80,8 +75,6 @@ def _steps(described: Mapping[str, Any]) -> str:
 
 
 def _preprocessing(result: Contents) -> str:
-    if result.job in _NO_MODEL:
-        return "None here: saved predictions were scored, and no model was run."
     if not (described := result.settings.get("preprocessing")):
         return ""
     if not all(isinstance(own, Mapping) for own in described.values()):
@@ -113,9 +106,8 @@ def _threat(result: Contents) -> str:
         for name, budgets in strengths.items()
         if name in wording.attack_names(result)
     ]
-    if lines:
-        return "\n".join([*lines, "A budget bounds the change to an image in that norm, on pixels from 0 to 1."])
-    return "No attack was run." if strengths else "None: no corruption or attack was applied."
+    meaning = "A budget bounds the change to an image in that norm, on pixels from 0 to 1."
+    return "\n".join([*lines, meaning]) if lines else ""
 
 
 def _intervals(settings: Mapping[str, Any]) -> str:
@@ -124,19 +116,38 @@ def _intervals(settings: Mapping[str, Any]) -> str:
     return _sentence(method if method.startswith("no") else f"95% ({method})")
 
 
-def of(result: Contents) -> dict[str, str]:
-    """Sentences by heading. A job that does not score a task on one set of samples has none."""
-    settings = result.settings
-    if "samples" not in settings or "task" not in settings:
+def _has_facts(result: Contents) -> bool:
+    """A job that does not score a task on one set of samples states its own."""
+    return "samples" in result.settings and "task" in result.settings
+
+
+def notable(result: Contents) -> dict[str, str]:
+    """For the terminal: what a title and a verdict do not say, where there is something to say."""
+    if not _has_facts(result):
         return {}
     facts = {
-        "Data": _data(result),
-        "Split": _split(result),
-        "Samples": _samples(result),
-        "Patients": _patients(settings),
+        "Split": _split(result.settings),
+        "Patients": _patients(result.settings),
         "Preprocessing": _preprocessing(result),
-        "Corruptions": _corruptions(result),
         "Threat": _threat(result),
-        "Intervals": _intervals(settings),
     }
     return {heading: text for heading, text in facts.items() if text}
+
+
+def of(result: Contents) -> dict[str, str]:
+    """For a report, which also says what was not given or not done. Sentences by heading."""
+    if not _has_facts(result):
+        return {}
+    settings, has_model = result.settings, result.job not in _NO_MODEL
+    independent = f"None were given, so each {wording.sample_noun(settings)} counts as independent."
+    facts = {
+        "Data": _data(settings),
+        "Split": _NOT_RECORDED if has_model and "split" not in settings else "None was named.",
+        "Samples": _samples(result),
+        "Patients": independent if "groups" in settings else _NOT_RECORDED * (result.job != "profile"),
+        "Preprocessing": "" if has_model else "None here: saved predictions were scored, and no model was run.",
+        "Corruptions": _corruptions(result),
+        "Threat": "No attack was run." if settings.get("perturbations") else "No corruption or attack was applied.",
+        "Intervals": _intervals(settings),
+    }
+    return {heading: text for heading, text in (facts | notable(result)).items() if text}

@@ -16,7 +16,7 @@ from assay.core.formatting import MISSING, decimal
 from assay.results.report.wording import title
 
 PAGE = 62.0
-_CHARACTER, _PADDING = 0.64, 1.2
+_CHARACTER, _BOLD, _PADDING = 0.64, 1.08, 1.2
 _LONGEST_WORD = 18
 """A longer word of the user's may be broken."""
 _MOST_KEYS = 3
@@ -34,13 +34,18 @@ class Column:
     is_text: bool
 
     @property
+    def has_long_heading(self) -> bool:
+        """Whether its heading has a word that may be broken."""
+        return any(len(word) > _LONGEST_WORD for word in self.heading.split())
+
+    @property
     def width(self) -> float:
         """The least that it needs, without breaking a figure or an ordinary word."""
         if self.is_text:
             longest = max((_longest_word(text) for text, _ in self.cells), default=0.0)
         else:
             longest = max((max(len(value), 0.82 * len(detail)) for value, detail in self.cells), default=0.0)
-        return round(_CHARACTER * max(longest, _longest_word(self.heading)) + _PADDING, 1)
+        return round(_CHARACTER * max(longest, _BOLD * _longest_word(self.heading)) + _PADDING, 1)
 
 
 def _longest_word(text: str) -> float:

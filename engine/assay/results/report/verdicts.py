@@ -1,6 +1,6 @@
 """What a result comes to, in a few plain sentences. The terminal and the report open with the same ones."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -32,13 +32,18 @@ def _with_interval(metrics: Mapping[str, Any], name: str) -> str:
     return percent(metrics[name]) + f" (95% interval {bounds})" * (bounds != MISSING)
 
 
+def _classes(names: Iterable[Any]) -> str:
+    """A class that has only a number would read as a figure."""
+    return listing([f"class {name}" if str(name).isdigit() else name for name in names], 4)
+
+
 def _never_predicted(result: Contents) -> str:
     classes = result.tables.get("classes", pd.DataFrame())
     if "predicted" not in classes or (unused := classes.query("samples > 0 and predicted == 0")).empty:
         return ""
     if len(classes) > FEW_CLASSES and classes["samples"].median() < 10:  # With so few samples each, some always are.
         return ""
-    return f"The model never predicts {listing(unused['name'].tolist(), 4)} on clean data."
+    return f"The model never predicts {_classes(unused['name'])} on clean data."
 
 
 def _conditions(result: Contents) -> pd.DataFrame:
@@ -99,7 +104,7 @@ def _way_of_breaking(result: Contents, perturbation: str) -> str:
     if "errors" not in result.tables:
         return ""
     way = wording.ways_of_breaking(result).set_index("perturbation")["grows most"].get(perturbation)
-    return f"Under {perturbation} the detector fails mostly by {way}." if way else ""
+    return f"Under {perturbation}, the errors that grow most come from {way}." if way else ""
 
 
 def _harm(result: Contents, rows: pd.DataFrame) -> str:
@@ -126,7 +131,7 @@ def _harm(result: Contents, rows: pd.DataFrame) -> str:
         sentences.append(
             f"No {family} lowers it."
             if clean is not None and other["value"] >= round(clean, 9)
-            else f"The {family}s take it no lower than {percent(other['value'])}, under {other['words']}."
+            else f"The worst {family} is {other['words'].removeprefix('the attack ')}, at {percent(other['value'])}."
         )
     return _paragraph(*sentences)
 
@@ -137,14 +142,15 @@ def _worst_class(result: Contents, rows: pd.DataFrame) -> str:
         return ""
     hidden = falls[falls["safe"] & (falls["worst_class_change"] <= -_LARGE_FALL)]
     row = (hidden if len(hidden) else falls).sort_values(["worst_class_change", "severity"], kind="stable").iloc[0]
-    if not (points := round(-100 * row["worst_class_change"])):
+    if (points := round(-100 * row["worst_class_change"])) < 1 or len(result.tables["classes"]) < 2:
         return ""
     figure = "Dice" if result.settings["task"] == "segmentation" else "recall"
-    fall = f"the {figure} of {row['worst_class']} falls by {count(points, 'point')} under {row['words']}"
+    fall = f"falls by {count(points, 'point')} under {row['words']}"
     if len(hidden):
+        name = _classes([row["worst_class"]])
         overall = f"{wording.title(result.settings['metric'])} is still {percent(row['value'])}"
-        return f"The overall figure can hide a class: {fall}, where {overall}."
-    return f"Among the classes, {fall}."
+        return f"The overall figure can hide a class: the {figure} of {name} {fall}, where {overall}."
+    return f"The class that suffers most is {row['worst_class']}: its {figure} {fall}."
 
 
 def sweep(result: Contents) -> str:
@@ -170,7 +176,7 @@ def _weakest_class(result: Contents) -> str:
         return ""
     weakest = classes[classes[figure] == classes[figure].min()]
     return (
-        f"{wording.capital(wording.title(figure))} is lowest for {listing(weakest['name'].tolist(), 4)}, "
+        f"{wording.capital(wording.title(figure))} is lowest for {_classes(weakest['name'])}, "
         f"at {percent(weakest[figure].iloc[0])}."
     )
 
@@ -214,7 +220,7 @@ def detection(result: Contents) -> str:
     if gains:
         costliest = max(gains, key=gains.__getitem__)
         sentences.append(
-            f"The costliest kind of error is {wording.ERRORS[costliest]}: mending that alone would add "
+            f"The costliest kind of error is {wording.ERRORS[costliest]}: fixing that alone would add "
             f"{decimal(gains[costliest])} to AP50."
         )
     if "iou" in metrics:

@@ -1,4 +1,4 @@
-"""Numbers and verdicts in words, shared by the terminal and the report."""
+"""Metrics and tables in words, shared by the terminal and the report."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,6 @@ import pandas as pd
 
 from assay.core.errors import listing
 from assay.core.formatting import MISSING, count, decimal, percent, strength
-from assay.metrics.classification import FEW_CLASSES
 from assay.results.contents import Contents
 
 _CAPITALS = {
@@ -21,6 +20,7 @@ _CAPITALS = {
     )
     for word in words.split()
 } | {"top5": "top-5 accuracy", "voc07": "VOC 2007", "ms": "in ms"}
+_LOWER_IS_BETTER = {"ece": "calibration error", "brier": "squared error", "hd95": "distance between the surfaces"}
 _COUNTS = ("non_finite", "no_gradient", "one_empty", "truths", "predictions", "matched", "misses", "false_alarms")
 
 
@@ -70,7 +70,7 @@ def attack_names(result: Contents) -> set[str]:
 
 
 def is_unlabelled(settings: Mapping[str, Any]) -> bool:
-    return bool(settings.get("unlabelled")) or settings["metric"] == "agreement"
+    return bool(settings.get("unlabelled")) or settings.get("metric") == "agreement"
 
 
 def baseline(result: Contents) -> float | None:
@@ -78,44 +78,18 @@ def baseline(result: Contents) -> float | None:
     return 1.0 if is_unlabelled(result.settings) else result.metrics["clean"]
 
 
-def never_predicted(result: Contents) -> list[str]:
-    """A sentence about the classes that occur but that the model never gives, if there are any."""
-    classes = result.tables.get("classes", pd.DataFrame())
-    if "predicted" not in classes or (unused := classes.query("samples > 0 and predicted == 0")).empty:
-        return []
-    if len(classes) > FEW_CLASSES and classes["samples"].median() < 10:  # With so few samples each, some always are.
-        return []
-    return [f"The model never predicts {listing(unused['name'].tolist(), 4)} on clean data."]
+def threshold(settings: Mapping[str, Any]) -> str:
+    """The value below which a sweep marks a condition."""
+    return f"{100 * settings['safe_fraction']:g}%" + " of the clean value" * (not is_unlabelled(settings))
 
 
-def _worst_class(perturbed: pd.DataFrame, figure: str) -> list[str]:
-    """The class that suffers most; and the one that does under a condition that counts as safe, if that is much."""
-    if "worst_class" not in perturbed or (falls := perturbed.dropna(subset="worst_class_change")).empty:
-        return []
-
-    def words(row: pd.Series) -> str:
-        where = f"{row['perturbation']} at {strength(row['strength'])}"
-        return (
-            f"the {figure} of {row['worst_class']} falls by {-100 * row['worst_class_change']:.0f} points under {where}"
-        )
-
-    worst, hidden = falls.loc[falls["worst_class_change"].idxmin()], falls.query("safe and worst_class_change <= -0.2")
-    remark = ", which still counts as safe" * bool(worst["safe"])
-    sentences = [f"One class suffers most: {words(worst)}{remark}."]
-    if len(hidden) and not worst["safe"]:
-        sentences.append(f"Even among the safe conditions, {words(hidden.loc[hidden['worst_class_change'].idxmin()])}.")
-    return sentences
-
-
-def evaluation_verdict(result: Contents) -> str:
-    """A classifier or a segmenter on clean data, in a sentence or two."""
-    metrics, settings, metric = result.metrics, result.settings, result.settings["metric"]
-    if metrics.get(metric) is None:
-        return f"{scope(settings)} were run, and have no score. Their predictions are in the samples table."
-    bounds = interval(metrics.get(f"{metric}_low"), metrics.get(f"{metric}_high"))
-    known = f" (95% interval {bounds}, {settings['intervals']})" * (bounds != MISSING)
-    cases = scope(settings)
-    return " ".join([f"On {cases}, {title(metric)} is {percent(metrics[metric])}{known}.", *never_predicted(result)])
+def remark(metric: str, settings: Mapping[str, Any]) -> str:
+    """What a reader needs to know about an overall figure, beyond its name."""
+    if metric in _LOWER_IS_BETTER:
+        return f"{_LOWER_IS_BETTER[metric]}; lower is better"
+    if metric not in ("precision", "recall", "f1", "sensitivity", "specificity", "npv", "auc"):
+        return ""
+    return "mean over the classes" if settings.get("positive") is None else f"of {settings['positive']}"
 
 
 def overall(result: Contents) -> dict[str, Any]:
@@ -148,51 +122,16 @@ def with_intervals(classes: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def verdict(result: Contents) -> list[str]:
-    """A sweep in a few sentences."""
-    metrics, settings, scores = result.metrics, result.settings, result.tables["scores"]
-    metric, clean = title(settings["metric"]), metrics["clean"]
-    images, average = scope(settings, "clean"), percent(metrics["mpc"])
-    metric = metric[0].upper() + metric[1:]
-    if is_unlabelled(settings):
-        kept = (
-            f"{average} of predictions survive"
-            if settings["metric"] == "agreement"
-            else f"{metric} against the model's own clean answers is {average} under"
-        )
-        outcome = "there is no score: see the notes" if metrics["mpc"] is None else f"{kept} perturbation"
-        sentences = [f"On {scope(settings, 'unlabelled')}, {outcome}."]
-    elif clean is None:
-        sentences = [f"{metric} averages {average} under perturbation, on {scope(settings)}."]
-    elif metrics["mpc"] is None:
-        sentences = [f"{metric} is {percent(clean)} on {images}. It has no overall score: see the notes."]
-    else:
-        sentences = [f"{metric} is {percent(clean)} on {images} and averages {average} under perturbation."]
-    if (clean := baseline(result)) and metrics["mpc"] is not None:
-        perturbed = result.table.iloc[1:].query("not perturbation.str.startswith('worst_case')")
-        sentences.append(
-            f"It stays at or above the safe threshold, {percent(settings['safe_fraction'] * clean)}, "
-            f"in {perturbed['safe'].sum()} of {len(perturbed)} conditions."
-        )
-        if (lowest := perturbed.loc[perturbed["value"].idxmin()])["value"] < clean:
-            unit = scores.set_index("perturbation").at[lowest["perturbation"], "unit"]
-            sentences.append(
-                f"{lowest['perturbation']} does the most harm, down to {percent(lowest['value'])} "
-                f"at {strength(lowest['strength'])} ({unit})."
-            )
-            if "errors" in result.tables and (
-                way := ways_of_breaking(result).set_index("perturbation")["grows most"][lowest["perturbation"]]
-            ):
-                sentences.append(f"It breaks there mostly by {way}.")
-        sentences += _worst_class(perturbed, "Dice" if settings["task"] == "segmentation" else "recall")
-    sentences += never_predicted(result)
-    if known := [
-        f"{title(name)} is {percent(metrics[name])}"
-        for name in ("mce", "relative_mce")
-        if metrics.get(name) is not None
-    ]:
-        sentences.append(f"Against AlexNet, {' and '.join(known)}.")
-    return sentences
+def shown_classes(classes: pd.DataFrame, weakest: int, most: int) -> tuple[str, pd.DataFrame]:
+    """A heading, and the classes with their intervals: all if there are at `most` so many, or else the `weakest`."""
+    figure = next((name for name in ("recall", "dice", "iou") if name in classes), None)
+    if len(classes) <= most:
+        return "Classes", with_intervals(classes)
+    if figure is None:
+        return f"The first {most} of {len(classes):,} classes", with_intervals(classes.head(most))
+    ranked = classes.sort_values([figure, "samples"], ascending=[True, False], kind="stable")
+    heading = f"The {weakest} of {len(classes):,} classes with the lowest {title(figure)}"
+    return heading, with_intervals(ranked.head(weakest))
 
 
 ERRORS = {
@@ -211,51 +150,12 @@ _WAYS = {
 }
 
 
-def _costliest(metrics: dict[str, Any]) -> str | None:
-    return max(
-        (kind for kind in ERRORS if f"{kind}_gain" in metrics), key=lambda kind: metrics[f"{kind}_gain"], default=None
-    )
-
-
-def _figure(metrics: dict[str, Any], name: str) -> str:
-    low, high = (metrics.get(f"{name}_{end}") for end in ("low", "high"))
-    return f"{title(name)} is {decimal(metrics[name])}" + (f" ({decimal(low)} to {decimal(high)})" if high else "")
-
-
 def ways_of_breaking(result: Contents) -> pd.DataFrame:
     """For each perturbation, the mean AP50 that each way of failing costs a detector; and which grows most."""
     gains = result.tables["errors"].pivot_table("ap50_gain", "perturbation", "kind", sort=False, dropna=False)
     ways = pd.DataFrame({way: gains[list(kinds)].sum(axis=1) for way, kinds in _WAYS.items()})
     growth = ways - ways.loc["clean"]
     return ways.assign(**{"grows most": growth.idxmax(axis=1).where(growth.max(axis=1) > 0, "")}).reset_index()
-
-
-def detection_verdict(result: Contents) -> str:
-    """A detector on clean data, in a sentence or two, from whichever metrics were chosen."""
-    metrics, sentences = {name: value for name, value in result.metrics.items() if value is not None}, []
-    rates = {
-        "miss_rate": "{} of the objects were missed",
-        "false_alarm_rate": "{} of the predictions were false alarms",
-    }
-    if (costliest := _costliest(metrics)) and metrics[f"{costliest}_gain"] > 0:
-        sentences.append(
-            f"The costliest kind of error is {ERRORS[costliest]}: mending that alone would add "
-            f"{decimal(metrics[f'{costliest}_gain'])} to AP50."
-        )
-    if clauses := [text.format(percent(metrics[name])) for name, text in rates.items() if name in metrics]:
-        sentences.append(f"On {result.settings['samples']:,} images, {' and '.join(clauses)}.")
-    if values := [_figure(metrics, name) for name in ("ap", "ap50", "mask_ap") if name in metrics]:
-        cut = result.settings.get("confidence_cut")
-        sentences.append(
-            f"{', '.join(values)}{f', with boxes up to confidence {cut:g} cut off by the export' if cut else ''}."
-        )
-    if "iou" in metrics:
-        sentences.append(f"The matched boxes' mean IoU is {decimal(metrics['iou'])}.")
-    if "best_confidence" in metrics and "best_f1" in metrics:
-        sentences.append(
-            f"F1 is highest, {decimal(metrics['best_f1'])}, from a confidence of {metrics['best_confidence']:.3g} up."
-        )
-    return " ".join(sentences)
 
 
 def notes(result: Contents) -> list[str]:
@@ -270,8 +170,18 @@ def notes(result: Contents) -> list[str]:
             and not name.startswith(("flatness", "extreme"))
         ):
             continue  # The table of classes shows the gap, and `undefined` the reason.
+        if name == "clean" and result.job == "sweep" and is_unlabelled(result.settings):
+            continue  # The verdict says so.
         names[reason][name if len(reasons[shared := name.partition("/")[0]]) > 1 else shared] = None
-    return [*result.notes, *(f"Undefined ({listing(group, 5)}): {reason}." for reason, group in names.items())]
+    return [
+        *result.notes,
+        *(f"There is no figure for {listing(group, 5)}: {reason}." for reason, group in names.items()),
+    ]
+
+
+def with_strengths(table: pd.DataFrame) -> pd.DataFrame:
+    """A sweep's table with its strengths as text. The first row is the clean one, which has none."""
+    return table.assign(strength=["", *map(strength, table["strength"].iloc[1:])])
 
 
 def all_conditions(result: Contents) -> pd.DataFrame:
@@ -280,8 +190,7 @@ def all_conditions(result: Contents) -> pd.DataFrame:
     changes = [name for name in table if name.endswith("_change") and name != "worst_class_change"]
     table = table.drop(columns=["safe", "severity", metric, *changes], errors="ignore")
     table = table.assign(**{name: table[name].round().astype("Int64") for name in _COUNTS if name in table})
-    levels = [strength(value) if at else "" for at, value in enumerate(table["strength"])]
-    return table.assign(strength=levels).rename(columns={"value": metric, "low": "95% from", "high": "95% to"})
+    return with_strengths(table).rename(columns={"value": metric, "low": "95% from", "high": "95% to"})
 
 
 def confusions(matrix: pd.DataFrame) -> pd.DataFrame:
