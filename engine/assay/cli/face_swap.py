@@ -37,7 +37,7 @@ def _named(texts: list[str]) -> dict[str, str]:
     return models
 
 
-@with_groups(faces=face_options, engine=options.engine_options, output=options.Output)
+@with_groups(faces=face_options, engine=options.clean_engine_options, output=options.Output)
 def face_swap(
     pairs: Annotated[Path, Argument(help="A table of id, set, source, template and mask; see assay face-sets.")],
     results: Annotated[list[str], Argument(help="For each model, [NAME=]FOLDER or [NAME=]FILE.py:FUNCTION.")],

@@ -59,7 +59,8 @@ class FaceNetworks:
             role: context.prepare(network, stand_in_samples(network.preprocessing, context.settings.device))
             for role, network in self.networks.items()
         }
-        roles = Roles(self.networks, {role: own.model for role, own in prepared.items()})
+        models = {role: own.at_precision(torch.float32, context.settings.compile) for role, own in prepared.items()}
+        roles = Roles(self.networks, models)
         return roles, {role: own.behaviour(on_samples=True) for role, own in prepared.items()}
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from assay.core.errors import InputError, listing, unknown
+from assay.core.formatting import count
 from assay.data.paths import is_picture, list_files, short_name, stem
 from assay.data.sources.files import FileSource, file_keys
 from assay.data.sources.spreadsheets import column, plain_header, read_table, relative
@@ -98,7 +99,7 @@ def open_pairs(given: Any, root: str | Path | None) -> Pairs:
         rows[role] = [path and relative(path, folder) for path in rows[role]]
         if missing := [path for path in rows[role].unique() if path and not (folder / path).is_file()]:
             raise InputError(
-                f"{len(missing):,} {role} file(s) in {name} do not exist: {listing(missing)}. "
+                f"{name} names {count(len(missing), f'{role} file')} that cannot be found: {listing(missing)}. "
                 f"Relative paths start from {folder}; change that with --root."
             )
     return Pairs(name, folder, rows.reset_index(drop=True))

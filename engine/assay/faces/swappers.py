@@ -52,6 +52,9 @@ class Swapper:
         place(self.function, device, undo, float32=True)
         return replace(self, mode=mode)
 
+    def compiled(self) -> "Swapper":
+        return self if self.function is None else replace(self, function=torch.compile(self.function))
+
     def results(self, bundles: Sequence[Bundle]) -> list[torch.Tensor]:
         if self.function is None:
             return [bundle[self.column] for bundle in bundles]

@@ -1,1 +1,1 @@
-"""Features of images and their statistics, for FID and KID."""
+"""Features of images and their statistics, for FID, KID and the metrics of nearest neighbours."""

@@ -91,7 +91,8 @@ class Extractor:
         weights, prepared = network.weights_digest(), context.prepare(network, samples)
         behaviour = prepared.behaviour(on_samples=bool(network.preprocessing.size))
         context.ranks.agree({"preprocessing": backbone.describe(), "behaviour": behaviour.as_json()})
-        return cls(backbone, prepared.at_precision(getattr(torch, settings.precision)), weights, behaviour)
+        model = prepared.at_precision(getattr(torch, settings.precision), settings.compile)
+        return cls(backbone, model, weights, behaviour)
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
         outputs, name = self.model(pixels), self.backbone.network.name

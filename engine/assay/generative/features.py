@@ -1,11 +1,9 @@
-"""One side of an FID: images, features or statistics, each a workload that is summed up as it is run."""
+"""One side of an FID: a workload whose features are summed up as it is run. Here are those that need no network."""
 
-import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +12,17 @@ import numpy as np
 import torch
 
 from assay.core.errors import InputError, listing
+from assay.core.formatting import count
 from assay.core.hashing import deferred, digest
 from assay.core.pixels import send
-from assay.data.batch import Batch, as_slice, regroup
-from assay.data.options import as_data
-from assay.data.paths import short_name
-from assay.data.sources.array_files import ARRAY_FILES, read_array
-from assay.data.sources.registry import open_source
-from assay.generative.backbones import Backbone, Extractor, open_backbone
-from assay.generative.statistics import Origin, Statistics, as_features, read_statistics
+from assay.data.batch import as_slice
+from assay.generative.backbones import Backbone, open_backbone
+from assay.generative.statistics import Origin, Statistics, as_features
 from assay.models.network import Digest
-from assay.runner.context import Context
 from assay.runner.job import Stream, Workload
-from assay.runner.loading import check_same_data, open_loader, probe_samples
 from assay.runner.ranks import Ranks
-from assay.runner.settings import Settings
-from assay.store.parts import Piece, notes_in, with_notes
-from assay.tasks.records import Record, matrix
+from assay.store.parts import Piece, notes_in
+from assay.tasks.records import matrix
 from assay_kernels.frechet import Moments
 
 HOST = torch.device("cpu")
@@ -51,16 +43,25 @@ class Extraction:
 
 @dataclass
 class Sums:
-    """What samples of a set come to: their moments, the features kept for KID, and the unreadable files."""
+    """What some samples of a set come to.
+
+    Attributes:
+        kept: By sample, the features that KID or the search for neighbours needs.
+        skipped: By sample, why its file could not be read.
+        pictures: By sample, a small JPEG of an image that a function made.
+        calls: By a hash of its images, the number of each call of that function.
+    """
 
     moments: Moments = field(default_factory=Moments)
     kept: dict[int, np.ndarray] = field(default_factory=dict)
     skipped: dict[int, str] = field(default_factory=dict)
+    pictures: dict[int, bytes] = field(default_factory=dict)
+    calls: dict[str, int] = field(default_factory=dict)
 
 
-def check_count(name: str, count: int) -> None:
-    if count < 2:
-        raise InputError(f"{name} has {count} usable sample(s). FID compares covariances, which take at least two.")
+def check_count(name: str, samples: int) -> None:
+    if samples < 2:
+        raise InputError(f"{name} has {count(samples, 'usable sample')}. FID compares covariances, which take two.")
 
 
 class FeatureSet(Workload):
@@ -69,9 +70,13 @@ class FeatureSet(Workload):
     Attributes:
         origin: What made the features; None where that is not known.
         keep: For each sample, whether to keep its features beside the sums.
+        pictured: For each sample, whether the report could come to show it.
+        has_groups: Whether several samples come from one patient or other group.
     """
 
     kind: str
+    split: str | None = None
+    is_private = has_groups = False
 
     def __init__(self, name: str, ids: np.ndarray, keys: np.ndarray, device: torch.device) -> None:
         super().__init__()
@@ -79,7 +84,7 @@ class FeatureSet(Workload):
         self.origin: Origin | None = None
         self.dimensions: int | None = None
         self.notes: list[str] = []
-        self.keep, self.sums = np.zeros(len(keys), bool), Sums()
+        self.keep, self.pictured, self.sums = np.zeros(len(keys), bool), np.zeros(len(keys), bool), Sums()
         self._block: np.ndarray | None = None
         """Holds what is kept: many small blocks that last would splinter the heap."""
 
@@ -94,22 +99,19 @@ class FeatureSet(Workload):
         if ranks.size > 1:
             ranks.agree({"data": self.digest()()})
 
-    def _sum(self, samples: np.ndarray, features: torch.Tensor) -> None:
-        self.sums.moments.add(send(features, self.device))
-        if len(rows := np.flatnonzero(self.keep[samples])):
-            on_host, kept = features.cpu().numpy(), self.sums.kept
-            if self._block is None:
-                self._block = np.empty((self.keep.sum(), on_host.shape[1]), on_host.dtype)
-            stored = on_host.take(rows, 0, self._block[len(kept) :][: len(rows)], "clip")
-            kept |= zip(samples[rows].tolist(), stored, strict=True)
-
     @contextmanager
     def streams(self, group: Sequence["FeatureSet"], indices: np.ndarray) -> Iterator[list[Stream]]:
         yield []
 
     def add(self, piece: Piece) -> None:
         self.notes += [note for note in notes_in(piece[0]) if note not in self.notes]
-        self._sum(piece[0]["sample"].to_numpy(), torch.from_numpy(matrix(piece[0], "features").copy()))
+        samples, features, kept = piece[0]["sample"].to_numpy(), matrix(piece[0], "features").copy(), self.sums.kept
+        self.sums.moments.add(send(torch.from_numpy(features), self.device))
+        if len(rows := np.flatnonzero(self.keep[samples])):
+            if self._block is None:
+                self._block = np.empty((self.keep.sum(), features.shape[1]), features.dtype)
+            stored = features.take(rows, 0, self._block[len(kept) :][: len(rows)], "clip")
+            kept |= zip(samples[rows].tolist(), stored, strict=True)
 
     def hand_over(self) -> list[Sums]:
         own, self.sums, self._block = self.sums, Sums(), None
@@ -125,6 +127,44 @@ class FeatureSet(Workload):
         check_count(self.name, len(self.sums.moments))
         return self.sums.moments, len(self.sums.moments)
 
+    def kept(self) -> np.ndarray:
+        """The samples whose features are at hand, in rising order."""
+        return np.array(sorted(self.sums.kept), np.int64)
+
+    def rows(self, samples: np.ndarray) -> Sequence[np.ndarray]:
+        """The features of those of these samples that are at hand."""
+        return [self.sums.kept[sample] for sample in samples.tolist() if sample in self.sums.kept]
+
+    def take_kept(self) -> torch.Tensor:
+        """The features of all that are `kept`. The set lets go of them, so that they are not held twice."""
+        features, self.sums.kept, self._block = np.stack(self.rows(self.kept())), {}, None
+        return torch.from_numpy(features)
+
+    def pictures(self, samples: np.ndarray) -> dict[int, bytes | None]:
+        """A JPEG for each of these samples that has an image, or None if that is withheld."""
+        return {}
+
+
+def check_dimensions(sets: Sequence[FeatureSet], dimensions: Sequence[int | None]) -> None:
+    if None not in dimensions and dimensions[0] != dimensions[1]:
+        raise InputError(
+            f"{sets[0].name} has features of {dimensions[0]:,} dimensions and {sets[1].name} of {dimensions[1]:,}. "
+            "Both must come from the same network."
+        )
+
+
+def check_alike(first: FeatureSet, second: FeatureSet) -> None:
+    check_dimensions((first, second), (first.dimensions, second.dimensions))
+    if first.origin and second.origin and (option := first.origin.differs(second.origin)):
+        one, other = (
+            origin.resize if option == "resize" else f"{origin.network}, weights {origin.weights[:8] or 'unknown'}"
+            for origin in (first.origin, second.origin)
+        )
+        raise InputError(
+            f"The sets differ in their {option}: {first.name} has ({one}) and {second.name} has ({other}). "
+            f"Give the same with --{option}, or make the statistics again."
+        )
+
 
 class SavedSet(FeatureSet):
     kind = "statistics"
@@ -132,6 +172,7 @@ class SavedSet(FeatureSet):
     def __init__(self, name: str, statistics: Statistics, device: torch.device) -> None:
         super().__init__(name, np.empty(0, np.int64), np.empty(0, np.int64), device)
         self._statistics, self.origin, self.dimensions = statistics, statistics.origin, len(statistics.mean)
+        self.count = statistics.count
 
     def digest(self) -> Digest:
         saved = self._statistics
@@ -174,85 +215,15 @@ class ArraySet(FeatureSet):
         for chunk, rows in _chunks(self._features, indices):
             if len(bad := chunk[~np.isfinite(rows.cpu().numpy()).all(axis=1)]):
                 raise InputError(f"{self.name}: the features hold NaN or infinite values, in row {listing(bad)}.")
-            self._sum(chunk, rows)
+            self.sums.moments.add(send(rows, self.device))
         yield []
 
+    def kept(self) -> np.ndarray:
+        return np.flatnonzero(self.keep)
 
-class ImageSet(FeatureSet):
-    """`open_sets` gives it its `extractor`."""
+    def rows(self, samples: np.ndarray) -> Sequence[np.ndarray]:
+        return list(as_features(self._features[samples]).cpu().numpy())
 
-    kind = "images"
-    extractor: Extractor
-
-    def __init__(self, given: Any, backbone_of: Callable[[], Backbone], settings: Settings) -> None:
-        source = open_source(data := as_data(given))
-        check_count(source.shown_name, len(source))
-        super().__init__(source.shown_name, source.shown_ids, source.keys, settings.device)
-        self.notes, backbone = source.notes, backbone_of()
-        loader = open_loader(source, backbone.reading, settings, skip_unreadable=data.skip_unreadable)
-        self._batch_size = open_loader(source, backbone.network.preprocessing, settings).batch_size
-        self.loader = replace(loader, batch_size=min(loader.batch_size, self._batch_size))
-        self.sums.skipped = loader.reading.skipped
-
-    def digest(self) -> Digest:
-        (source := self.loader.source).pin()
-        return lambda: source.digest
-
-    def check_unchanged(self) -> None:
-        self.loader.source.check_unchanged()
-
-    def check_same(self, ranks: Ranks) -> None:
-        check_same_data(self.loader.source, ranks, self.loader)
-
-    @contextmanager
-    def streams(self, group: Sequence[FeatureSet], indices: np.ndarray) -> Iterator[list[Stream]]:
-        backbone, size = self.extractor.backbone, self._batch_size
-
-        def step(batch: Batch) -> Iterator[Record]:
-            yield {"features": self.extractor(batch.pixels)}
-
-        def sink(piece: Piece) -> None:
-            usable = np.isfinite(matrix(piece[0], "features")).all(axis=1)
-            if len(bad := piece[0]["sample"].to_numpy()[~usable]):
-                raise InputError(f"{backbone.network.name} gave NaN or infinite features for {listing(self.ids[bad])}.")
-            self.store([with_notes(piece[0], self.notes)])
-
-        with self.loader.batches(indices) as batches:
-            # Images of mixed sizes arrive a few at a time, and fill batches only once they are resized.
-            resized = (Batch(batch.indices, backbone.resized(batch.pixels)) for batch in batches)
-            yield [Stream(batches=regroup(resized, size), step=step, records=1, sink=sink, batch_size=size)]
-
-
-def _open_set(given: Any, backbone_of: Callable[[], Backbone], settings: Settings) -> FeatureSet:
-    name = None
-    if isinstance(given, str | os.PathLike) and (path := Path(given).expanduser()).suffix.lower() in ARRAY_FILES:
-        name = short_name(path)
-        if path.suffix.lower() == ".npy":
-            given = array if (array := read_array(path)).ndim <= 2 else given
-        elif statistics := read_statistics(path):
-            return SavedSet(name, statistics, settings.device)
-    if not isinstance(given, np.ndarray | torch.Tensor) or given.ndim > 2:
-        return ImageSet(given, backbone_of, settings)
-    if given.ndim < 2 or not given.shape[1]:
-        raise InputError(f"Features must have the shape (samples, dimensions), not {tuple(given.shape)}.")
-    return ArraySet(name or "{:,} x {:,} features".format(*given.shape), given, settings.device)
-
-
-def open_sets(given: Sequence[Any], extraction: Extraction, context: Context, *, to_save: bool) -> list[FeatureSet]:
-    """Open the sets, and the network if any holds images. `to_save` says that their statistics will be saved."""
-    settings = context.settings
-    backbone_of = cache(partial(extraction.open, settings.device))
-    sets = [_open_set(each, backbone_of, settings) for each in given]
-    context.ranks.agree({"data": [side.kind for side in sets], "seed": settings.seed, "dtype": settings.precision})
-    if images := [side for side in sets if isinstance(side, ImageSet)]:
-        backbone, samples = backbone_of(), [probe_samples(side.loader, settings.seed) for side in images]
-        # Only saved statistics need this hash, which reads all the weights.
-        weights = backbone.lasting_digest() if to_save or any(isinstance(side, SavedSet) for side in sets) else ""
-        extractor = Extractor.of(backbone, context, samples[0])
-        behaviour = extractor.behaviour if backbone.network.preprocessing.size else None
-        origin = Origin(network=backbone.network.name, weights=weights, resize=backbone.describe(), behaviour=behaviour)
-        for side in images:
-            side.extractor, side.origin = extractor, origin
-    for each in sets:
-        each.check_same(context.ranks)
-    return sets
+    def take_kept(self) -> torch.Tensor:
+        """The user's own array where possible, since a copy would double the memory."""
+        return as_features(self._features[as_slice(self.kept())])

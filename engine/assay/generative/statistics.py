@@ -1,6 +1,7 @@
 """Feature arrays, and saved FID statistics. docs/fid.md describes the format."""
 
 import json
+import warnings
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,10 +103,13 @@ def read_statistics(path: Path) -> Statistics | None:
 
 
 def as_features(rows: Any) -> torch.Tensor:
-    """Some rows of a user's array as float32 or float64, without a copy where they are so already."""
-    if isinstance(rows, np.ndarray) and rows.dtype.kind not in "buif":
-        raise InputError(f"Features must be real numbers, not {rows.dtype}.")
+    """Some rows of a user's array as float32 or float64, to be read only. Where they are so already, it is no copy."""
+    if isinstance(rows, np.ndarray):
+        if rows.dtype.kind not in "buif":
+            raise InputError(f"Features must be real numbers, not {rows.dtype}.")
+        with warnings.catch_warnings(action="ignore"):  # torch warns of a read-only array, such as a mapped file.
+            rows = torch.from_numpy(np.require(rows, rows.dtype.newbyteorder("="), "C"))
     features = as_tensor(rows)
     if features.is_complex():
         raise InputError(f"Features must be real numbers, not {features.dtype}.")
-    return features if features.dtype == torch.float32 else features.double()
+    return features.float() if features.dtype == torch.float32 or features.itemsize < 4 else features.double()

@@ -132,6 +132,7 @@ class _FaceSwap(Job):
                 rng.seed(generators or (), settings.seed + context.ranks.rank)
         self._behaviour = {name: each.as_json() for name, each in behaviour.items()}
         context.ranks.agree({"behaviour": self._behaviour})
+        swappers = [swapper.compiled() for swapper in swappers] if settings.compile else swappers
         self._sets = []
         for name, rows in self._pairs.rows.groupby("set"):
             measurer = Measurer(
@@ -161,6 +162,7 @@ class _FaceSwap(Job):
             "pictures": self._request.pictures,
             "seed": self._settings.seed,
             "dtype": self._settings.precision,
+            "compile": self._settings.compile or None,
         }
 
     def identifier(self) -> Identifier:
@@ -223,9 +225,7 @@ class _FaceSwap(Job):
                 "score_weights": self._weights,
                 "expression": self._request.expression,
                 "loader": self._loader.reading.loader,
-                "seed": settings.seed,
-                "dtype": settings.precision,
-                "device": str(device),
+                **settings.describe(),
                 "seconds": round(time.perf_counter() - self._started, 2),
             },
             identify=identify,

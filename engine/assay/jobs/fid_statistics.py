@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from assay.core.errors import InputError
-from assay.generative.features import Extraction, SavedSet, open_sets
+from assay.generative.features import Extraction, SavedSet
+from assay.generative.opening import open_sets
 from assay.generative.statistics import Statistics
 from assay.runner.driver import collect, job_context
 from assay.runner.settings import Settings
@@ -20,7 +21,7 @@ def save_statistics(data: Any, path: Path, extraction: Extraction, settings: Set
     if not path.parent.is_dir():
         raise InputError(f"The folder {path.parent} does not exist.")
     with job_context(settings) as context:
-        (side,) = open_sets([data], extraction, context, to_save=True)
+        (side,) = open_sets([data], extraction, None, context)
         if isinstance(side, SavedSet):
             raise InputError(f"{side.name} holds statistics already. Give images or features.")
         collect([side], context, "fid")

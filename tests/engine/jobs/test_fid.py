@@ -72,7 +72,7 @@ def test_kid_in_blocks_is_unbiased_also_for_paired_sets():
     a = features(1500, 16, 0)
     for b in (a + 0.01 * features(1500, 16, 1), features(2000, 16, 2)):
         metrics = ENGINE.fid(a, b, kid_pairs=20_000).metrics
-        assert abs(metrics["kid"] - kid(list(a), list(b), 10**7)[0]) < 3 * metrics["kid_error"]
+        assert abs(metrics["kid"] - kid(list(a), list(b), 10**7).value) < 3 * metrics["kid_error"]
     assert "kid" not in ENGINE.fid(a, a, kid_pairs=0).metrics
 
 
