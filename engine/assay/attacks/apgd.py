@@ -22,7 +22,7 @@ def _checkpoints(steps: int) -> dict[int, int]:
 
 
 def _halve_where_stalled(trials: Trials, steps: int) -> None:
-    """Those trials go back to their best point, with half the step size."""
+    """Trials that made too little progress in the last `steps` go back to their best point, at half the step size."""
     trials.halved = halved = (trials.rises < 0.75 * steps) | (~trials.halved & (trials.highest <= trials.at_checkpoint))
     trials.size, trials.images = where(halved, trials.size / 2, trials.size), where(halved, trials.best, trials.images)
     trials.direction = where(halved, trials.best_direction, trials.direction)
@@ -30,7 +30,7 @@ def _halve_where_stalled(trials: Trials, steps: int) -> None:
 
 
 def apgd(arena: Arena, options: AttackOptions) -> None:
-    """Momentum, and a step size per sample that halves when progress stalls."""
+    """Gradient ascent with momentum, and a step size for each sample that halves when its progress stalls."""
     steps = options.steps or STEPS
     checkpoints = _checkpoints(steps)
     for budget in arena.budgets():

@@ -1,4 +1,7 @@
-"""Where attacks are carried out and judged. No search grades itself."""
+"""Runs and judges the inputs that an attack proposes, so that no attack can exceed its budget or grade itself.
+
+A sample *survives* until some attempt fools the model on it. A *trial* is one point that a search is moving.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ from assay.models.network import Forward
 from assay.perturb.draws import Draws
 
 _GPU_STEPS = 8
-"""Steps between two looks at which samples survive. Each look makes a GPU wait."""
+"""On a GPU, the steps between two checks of which samples survive. Each check synchronises with the host."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +37,7 @@ class AttackOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Victim:
-    """A model on some samples, whose pixels are `clean` floats in [0, 1]. `start` is the verdict on those."""
+    """The model under attack, with the samples' `clean` pixels in [0, 1]. `start` is the verdict on those pixels."""
 
     forward: Forward
     objective: Objective
@@ -89,16 +92,16 @@ class Arena:
                 self.examples.append(self.best.to("cpu", copy=True))
 
     def _finish(self) -> None:
-        """End a budget."""
+        """Called after the search at each budget. `RandomArena` judges its attempts here."""
 
     def trials(self, among: torch.Tensor | None = None) -> Trials:
-        """One at the clean image of each survivor, or of each that the mask `among` has."""
+        """A trial at the clean image of each survivor, or only of the survivors that the mask `among` selects."""
         rows = (self._alive if among is None else self._alive & among).nonzero()[:, 0]
         clean, lowest = self.victim.clean[rows], torch.full(rows.shape, -torch.inf, device=rows.device)
         return Trials(rows=rows, clean=clean, images=clean, best=clean, highest=lowest)
 
     def warm_trials(self) -> Trials:
-        """One for each survivor: its best attempt, stretched to this budget; or failing that, a random point."""
+        """A trial for each survivor, at its best change so far scaled up to this budget, or else at a random point."""
         trials = self.trials()
         change = self.best[trials.rows] - trials.clean
         direction = self.threat.random_direction(self.draws[trials.rows], change.shape[1:])
@@ -115,7 +118,7 @@ class Arena:
         self._run(trials, loss, differentiate=False)
 
     def climb(self, trials: Trials, loss: Loss = task_loss) -> None:
-        """The same, and set their steepest `direction` and its `slope` too."""
+        """As `query`, and also set the `direction` of steepest ascent, and the loss's `slope` along it."""
         self._run(trials, loss, differentiate=True)
 
     def _run(self, trials: Trials, loss: Loss, *, differentiate: bool) -> None:
@@ -148,7 +151,7 @@ class Arena:
         return verdict, losses.detach(), _gradient(total, inputs) if differentiate else inputs[:0]
 
     def _pass(self, trials: Trials, loss: Loss, differentiate: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """A batch's losses and gradients, and which trials have won. A GPU's batch is filled up with repeats."""
+        """A batch's losses and gradients, and which trials succeeded. A GPU's batch is padded to a `bucket`'s size."""
         count, device = len(trials), trials.rows.device
         if (size := bucket(count, self.victim.batch_size, device)) > count:
             trials = trials[torch.arange(size, device=device).clamp_(max=count - 1)]
@@ -157,7 +160,11 @@ class Arena:
         return losses[:count], gradient[:count], verdict.done[:count]
 
     def _keep(self, trials: Trials, verdict: Verdict) -> None:
-        """Where a sample has several trials, all write what the first of its best ones has."""
+        """Update each sample's best attempt and its record.
+
+        A sample may have several trials in the batch, and indexed writes to one row land in no fixed order. So all of
+        its trials write the same values: those of the first trial that has the highest merit.
+        """
         rows, count, before = trials.rows, len(trials), self._merit
         merit = torch.where(self._alive[rows], _merit(verdict), -torch.inf)
         self._merit = before.scatter_reduce(0, rows, merit, "amax")
@@ -168,7 +175,7 @@ class Arena:
         self.best[rows] = where(is_better, trials.images[source], self.best[rows])
         for name, column in verdict.record.items():
             kept, new = self._record[name], column.detach()
-            if new.ndim == 3:  # Tables or texts, each padded to its own length.
+            if new.ndim == 3:  # Boxes or encoded masks, whose padded lengths may differ.
                 length, padding = max(kept.shape[1], new.shape[1]), torch.nan if new.is_floating_point() else 0
                 kept, new = (
                     functional.pad(table, (0, 0, 0, length - table.shape[1]), value=padding) for table in (kept, new)
@@ -192,7 +199,7 @@ class RandomArena(Arena):
     def budgets(self) -> Iterator[float]:
         self._alive = torch.ones_like(self._alive)
         for budget in super().budgets():
-            self._merit = torch.full_like(self._merit, -torch.inf)  # A lucky mean must not outlast its budget.
+            self._merit = torch.full_like(self._merit, -torch.inf)  # Forget the last budget's noisy means.
             yield budget
 
     def _pass(self, trials: Trials, loss: Loss, differentiate: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:

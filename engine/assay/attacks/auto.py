@@ -17,13 +17,13 @@ from assay.attacks.trials import Trials
 
 _MOMENTUM, _RESTARTS = 0.25, 5
 _PROBE_QUERIES, _PROBE_GAIN = 16, 0.02
-"""A gradient is not trusted if so many random changes add such a share to what it achieved."""
+"""A gradient is distrusted if this many random queries raise the margin by this share of what the gradient gained."""
 _LEAST_DELIVERED = 0.1
-"""Nor is it if it achieved less than this share of what it promised at the clean image."""
+"""It is also distrusted if it gained less than this share of what its slope at the clean image predicted."""
 
 
 def _climb(arena: Arena, trials: Trials, steps: int, first_size: float = 2) -> None:
-    """With momentum, and a step that shrinks along a cosine from `first_size` budgets."""
+    """Gradient ascent with momentum. The step starts at `first_size` times the budget, and decays along a cosine."""
     trials.previous = trials.images
     for step in range(steps):
         arena.climb(trials, rival_margin)
@@ -37,7 +37,7 @@ def _climb(arena: Arena, trials: Trials, steps: int, first_size: float = 2) -> N
 
 
 def _promising(trials: Trials, share: float) -> Trials:
-    """Those that lack less than a `share` of what they have gained, set back to their best point."""
+    """The trials whose missing margin is less than `share` times their gain so far, each at its best point."""
     kept = trials[-trials.highest < share * (trials.highest - trials.at_start)]
     return Trials(
         **{name: vars(kept)[name] for name in ("rows", "clean", "best", "highest", "rival", "at_start")},
@@ -46,6 +46,7 @@ def _promising(trials: Trials, share: float) -> Trials:
 
 
 def _pairs(arena: Arena, margins: torch.Tensor, rivals: torch.Tensor, among: torch.Tensor | None = None) -> Trials:
+    """A trial for each survivor, aimed at the wrong class that `rivals` gives it."""
     trials = arena.trials(among)
     trials.rival = rivals[trials.rows]
     trials.at_start = margins[trials.rows, trials.rival]
@@ -76,7 +77,7 @@ def _follow_gradients(arena: Arena, margins: torch.Tensor) -> None:
 
 
 def _with_useless_gradients(arena: Arena, margins: torch.Tensor) -> Trials:
-    """The survivors whose gradient is missing, breaks its promise, or is beaten by chance."""
+    """The survivors whose gradient is missing, gains far less than it predicts, or is beaten by random search."""
     arena.climb(trials := _pairs(arena, margins, margins.argmax(dim=1)))
     trials.promised, trials.images = arena.budget * trials.slope, arena.best[trials.rows]
     arena.query(trials)
@@ -88,7 +89,7 @@ def _with_useless_gradients(arena: Arena, margins: torch.Tensor) -> Trials:
 
 
 def _search_blindly(arena: Arena, margins: torch.Tensor, trials: Trials) -> None:
-    """Here only what random search has gained counts as progress."""
+    """Random search in stages of growing length. What the gradients gained before does not count as progress."""
     trials.at_start = trials.reached
     random_search(arena, trials, 60)
     trials = trials[arena.no_gradient[trials.rows] | (-trials.highest < 10 * (trials.highest - trials.at_start))]

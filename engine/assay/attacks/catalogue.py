@@ -34,7 +34,7 @@ class Attack(Distortion):
 
     @property
     def worst_case(self) -> str:
-        """The name of what all attacks in its norm come to together."""
+        """The name of the series that holds the worst case of all attacks in this norm."""
         return f"worst_case{self.threat.suffix}"
 
     def describe(self, options: AttackOptions) -> str:

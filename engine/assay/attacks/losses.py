@@ -1,4 +1,4 @@
-"""What a search may climb. None of these saturates, however large the logits are."""
+"""The losses that attacks maximise. None of them saturates, however large the logits are."""
 
 from collections.abc import Callable
 
@@ -19,7 +19,7 @@ def task_loss(verdict: Verdict, trials: Trials) -> torch.Tensor:
 
 
 def log_odds(verdict: Verdict, trials: Trials) -> torch.Tensor:
-    """Of a mistake. It rises with cross-entropy, and its gradient points the same way."""
+    """The log-odds of a wrong class. They rise with cross-entropy, and their gradient points the same way."""
     return verdict.loss if verdict.margins is None else verdict.margins.logsumexp(dim=1)
 
 

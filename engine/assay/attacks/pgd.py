@@ -10,16 +10,17 @@ STEPS = 10
 
 
 def climb_on(arena: Arena, trials: Trials, loss: Loss) -> None:
-    """A further `Arena.climb`, which notes as `settled` the trials whose direction has kept its signs."""
+    """Call `Arena.climb` again, and mark as `settled` the trials whose gradient has kept all of its signs."""
     trials.signs = trials.direction.sign()
     arena.climb(trials, loss)
     trials.settled |= (trials.direction.sign() == trials.signs).flatten(1).all(dim=1) & ~arena.no_gradient[trials.rows]
 
 
 def try_other_classes(arena: Arena, trials: Trials) -> None:
-    """Where a climb has settled, the model is linear about the sample, and the peak for one class has been found.
+    """Take one full step towards each nearby wrong class, for the trials that have settled.
 
-    One step towards each other class finds every other peak: for a linear model, the exact worst case.
+    There the model is locally linear, so the search has found the best input for only one class. For a linear model,
+    the best of these steps is the exact worst case.
     """
     if (margins := arena.victim.start.margins) is None or margins.shape[1] == 2 or arena.is_random:
         return

@@ -12,7 +12,7 @@ from assay.attacks.trials import Trials, where
 
 QUERIES = 1000
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
-"""The queries, of 10,000, at which the window's area halves."""
+"""The queries at which the window's area halves in a search of 10,000. Other searches scale them to their length."""
 
 _FIRST_SHARE, _FIRST_PUSH = 0.3, 0.3
 """At the start, the window's share of the image; and in L2, the length of its change as a share of the budget."""

@@ -25,7 +25,7 @@ class Threat(ABC):
 
     Attributes:
         suffix: Ends the names of the attacks in this norm.
-        budgets: The default ones.
+        budgets: The budgets of severities 1 to 5.
     """
 
     name: str

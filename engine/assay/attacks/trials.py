@@ -16,7 +16,7 @@ def where(condition: torch.Tensor, chosen: torch.Tensor, other: torch.Tensor) ->
 class Trials(SimpleNamespace):
     """Tensors with a row for each point under search. A sample may have several such points.
 
-    A search adds what columns it needs. The arena drops the rows of samples that have fallen, from all of them.
+    A search adds whatever columns it needs. Once a sample has been fooled, the arena drops its rows from every column.
 
     Attributes:
         rows: Which sample each belongs to.

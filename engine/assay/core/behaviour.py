@@ -24,7 +24,7 @@ def _mismatch(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def distances(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> np.ndarray:
-    """How far each image's outputs, a (rows, columns) array, lie apart; as a share of the largest outputs' size."""
+    """For each image, the distance between its two (rows, columns) outputs, relative to the largest output's norm."""
     if [each.shape[1] for each in first] != [each.shape[1] for each in second]:
         return np.array([_FARTHEST])
     apart = np.array([max(_mismatch(a, b), _mismatch(b, a)) for a, b in zip(first, second, strict=True)])
@@ -73,7 +73,10 @@ def alike(first: Any, second: Any) -> bool:
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    """The names under which two identities differ. Behaviour follows from the rest, so it is named only by itself."""
+    """The entries in which two runs' identities differ.
+
+    Other weights or data also change the behaviour, so that is named only if nothing else differs.
+    """
     names = [name for name in {**first, **second} if not alike(first.get(name), second.get(name))]
     if set(names) - {"run_id"} == {"behaviour"}:
         return ["what the model or a registered perturbation computes"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 MAX_BOXES_PER_IMAGE = 100_000
-"""Matching takes time in the square of an image's boxes."""
+"""There is a limit because matching is quadratic in the number of an image's boxes."""
 
 
 def offsets_of(counts: Any) -> np.ndarray:
@@ -27,12 +27,12 @@ def to_xyxy(values: np.ndarray, layout: str) -> np.ndarray:
 
 
 def area(boxes: Any) -> Any:
-    """Of (..., 4) xyxy arrays or tensors."""
+    """The areas of (..., 4) xyxy boxes, as arrays or tensors."""
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
 def intersection(first: Any, second: Any) -> Any:
-    """The area that they share, where they broadcast."""
+    """The areas that two sets of xyxy boxes share. Their leading axes broadcast."""
     sides = (first[..., 2:].clip(max=second[..., 2:]) - first[..., :2].clip(min=second[..., :2])).clip(min=0)
     return sides[..., 0] * sides[..., 1]
 
@@ -123,7 +123,6 @@ class Boxes:
         if (backwards := (x2 < x1) | (y2 < y1)).any():
             return int(backwards.argmax()), "the box has a negative width or height"
         if len(self.labels) and self.counts.max() > MAX_BOXES_PER_IMAGE:
-            return int(
-                self.offsets[self.counts.argmax()]
-            ), f"its image is over the limit of {MAX_BOXES_PER_IMAGE:,} boxes"
+            row = int(self.offsets[self.counts.argmax()])
+            return row, f"its image is over the limit of {MAX_BOXES_PER_IMAGE:,} boxes"
         return None

@@ -37,12 +37,12 @@ Spans = tuple[tuple[float, float], ...]
 
 ASSUMED_SPANS: Spans = ((-1000, 400),)
 ASSUMED_FIELD = 350
-"""What acquisition physics takes an image to show if nothing says: air to dense tissue, over this many mm."""
+"""What CT perturbations assume of an image that states neither: this window in HU, and this width in mm."""
 
 
 @dataclass(frozen=True)
 class Window:
-    """One of `RULES`, or fixed `spans`; neither leaves the choice to each file's kind."""
+    """A window is one of `RULES`, or fixed `spans`. If it has neither, each file's modality decides."""
 
     rule: str | None = None
     spans: Spans = ()
@@ -145,8 +145,12 @@ class Calibration:
 
     @cached_property
     def spans(self) -> torch.Tensor:
-        """(n, c, 2)."""
+        """(n, c, 2): for each sample and channel, the Hounsfield units that become 0 and 1."""
         return self._sent([scan.spans or ASSUMED_SPANS for scan in self._scans])
+
+    def _ends(self) -> tuple[torch.Tensor, ...]:
+        """The low and the high ends of `spans`, shaped to broadcast against the pixels."""
+        return self.spans.view(*self.spans.shape, *[1] * (self._pixels.ndim - 2)).unbind(2)
 
     @cached_property
     def hounsfield(self) -> torch.Tensor:
@@ -154,7 +158,7 @@ class Calibration:
         if self._exact:
             own = [scan.hounsfield for scan in self._scans if scan.hounsfield is not None]
             return send(torch.stack(own), self._pixels.device)
-        low, high = self.spans.view(*self.spans.shape, *[1] * (self._pixels.ndim - 2)).unbind(2)
+        low, high = self._ends()
         return torch.addcmul(low, to_float(self._pixels), high - low)
 
     @cached_property
@@ -173,9 +177,9 @@ class Calibration:
         )
 
     def pixels_of(self, hounsfield: torch.Tensor, input_format: InputFormat | None) -> torch.Tensor:
-        """Changed values, as the model gets them."""
+        """Window, resize and normalise perturbed Hounsfield units, so that they become the model's input."""
         if self._exact:
             return normalise(self._present(windowed(hounsfield, self.spans)), input_format)
-        low, high = self.spans.view(*self.spans.shape, *[1] * (self._pixels.ndim - 2)).unbind(2)
+        low, high = self._ends()
         gain = (high - low).reciprocal_()
         return blend(self._pixels, (gain, hounsfield), (-1, gain, low), input_format=input_format)

@@ -45,6 +45,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def out_of_memory(error: BaseException) -> bool:
-    """torch has a class for a GPU's, and only a message for the host's."""
+    """Whether memory ran out. torch has an exception class for that on a GPU, and only a message on the host."""
     kind = type(error).__name__
     return isinstance(error, MemoryError) or kind == "OutOfMemoryError" or "can't allocate memory" in str(error)

@@ -1,4 +1,4 @@
-"""Where an image and its annotation meet.
+"""Aligning masks and boxes with their images, across EXIF rotations and the orientations of scans.
 
 Each reader says what `Frame` its array is in. `mask_onto` and `boxes_onto` bring an annotation onto its image, or raise
 `Misfit` with the reason. They never choose between two readings that both fit.
@@ -30,7 +30,7 @@ class Misfit(Exception):
 
 
 class Ambiguous(Misfit):
-    """One that fits both the upright and the stored pixels of a turned picture."""
+    """An annotation that fits both the upright and the stored pixels of an image with an EXIF rotation."""
 
 
 class Turn(NamedTuple):
@@ -65,7 +65,7 @@ EXIF_TURNS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Frame:
-    """How an array, as it was read, lies.
+    """The shape and orientation of an array, as its reader returned it.
 
     Attributes:
         turn: What was done to the file's own array, by its EXIF orientation or to bring a volume to RAS.
@@ -86,7 +86,7 @@ class Frame:
 
     @property
     def has_a_place(self) -> bool:
-        """Not if its header is what a library writes for a bare array: on the axes, at the origin."""
+        """Whether its header places it in space. For a bare array, libraries write a diagonal affine at the origin."""
         return self.affine is not None and bool(np.count_nonzero(self.affine[:3]) > 3 or self.affine[:3, 3].any())
 
 
@@ -114,7 +114,7 @@ def _by_headers(values: np.ndarray, mask: Frame, image: Frame) -> np.ndarray | N
 
 
 def _on_picture(values: np.ndarray, mask: Frame, image: Frame) -> np.ndarray:
-    """For two arrays of two axes whose headers do not place them."""
+    """Align a 2D mask with a 2D image by their shapes, when their headers do not place them in space."""
     if mask.rows_first is None or image.rows_first is None:
         if values.shape == image.shape and values.shape[0] == values.shape[1] and (values != values.T).any():
             raise Misfit(f"it is square, and its header does not say which axis is the rows. {_WHICH}")

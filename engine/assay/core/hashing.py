@@ -27,7 +27,7 @@ def digest(parts: Iterable[Any]) -> str:
 
 
 def file_digest(path: str | Path, most: float = math.inf) -> str:
-    """A file of over `most` bytes, which will be refused anyway, counts by its size."""
+    """A file's SHA-256. A file of over `most` bytes will be refused anyway, so its size stands in for its hash."""
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path for each of many files is slow
         if (size := os.fstat(file.fileno()).st_size) > most:
             return str(size)
@@ -35,6 +35,6 @@ def file_digest(path: str | Path, most: float = math.inf) -> str:
 
 
 def deferred(slow_hash: Callable[[], str | None], quick_check: Callable[[], object]) -> Callable[[], str | None]:
-    """Leaves a hash until it is wanted. It is then None if `quick_check` shows that the contents changed meanwhile."""
+    """A function that hashes on its first call. It returns None if `quick_check` shows a change in the meantime."""
     before = quick_check()
     return cache(lambda: hashed if (hashed := slow_hash()) and quick_check() == before else None)

@@ -1,4 +1,4 @@
-"""Objects' masks as users have them, and their way to COCO's run-length code. It loads no torch."""
+"""Converts instance masks from polygons, bitmaps and JSON to COCO's run-length encoding, without loading torch."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -16,11 +16,11 @@ from assay_kernels import run_lengths
 
 _TEXT, _POLYGONS = (bytes, msgspec.Raw), pa.list_(pa.list_(pa.float64()))
 _FARTHEST = 1e5
-"""The largest coordinate of a polygon. Drawing one takes time in the length of its outline."""
+"""The largest coordinate that a polygon may have. The time to draw one grows with the length of its outline."""
 
 
 class RunLengths(msgspec.Struct, gc=False):
-    """COCO's: the height and width, and the runs as numbers or as text."""
+    """COCO's RLE: the mask's height and width, and its runs as numbers or as compressed text."""
 
     size: tuple[int, int]
     counts: str | list[int]
@@ -57,7 +57,7 @@ def as_objects(values: Sequence[Any]) -> np.ndarray:
 
 
 def parsed(mask: Any) -> Segmentation:
-    """From JSON text, from COCO's forms in Python, or from a bitmap, whose inside is above 0.5."""
+    """Read a mask from JSON text, from one of COCO's forms in Python, or from a bitmap that is thresholded at 0.5."""
     if isinstance(mask, _TEXT):
         return _DECODER.decode(mask) if len(mask) else None
     if isinstance(mask, dict):
@@ -98,17 +98,13 @@ def _as_text(masks: Iterable[Any], sizes: np.ndarray, name: str) -> CodedText:
     try:
         own = [mask if are_polygons(mask) else parsed(mask) for mask in masks]
         is_coded = np.array([type(mask) is RunLengths for mask in own], bool)
-        objects, stated, codes = (
-            as_objects(own),
-            np.nan_to_num(sizes[:, ::-1]).astype(np.int64),
-            np.empty(len(own), object),
-        )
+        objects, codes = as_objects(own), np.empty(len(own), object)
+        stated = np.nan_to_num(sizes[:, ::-1]).astype(np.int64)
         codes[~is_coded] = _drawn(objects[~is_coded].tolist(), sizes[~is_coded])
         counts = map(attrgetter("counts"), objects[is_coded])
         codes[is_coded] = [runs if type(runs) is str else run_lengths.from_runs(runs) for runs in counts]
-        stated[is_coded] = np.fromiter(chain.from_iterable(map(attrgetter("size"), objects[is_coded])), int).reshape(
-            -1, 2
-        )
+        sides = chain.from_iterable(map(attrgetter("size"), objects[is_coded]))
+        stated[is_coded] = np.fromiter(sides, int).reshape(-1, 2)
     except (msgspec.MsgspecError, ValueError, TypeError, OverflowError) as error:
         raise InputError(f"The masks of {name} cannot be read: {error}.") from error
     return CodedText(run_lengths.Masks.of(codes.tolist()), stated)
@@ -117,19 +113,21 @@ def _as_text(masks: Iterable[Any], sizes: np.ndarray, name: str) -> CodedText:
 def coded(
     masks: Iterable[Any] | CodedText, sizes: np.ndarray, where: Callable[[int], str], name: str, idle: Any = False
 ) -> Coded:
-    """`sizes` has the width and height of each one's image, NaN where unknown; it is filled in from the masks' own.
+    """Encode masks, and check them against their images' sizes. A missing mask counts as empty.
 
-    A mask that is missing counts as empty, and so do those that are marked `idle`, unread. `where` names a row's place
-    among the masks called `name`.
+    Args:
+        sizes: The width and height of each mask's image. Any that are NaN are filled in from the mask, in place.
+        where: Names the image of a row, for an error message.
+        name: What the message calls the masks.
+        idle: Marks the masks that nothing will use. They are not read, and count as empty.
     """
     text, stated = masks if isinstance(masks, CodedText) else _as_text(masks, sizes, name)
     spans = np.where(np.reshape(idle, (-1, 1)), 0, text.spans)
     areas, boxes, pixels = run_lengths.extents(text._replace(spans=spans), stated[:, 0])
     pixels = np.where(idle, stated[:, 0] * stated[:, 1], pixels)
     np.copyto(sizes, stated[:, ::-1], where=np.isnan(sizes))
-    for row in np.flatnonzero((pixels != stated[:, 0] * stated[:, 1]) | (sizes != stated[:, ::-1]).any(axis=1))[
-        :1
-    ].tolist():
+    if (is_wrong := (pixels != stated[:, 0] * stated[:, 1]) | (sizes != stated[:, ::-1]).any(axis=1)).any():
+        row = int(is_wrong.argmax())
         (height, width), image = stated[row].tolist(), "{:g} x {:g}".format(*sizes[row])
         fault = "its runs do not add up to that" if pixels[row] != height * width else f"its image is {image}"
         raise InputError(f"A mask of {name} on {where(row)} is {width} x {height} pixels, but {fault}.")
@@ -137,7 +135,7 @@ def coded(
 
 
 def lacking(masks: np.ndarray) -> int:
-    """How many are not there at all."""
+    """The number of objects that have no mask."""
     empty = (b"", b"[]", b"[[]]", b"null")
     return sum(
         len(own) < 40 and b"".join(bytes(own).split()) in empty if isinstance(own, _TEXT) else own is None

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 def plain_name(name: object) -> str:
-    """Without differences of case, of spacing, of Unicode form, or between spaces and underscores."""
+    """A name in a form that ignores case, spacing, Unicode form, and the choice of spaces or underscores."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").casefold().split())
 
 
@@ -26,9 +26,9 @@ def _loose_name(name: str) -> str:
 
 
 def respelt(names: Iterable[object], others: Iterable[object]) -> dict[str, str]:
-    """For plain `names` that `others` lack, the one of those that is the same class in another spelling.
+    """Map each of `names` that `others` lacks to its other spelling there, such as "sofa" to "couch".
 
-    A list that has both spellings means two classes by them.
+    A list that has both spellings is taken to mean two classes, so those are not mapped.
     """
     own, theirs = (set(map(plain_name, side)) for side in (names, others))
     free = {_loose_name(name): name for name in sorted(theirs - own)}

@@ -9,7 +9,7 @@ import torch
 from assay.core.errors import InputError
 from assay_kernels.cpu.bounds import within_unit
 
-Normalisation = tuple[Sequence[float], Sequence[float]]
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 """Mean and standard deviation, per channel or one for all."""
 
 _SLACK = 1e-4
@@ -17,7 +17,7 @@ _SLACK = 1e-4
 
 
 def to_float(pixels: torch.Tensor) -> torch.Tensor:
-    """float32 in [0, 1]; the input itself if it is so already."""
+    """The pixels as float32 in [0, 1]. Float input is returned as it is, without a copy."""
     return pixels.float().div_(255) if pixels.dtype == torch.uint8 else pixels
 
 

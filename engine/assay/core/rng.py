@@ -102,7 +102,10 @@ def seed(generators: Iterable[str], value: int) -> None:
 
 @contextmanager
 def forked(generators: Collection[str], device: torch.device) -> Iterator[Collection[str]]:
-    """Yield the generators that may be seeded, and put them back on leaving: these, or all if no other thread runs."""
+    """Yield the generators that may be seeded, and restore them on leaving.
+
+    They are the given ones, or all of them if no other thread is running.
+    """
     states = {name: state for name, state in _states(device).items() if name in generators or _is_alone()}
     try:
         yield states.keys()

@@ -42,7 +42,7 @@ class Script:
     folders: list[str]
     modules: dict[str, ModuleType] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
-    """Of those modules' files, as they were imported."""
+    """The hashes of those modules' files, at the time when they were imported."""
     shadowed: set[str] = field(default_factory=set)
 
     def is_stale(self) -> bool:
@@ -82,7 +82,7 @@ class Script:
 
 
 _SCRIPTS: dict[Path, Script] = {}
-"""Neighbours are imported again only after an edit, since many register something that may be registered once."""
+"""The scripts so far. Their modules are imported again only after an edit, since many cannot be imported twice."""
 
 
 def _script(file: Path) -> Script:

@@ -1,9 +1,9 @@
-"""When one reading of a convention has beaten another beyond doubt."""
+"""The paired test that decides whether another normalisation, label numbering or box layout fits the data better."""
 
 import numpy as np
 
 BEYOND_DOUBT = 3.2
-"""In standard errors. Luck gets that far in fewer than one run in a thousand."""
+"""The lead that stops a job, in standard errors. Chance gives such a lead in fewer than one run in a thousand."""
 
 
 def significance(gains: np.ndarray, units: np.ndarray) -> float:

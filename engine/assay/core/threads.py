@@ -45,7 +45,7 @@ def side_pool(threads: int, name: str, device: torch.device | None = None) -> Th
 
 
 def early(items: Iterable[T], count: int) -> Iterator[T]:
-    """The same items, each made `count` turns before it is given. For items that stand for work under way."""
+    """Yield the same items, but draw each one `count` places ahead. With futures, that keeps `count` tasks running."""
     made = deque[T]()
     for item in items:
         made.append(item)

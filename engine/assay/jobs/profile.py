@@ -45,7 +45,7 @@ _ADVICE = {
     "perturbation": "Drop it or give it fewer strengths; or run several models in one plan, which share it.",
     "attack": "Lower --attack-steps or --attack-queries, or attack fewer images with --samples.",
     "model": "Try --dtype float16 or --compile, add ranks, or stop early with --tolerance.",
-    "metrics": "Choose a cheaper headline metric, and leave out --keep-scores and --ap-intervals.",
+    "metrics": "Choose a cheaper headline metric, leave out --keep-scores, or give --no-ap-intervals.",
     "ranks": "The ranks' shares take unequal times. Use more samples, or ranks of equal speed.",
 }
 
@@ -124,9 +124,8 @@ def profile(
         )
         identity = ranks.first(lambda: {"job": "profile", "run_id": run_name(None, [None])})
         take_folder(context, folder, identity.copy)
-        evaluation.tune(
-            np.arange(len(evaluation.source))
-        )  # As for the whole sweep, which is what the profile stands for.
+        # The speed-ups are chosen as for a sweep of all the data, since that is what the profile stands for.
+        evaluation.tune(np.arange(len(evaluation.source)))
         _sweep(evaluation, samples[: evaluation.loader.batch_size * ranks.size], context)
         if on_gpu:
             torch.cuda.reset_peak_memory_stats(settings.device)
@@ -149,10 +148,8 @@ def profile(
 
         def result() -> Result:
             readable = np.setdiff1d(samples, list(evaluation.loader.reading.skipped))
-            table, sizes = (
-                _stages(evaluation, stopwatch.seconds, len(ranks.share(readable))),
-                _batch_sizes(evaluation, readable[:1]),
-            )
+            table = _stages(evaluation, stopwatch.seconds, len(ranks.share(readable)))
+            sizes = _batch_sizes(evaluation, readable[:1])
             bare, passes = sizes["images_per_second"].max(), len(readable) * len(evaluation.conditions) / usual
             slowest, attacked = table.loc[table["seconds"].idxmax()], bool((table["kind"] == "attack").any())
             metrics = {

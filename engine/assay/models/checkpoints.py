@@ -22,7 +22,7 @@ _USUAL_EXTRAS = (
     "numpy.ndarray",
     *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
 )
-"""What a checkpoint from before torch 1.6, whose contents cannot be listed, may hold beside its weights."""
+"""The globals that are skipped in a checkpoint from before torch 1.6. Such a file's own cannot be listed."""
 
 
 class _Skipped:
@@ -98,9 +98,9 @@ def without_wrapper(state: State, module: torch.nn.Module) -> State:
 
 
 def with_versions(state: State, module: torch.nn.Module) -> State:
-    """With a version number for the model, which MNASNet refuses to load without and which safetensors drops.
+    """Add the model's version number to a state dict. safetensors drops it, and MNASNet refuses to load without it.
 
-    Its layers get none that the file lacks: without one, they accept the names that older releases saved.
+    The layers get no version that the file lacks, because without one they accept the keys that older releases saved.
     """
     versioned: Any = OrderedDict(state)
     versioned._metadata = getattr(state, "_metadata", None) or {"": {"version": module._version}}
@@ -108,7 +108,7 @@ def with_versions(state: State, module: torch.nn.Module) -> State:
 
 
 def misfit(error: RuntimeError) -> InputError:
-    """From the error of ``load_state_dict``, whose first line is only a heading."""
+    """Turn an error of ``load_state_dict`` into bad input. The error's first line is only a heading."""
     return InputError(f"The weights do not fit the model: {str(error).splitlines()[:2][-1].strip()[:300]}")
 
 

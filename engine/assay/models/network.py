@@ -64,7 +64,7 @@ class Network:
         return self.preprocessing.describe() | (self.wrapper.describe() if self.wrapper else {})
 
     def weights_digest(self) -> Digest:
-        """Of the weights as they are now. A plain callable's cannot be seen."""
+        """A hash of the weights as they are now. It is None for a plain callable, whose weights cannot be seen."""
         if self.file_digest:
             return self.file_digest
         own = checksum(self.function) if isinstance(self.function, torch.nn.Module) else None

@@ -22,7 +22,7 @@ def _is_scores(value: Any) -> bool:
 
 
 def main_output(outputs: Any) -> torch.Tensor:
-    """The tensor or array itself; the one under ``logits`` or a like name; a dict's only one; or a tuple's first."""
+    """The scores: the output itself, its entry under one of `_NAMES`, a dict's only array, or a tuple's first item."""
     if torch.is_tensor(outputs):
         return outputs
     if isinstance(outputs, np.ndarray) and outputs.dtype.kind in "biuf":

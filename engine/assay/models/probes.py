@@ -1,4 +1,4 @@
-"""Learning what a model does by running it on a few images: whether it is random, and whether it minds its batch."""
+"""Runs a model on a few images, to learn whether it is random and whether its outputs depend on the rest of a batch."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ _COLUMNS, _MOST_BOXES = 32, 100
 _MOST_VALUES = 2**18
 """Of a larger output, such as a segmenter's, about this many evenly spaced values stand for the whole."""
 _NUDGE, _MARGIN, _LEAST_TOLERANCE = 1e-6, 10, 2 * TOLERANCE
-"""The relative change to an image that stands in for other rounding, and how much more than its effect is allowed."""
+"""A relative change of `_NUDGE` to an image imitates other hardware. Outputs may move by `_MARGIN` times its effect."""
 _REPEATS = 8
 """Calls from which to judge how far a random model's outputs vary."""
 _MOST_ROUNDING = 0.05
@@ -117,7 +117,7 @@ def _behaviour(model: Forward, images: Sequence[torch.Tensor], outputs: Summary 
 def _check_independent(model: Forward, sample: torch.Tensor, other: torch.Tensor, noise: float) -> None:
     """Refuse a model whose outputs for a sample depend on the batch by more than its own `noise`, or than rounding.
 
-    In batches of one size the arithmetic is the same, so there the company must make no difference at all.
+    Batches of one size use the same arithmetic, so between those the other images must make no difference at all.
     """
     twice, alone = run(model, sample, sample), _attempt(model, sample)
     company = distances([run(model, sample, other)[0], run(model, other, sample)[1]], twice).max()
@@ -155,6 +155,7 @@ class Observations:
 
 
 def _in_pairs(model: Forward, samples: Sequence[torch.Tensor], fixed: Sequence[torch.Tensor]) -> Observations:
+    """Probe with batches of a fixed image and a sample. The costlier tests run only if the first outputs vary."""
     sample, device = samples[0], samples[0].device
     pair, generators = rng.watched(lambda: _attempt(model, fixed[0], sample), device)
     batch = (sample.flip(-1) if pair is None else fixed[0], sample)
@@ -174,6 +175,7 @@ def _in_pairs(model: Forward, samples: Sequence[torch.Tensor], fixed: Sequence[t
 
 
 def _singly(model: Forward, samples: Sequence[torch.Tensor], fixed: Sequence[torch.Tensor]) -> Observations:
+    """Probe one image at a time, for a model that is to run with a batch size of 1."""
     repeated, random = observe(lambda: run(model, samples[0]), samples[0].device)
 
     def of_each(images: Sequence[torch.Tensor]) -> Behaviour:

@@ -20,7 +20,7 @@ from assay.models.outputs import MASKED
 OVERLAP = 0.25
 MOST_CLASSES = 30_000
 _SLICE_PIXELS = 32 * 224 * 224
-"""Of the slices that go through the model at once."""
+"""The most pixels, over all slices, that go through the model at once."""
 
 
 def on_grid(scores: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:

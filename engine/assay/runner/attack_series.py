@@ -16,6 +16,7 @@ from assay.runner.step import CleanPass, Member, Series, Step, interleaved
 from assay.tasks.records import Pending
 
 _POOLED = {"cpu": 4, "cuda": 8}
+"""Batches that are attacked together. Most samples are soon fooled, and the others should still fill a batch."""
 
 
 def batches_to_pool(plan: Sequence[Series], members: Sequence[Member], device: torch.device) -> int:
@@ -30,7 +31,7 @@ def batches_to_pool(plan: Sequence[Series], members: Sequence[Member], device: t
 
 @dataclass(frozen=True)
 class AttackSeries(Series):
-    """Each member is attacked by itself, and its strengths are budgets."""
+    """An attack, whose strengths are budgets. Unlike a perturbation, it runs separately for each model."""
 
     distortion: Attack
 

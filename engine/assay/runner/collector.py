@@ -1,4 +1,4 @@
-"""An evaluation as a workload. Those on one source decode each file once, and share their perturbed pixels."""
+"""Runs an `Evaluation` as a workload. Evaluations on the same data share its decoding and the perturbed images."""
 
 import copy
 from collections import defaultdict
@@ -48,13 +48,16 @@ class Collector(Workload):
         self._records.add(tables)
 
     def rounds(self) -> Iterator[np.ndarray]:
-        """With a tolerance, each round's size follows from the records alone, so ranks and restarts change nothing."""
+        """Yield the samples to run: all at once, or with a `tolerance`, growing sets until the intervals are narrow.
+
+        Each set's size follows from the records alone, so neither the number of ranks nor a restart changes it.
+        """
         if self._used is not None:
             yield self._used
             return
         evaluation, options, seed = self.evaluation, self.evaluation.request.options, self.evaluation.settings.seed
         self._used = allowed = sampling.subset(evaluation.source, seed, options.samples)
-        if not len(self.done):  # A run that is carried on has passed this already.
+        if not len(self.done):  # A resumed run has passed this check already.
             check_conventions(evaluation, allowed)
         if not options.tolerance:
             yield allowed

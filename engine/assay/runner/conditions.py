@@ -41,6 +41,7 @@ def _parsed(text: str) -> tuple[str, list[int] | None]:
 
 
 def _at(series: Series, severities: Iterable[int]) -> Series:
+    """The series at only some of its severities, which keep their numbers."""
     own = replace(series.distortion, severities=series.strengths)
     return replace(series, strengths=tuple(map(own.at, sorted(severities))), ladder=series.strengths)
 

@@ -19,7 +19,7 @@ from assay.store.lock import check_usable
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """`undo` closes when the job ends, and hands users' models back. `locks` holds the run folders until after that."""
+    """When the job ends, `undo` restores the user's models, and then `locks` releases the run folders."""
 
     settings: Settings
     ranks: Ranks

@@ -28,7 +28,7 @@ def default_batch_size(pixels_per_image: int, device: torch.device) -> int:
 
 
 def most_samples(width: int, pixels: int, device: torch.device) -> int:
-    """For a model with `width` scores at each of `pixels` places. Scoring makes several copies of a batch's."""
+    """The largest batch for a model with `width` scores at each of `pixels` places, which scoring has to copy."""
     return max(1, (2**20 if pixels == 1 else 2**25) * (1 if device.type == "cpu" else 16) // (width * pixels))
 
 
@@ -41,7 +41,7 @@ def open_loader(
     model_size: Size | None = None,
     hounsfield: bool = True,
 ) -> Loader:
-    """`model_size` is what a detector will resize to, which decides how many images fit a batch."""
+    """A loader for the Engine's device. `model_size` is what a detector resizes to, which sets the batch size."""
     size = preprocessing.size or model_size
     whole = not size or source.has_masks
     own = source.typical_pixels() if whole or (hounsfield and source.has_scans) else 0
@@ -89,7 +89,7 @@ def check_same_data(source: Source, ranks: Ranks, loader: Loader | None = None) 
         if not ranks.all_equal(source.checksum()):
             ranks.agree({"data": source.content_digest()})
     elif loader:
-        # A Dataset may augment at random, and move its boxes too. Only what it gives twice alike is compared.
+        # A Dataset may augment at random. So its labels, and its pixels, are compared only if two reads of them agree.
         first, again = (zip(*_some_samples(loader, attempt), strict=True) for attempt in range(2))
         for hashes, repeated in zip(first, again, strict=True):
             if ranks.all_equal(hashes == repeated) and hashes == repeated:

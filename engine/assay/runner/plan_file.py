@@ -44,7 +44,7 @@ class Plan:
     together: int
 
     def cells(self, shard: tuple[int, int]) -> list[Cell]:
-        """One of several nearly equal runs of the cells, in an order that keeps together those that share batches."""
+        """The cells of one shard, given as (index, count). Cells that can share their batches are kept together."""
         product = itertools.product(self.data, self.perturbations, self.models)
         cells, (index, count) = [Cell(model, data, chosen) for data, chosen, model in product], shard
         if not 0 <= index < count:
@@ -63,7 +63,7 @@ def _table(given: Any, section: str, keys: Collection[str]) -> dict[str, Any]:
 
 
 def _named(given: Any, section: str) -> dict[str, Any]:
-    """Entries by name; those of a list are named after themselves. Each name becomes a folder's."""
+    """A section's entries by name. A list's entries are named after their text. Each name must suit a folder."""
     entries = [given] if isinstance(given, str) else given
     if isinstance(entries, list) and all(isinstance(entry, str) for entry in entries):
         pairs = [(re.sub(r"[^\w.+-]+", "_", entry).strip("._"), entry) for entry in entries]

@@ -13,8 +13,8 @@ from assay.runner.ranks import CURRENT
 def progress_bar(title: str, total: int, done: int, shown: bool | None) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances the bar by a number of images. With `shown` None, only a terminal sees it.
 
-    In a shared job only the first rank has a bar, and its share stands for all. Advancing is also when a rank
-    hears of another's failure.
+    In a distributed job only the first rank has a bar, and its progress is multiplied by the number of ranks. Each
+    advance also checks whether another rank has failed.
     """
     ranks = CURRENT.get()
     with _bar(title, total, done, shown if ranks.rank == 0 else False) as advance:
@@ -41,4 +41,4 @@ def _bar(title: str, total: int, done: int, shown: bool | None) -> Iterator[Call
     with progress.Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=total, completed=done)
         yield lambda images: bar.advance(task, images)
-        bar.update(task, completed=round(bar.tasks[0].completed))  # The conditions' shares add up to a hair less.
+        bar.update(task, completed=round(bar.tasks[0].completed))  # Fractions of images add up to slightly less.

@@ -14,6 +14,7 @@ import pyarrow as pa
 import torch
 
 from assay.core.errors import InputError
+from assay.core.pixels import Normalisation
 from assay.core.preprocessing import Preprocessing
 from assay.core.significance import BEYOND_DOUBT, significance
 from assay.data.batch import Batch, regroup
@@ -23,8 +24,6 @@ from assay.runner.driver import run_streams
 from assay.runner.evaluation import Evaluation
 from assay.runner.job import Stream
 from assay.runner.step import Member, Step
-
-Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 
 _ANY_CHANNELS: dict[str, Normalisation] = {
     "pixels in [0, 1]": ((0.0,), (1.0,)),
@@ -85,12 +84,16 @@ class _Contest:
             return np.zeros(len(samples))
 
     def _is_hopeful(self, gains: np.ndarray) -> bool:
-        """Whether a rival with these gains is ahead, and within a standard error of being of any use."""
+        """Whether a rival with these gains is ahead, and within a standard error of the least score that could win."""
         is_ahead = gains.mean() >= _LEAST_LEAD and significance(gains, self._units[self._samples]) >= _HOPEFUL_Z
         return is_ahead and (self._scores + gains).mean() + 0.5 / len(gains) ** 0.5 >= self._useful
 
     def _stays(self, name: str, batches: Sequence[Batch], samples: np.ndarray, scores: np.ndarray) -> bool:
-        """Score a rival on new samples, the worst first, for as long as it could be ahead if it lost no more."""
+        """Score a rival on new samples, and say whether it is still ahead.
+
+        The samples on which the model did worst come first. Those not yet run count as perfect for the rival, so it is
+        dropped as soon as even that would not put it ahead.
+        """
         earlier, gains = self._gains.get(name, np.empty(0)), 1 - scores
         order, step = np.argsort(scores, kind="stable"), min(_CHUNK, max(1, len(samples) // 4))
         for at in range(0, len(order), step):
@@ -102,7 +105,7 @@ class _Contest:
         return self._is_hopeful(self._gains[name])
 
     def play(self, batches: Sequence[Batch]) -> None:
-        """One stage. Raises if a rival has won."""
+        """Score the model and the remaining rivals on further samples. Raises InputError if a rival has won."""
         model = self._evaluation.prepared.model
         if not self._tables:
             own = model.network.preprocessing

@@ -40,9 +40,9 @@ Scorer = Callable[[Predictions], Scored]
 
 
 def float32_agreement(predictions: Predictions, context: Context) -> float | None:
-    """Of a few passes, the share on which plain float32 comes to the same. None if that is what ran.
+    """The share of a few predictions that plain float32 repeats, or None if the job itself ran in plain float32.
 
-    They are clean, and at each perturbation's greatest strength, where decisions are closest.
+    They are made on clean images, and at each perturbation's greatest strength, where the margins are smallest.
     """
     evaluation, settings, plan = predictions.evaluation, context.settings, predictions.evaluation.request.plan
     if settings.precision == "float32" and not settings.compile:
@@ -76,6 +76,7 @@ def model_notes(evaluation: Evaluation, agreement: float | None) -> list[str]:
 
 
 def _check_expected(evaluation: Evaluation, expected: Sequence[str]) -> None:
+    """Refuse gates on metrics that this run will not have. One sample is run first, to learn the model's classes."""
     if first := evaluation.loader.first_readable(np.arange(len(evaluation.source))):
         evaluation.member.meet(first)
     plan = evaluation.request.plan

@@ -1,4 +1,4 @@
-"""What several attacks come to together: each sample's worst outcome at a budget or a smaller one."""
+"""The worst case of several attacks: each sample's worst outcome under any of them, at a budget or a smaller one."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,19 +23,18 @@ class WorstCase(NamedTuple):
 
 
 def _rows(plan: Sequence[Series]) -> list[tuple[int, Series, float]]:
+    """Each attacked condition's row in the sweep's table, with its attack and its budget."""
     conditions = ((series, strength) for series in plan for strength in series.strengths)
     return [(row, *own) for row, own in enumerate(conditions, 1) if isinstance(own[0], AttackSeries)]
 
 
 def worst_cases(plan: Sequence[Series]) -> list[WorstCase]:
-    """One for each norm that has several attacks."""
+    """A worst case for each norm that has several attacks."""
     attacks, found = [series for series in plan if isinstance(series, AttackSeries)], []
     for name in dict.fromkeys(series.distortion.worst_case for series in attacks):
         if len(members := [series for series in attacks if series.distortion.worst_case == name]) > 1:
-            names, budgets = (
-                [own.name for own in members],
-                sorted({budget for own in members for budget in own.strengths}),
-            )
+            names = [own.name for own in members]
+            budgets = sorted({budget for own in members for budget in own.strengths})
             rows = [
                 [row for row, own, strength in _rows(plan) if own.name in names and strength <= budget]
                 for budget in budgets
@@ -47,14 +46,20 @@ def worst_cases(plan: Sequence[Series]) -> list[WorstCase]:
 
 
 def lowest(task: Task, conditions: Sequence[pa.Table], values: Sequence[float]) -> pa.Table:
-    """The samples' worst outcomes together. A metric such as precision may be lower under one condition alone."""
+    """The records of each sample's worst outcome, or of a single condition if that gives a lower headline metric.
+
+    That can happen with a metric such as precision, which is no mean over the samples.
+    """
     together = task.worst(conditions)
     at = int(np.argmin(np.nan_to_num([task.headline(together), *values], nan=np.inf)))
     return task.worst([conditions[at - 1]]) if at else together
 
 
 def nested(task: Task, plan: Sequence[Series], records: Sequence[pa.Table]) -> list[pa.Table]:
-    """For groups, whose answers no attack sees: one that a smaller budget turned stays turned."""
+    """Carry each group's worst outcome on to the larger budgets.
+
+    The arena does that for single samples, but it never sees the prediction that is pooled from a group's.
+    """
     records = list(records)
     for row, series, strength in _rows(plan):
         records[row] = task.worst([records[row], records[0 if strength == series.strengths[0] else row - 1]])

@@ -23,13 +23,16 @@ def in_pixels(centres: torch.Tensor, scores: torch.Tensor, labels: torch.Tensor,
 
 
 def best_class(outputs: Any, size: Size) -> Detections:
-    """DETR's: a softmax whose last class means no object."""
+    """Decode as DETR does: each query takes the best class of a softmax whose last class means no object."""
     scores, labels = outputs.logits.softmax(dim=2)[..., :-1].max(dim=2)
     return in_pixels(outputs.pred_boxes, scores, labels, size)
 
 
 def best_pairs(most: int | None) -> Decode:
-    """RT-DETR's and Deformable DETR's: the `most` likely pairs of a query and a class, by default one per query."""
+    """Decode as RT-DETR and Deformable DETR do, by keeping the `most` best pairs of a query and a class.
+
+    By default it keeps as many pairs as there are queries.
+    """
 
     def decode(outputs: Any, size: Size) -> Detections:
         _, queries, classes = outputs.logits.shape
@@ -61,6 +64,7 @@ def mask_queries(outputs: Any, size: Size) -> Detections:
 
 
 def decoder_of(processor: Any) -> Decode:
+    """The first batched decoder that agrees with the processor on random outputs, or else the processor's own."""
     if not hasattr(processor, "post_process_object_detection"):
         return mask_queries
 

@@ -48,7 +48,7 @@ def example_input(module: Any) -> torch.Tensor | None:
 
 
 def from_graph(module: nn.Module, example: torch.Tensor, name: str) -> Network:
-    """It is given the batch sizes, channels and size that it was exported for."""
+    """A network that feeds an exported graph only the batch sizes, channels and image size that it was exported for."""
     batch, channels, *sides = (side if isinstance(side, int) else None for side in example.shape)
     least, most = batch or 1, batch or 2**31
     if not batch:
@@ -62,7 +62,7 @@ def from_graph(module: nn.Module, example: torch.Tensor, name: str) -> Network:
 
 
 def load_program(path: Path, device: torch.device) -> Any:
-    """Such a file is a program, as a Python file is. A checkpoint or a pickled module is not, and is refused."""
+    """Load a torch.export or TorchScript file, which may run code as a Python file does. Other files are refused."""
     with fetching(str(path)):
         if path.suffix.lower() == ".pt2":
             return torch.export.load(path)

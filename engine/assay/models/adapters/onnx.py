@@ -94,7 +94,7 @@ def _stored_tensors(message: Any) -> Iterator[Any]:
 
 
 def _digest(path: Path) -> Digest:
-    """Of the graph, and of each file that it keeps weights in. None once any of them has changed."""
+    """A hash of the graph and its external weight files. It is None if any of them has changed since this call."""
     opened = time.time_ns()
 
     def hashed() -> str | None:
@@ -110,7 +110,7 @@ def _digest(path: Path) -> Digest:
 
 
 def _confidence_cut(path: Path) -> float:
-    """What an export with NMS inside it compares its scores with. Its metadata does not say."""
+    """The confidence threshold of an export with NMS inside it. The metadata lacks it, so it is read from the graph."""
     onnx = import_extra("onnx", "onnx")
     graph = onnx.load(path, load_external_data=False).graph
     constants = {own.name: own for own in graph.initializer}

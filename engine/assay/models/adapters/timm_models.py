@@ -27,7 +27,7 @@ def _with_state(name: str, state: State) -> torch.nn.Module:
 
 
 def _check(module: Any, name: str, preprocessing: Preprocessing) -> None:
-    """The picture is in colour whatever the model takes, so a mean for other channels is left out of the check."""
+    """Compare with timm's own transform. The test image is RGB, so a normalisation for other channels is left out."""
     from timm.data import create_transform, resolve_model_data_config
 
     if len(preprocessing.mean) != 3:
@@ -37,7 +37,7 @@ def _check(module: Any, name: str, preprocessing: Preprocessing) -> None:
 
 
 def from_timm_module(module: Any, name: str) -> Network:
-    """A module that carries timm's `pretrained_cfg`."""
+    """The network of a module that carries timm's `pretrained_cfg`."""
     config: Mapping[str, Any] = module.pretrained_cfg
     size = as_size(getattr(getattr(module, "patch_embed", None), "img_size", None) or config["input_size"][1:], "size")
     scaled = as_size([math.floor(side / (config.get("crop_pct") or 0.875)) for side in size], "resize")

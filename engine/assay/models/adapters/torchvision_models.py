@@ -17,7 +17,7 @@ from assay.models.network import Network
 from assay.models.segmenters import Segmenter
 
 _AUXILIARY_HEADS = ("AuxLogits.", "aux1.", "aux2.")
-"""Inception's and GoogLeNet's. Only training uses them, so fine-tuning often leaves them as they were, or out."""
+"""The auxiliary heads of Inception and GoogLeNet. Only training uses them, so a checkpoint's may be absent or stale."""
 
 
 class _WithState:
@@ -68,7 +68,10 @@ def _classifier_with_state(architecture: str, published: Any, state: State) -> t
 
 
 def _detector_with_state(architecture: str, published: Any, state: State, classes: int) -> torch.nn.Module:
-    """Published detectors have frozen batch norms, which count no batches. One that does was built without weights."""
+    """Build the detector with the kind of batch norm that the checkpoint has.
+
+    torchvision freezes the batch norms of a detector that it builds with weights, and those have other keys.
+    """
     from torchvision import models
 
     plain = models.get_model(architecture, weights=None, weights_backbone=None, num_classes=classes)
@@ -79,7 +82,7 @@ def _detector_with_state(architecture: str, published: Any, state: State, classe
 
 
 def from_torchvision_detector(module: Any, name: str) -> Network:
-    """These resize and normalise by themselves."""
+    """The network of a torchvision detector, which resizes and normalises its own input."""
     own = module.transform
     size = (own.fixed_size[1], own.fixed_size[0]) if own.fixed_size else (own.min_size[-1], own.max_size)
     detector = Detector(size=size, fit="stretch" if own.fixed_size else "shorter", by_itself=True)

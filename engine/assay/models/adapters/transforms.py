@@ -13,7 +13,7 @@ from assay.models.probes import fixed_image
 from assay_kernels.resize import resize
 
 Transform = Callable[[Image.Image], torch.Tensor]
-"""A library's way from a picture to a model's (c, h, w) input."""
+"""A library's own preprocessing, from a Pillow image to a model's (c, h, w) input."""
 
 _MOST_LEVELS = 1.0
 """The mean difference allowed, in 8-bit levels. Libraries round in different places; a pixel's shift gives over 10."""

@@ -22,7 +22,7 @@ _MOST_FINAL = 1000
 def _layout(shape: torch.Size, size: Size, classes: int | None, extra: int) -> str:
     """``rows`` with objectness (v5, v7), ``columns`` without (v8 and later), or ``final`` boxes that need no NMS.
 
-    Each box has so many `extra` values, for its mask.
+    `extra` is the number of mask coefficients that each box has.
     """
     cells = [
         sum(-(-size[0] // stride) * -(-size[1] // stride) for stride in strides)
@@ -42,13 +42,13 @@ def _layout(shape: torch.Size, size: Size, classes: int | None, extra: int) -> s
 
 
 def _suppressed(centres: torch.Tensor, class_scores: torch.Tensor, iou: float) -> tuple[Detections, torch.Tensor]:
-    """From (n, boxes, 4) and (n, boxes, classes); with each detection's place among those boxes.
+    """NMS on (n, boxes, 4) and (n, boxes, classes). Also returns each detection's index among those boxes.
 
     A box is a candidate for each class that it scores enough in.
     """
     scores = class_scores.flatten(1)
     counts = (~(scores <= LEAST_SCORE)).sum(dim=1).clamp_(max=MOST_CANDIDATES)  # NaN stays, to be reported.
-    # On a CPU the count can be read for nothing, and spares most of the sorting.
+    # On a CPU, reading the count needs no synchronisation, and it saves most of the sorting.
     scores, pairs = scores.topk(max(1, int(counts.max())) if scores.is_cpu else min(scores.shape[1], MOST_CANDIDATES))
     anchors, labels = pairs // class_scores.shape[2], pairs % class_scores.shape[2]
     boxes = corners(centres).take_along_dim(anchors[..., None], dim=1)
