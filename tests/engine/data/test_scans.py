@@ -100,6 +100,23 @@ def test_rescale_then_window_then_invert_once(tmp_path):
     np.testing.assert_allclose(seen(negative)[0], 1 - shown, atol=1e-6)
 
 
+@pytest.mark.parametrize("photometric", ["MONOCHROME2", "MONOCHROME1"])
+@pytest.mark.parametrize("curve", ["sigmoid", "US", "OW"])
+def test_a_headers_sigmoid_or_lookup_table_is_followed_by_default(tmp_path, curve, photometric):
+    header = {"WindowCenter": 900, "WindowWidth": 700, "VOILUTFunction": "SIGMOID"}
+    if curve != "sigmoid":
+        table, levels = pydicom.Dataset(), (4095 * np.linspace(0, 1, 2000) ** 0.4).astype("<u2")
+        table.add_new("LUTDescriptor", "US", [2000, 100, 12])
+        table.add_new("LUTData", curve, levels.tobytes() if curve == "OW" else levels.tolist())
+        header = {"VOILUTSequence": [table]}
+    header |= {"Modality": "MG", "PhotometricInterpretation": photometric, "RescaleIntercept": 0}
+    dataset = pydicom.dcmread(path := write_dicom(tmp_path / "breast.dcm", RAMP, **header))
+    shown = apply_voi_lut(RAMP, dataset) / (2**dataset.BitsStored - 1 if curve == "sigmoid" else 4095)
+    for window, expected in ((None, shown), ("header", shown), ("minmax", unit(RAMP))):
+        expected = 1 - expected if photometric == "MONOCHROME1" else expected
+        np.testing.assert_allclose(seen(path, window=window)[0], expected, atol=1e-6)
+
+
 def test_ct_needs_a_window_and_a_preset_needs_hounsfield_units(tmp_path):
     Image.fromarray(RAMP).save(picture := tmp_path / "deep.png")
     for path in (write_dicom(tmp_path / "a.dcm", RAMP), write_nifti(tmp_path / "a.nii", RAMP[..., None] - 1024.0)):

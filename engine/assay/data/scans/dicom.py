@@ -15,7 +15,7 @@ import numpy as np
 from assay.core.errors import InputError, import_extra
 from assay.data.headers import Unreadable, check_size, read_whole
 from assay.data.paths import is_dicom, list_files
-from assay.data.scans.raw import LPS_TO_RAS, Raw, check_voxels
+from assay.data.scans.raw import LPS_TO_RAS, Curve, Raw, check_voxels
 
 _PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _UNCOMPRESSED = ("1.2.840.10008.1.2", "1.2.840.10008.1.2.1")
@@ -140,6 +140,23 @@ def _header_span(item: Any) -> tuple[float, float] | None:
     return (low, high - 1) if (_get(item, "VOILUTFunction") or "LINEAR") == "LINEAR" and width[0] > 1 else (low, high)
 
 
+def _header_curve(item: Any, span: tuple[float, float] | None) -> Curve | None:
+    """The VOI transform (PS3.3 C.11.2) where it is not linear: a sigmoid over the window, or else the first table."""
+    if span:
+        centre, steepness = float(span[0] + span[1]) / 2, 2 / float(span[1] - span[0])
+        is_sigmoid = _get(item, "VOILUTFunction") == "SIGMOID"
+        return (lambda values: (1 + np.tanh(steepness * (values - centre))) / 2) if is_sigmoid else None
+    if not (tables := _get(item, "VOILUTSequence")):
+        return None
+    (entries, first, bits), levels = tables[0].LUTDescriptor, tables[0].LUTData
+    if isinstance(levels, bytes):  # 8-bit entries may take one byte each, or two.
+        order = ">" if item.original_encoding[1] is False else "<"
+        levels = np.frombuffer(levels, "u1" if len(levels) < 2 * (entries or 2**16) else f"{order}u2")
+    table = np.array(levels, np.float32).ravel()[: entries or 2**16]
+    table /= max(2**bits - 1, table.max())
+    return lambda values: table[np.rint(values - first).clip(0, len(table) - 1).astype(np.intp)]
+
+
 def _rescaled(stored: np.ndarray, item: Any) -> np.ndarray:
     """float32 values. The usual rescale only adds a whole number, which needs no detour through float64."""
     shifts_only = _get(item, "RescaleSlope") == 1 and stored.itemsize <= 2 and not _get(item, "ModalityLUTSequence")
@@ -169,15 +186,13 @@ def _grey(dataset: Any, number: int, stored: np.ndarray) -> Raw:
         values *= np.float32(gain)
     if (padding := _padding(dataset, stored)) is not None:
         values[padding] = np.nan
-    window, notes = _item(dataset, number, "FrameVOILUTSequence"), []
-    if _get(window, "VOILUTFunction") == "SIGMOID" or (_get(window, "VOILUTSequence") and not _header_span(window)):
-        notes.append("Some DICOM headers give a curve in place of a linear window. The curve was not applied.")
+    span = _header_span(window := _item(dataset, number, "FrameVOILUTSequence"))
     return Raw(
         values=values,
-        header_span=_header_span(window),
+        header_span=span,
+        header_curve=_header_curve(window, span),
         inverted=_get(dataset, "PhotometricInterpretation") == "MONOCHROME1",
         padded=padding is not None,
-        notes=tuple(notes),
     )
 
 

@@ -1,5 +1,6 @@
 """A scan as its file holds it, and its place in the patient."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,9 @@ MAX_VOXELS = 2**29
 LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 """From the directions of DICOM and ITK to those of NIfTI."""
 
+Curve = Callable[[np.ndarray], np.ndarray]
+"""Maps a scan's values to float32 pixels in [0, 1]."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Raw:
@@ -23,7 +27,8 @@ class Raw:
         affine: With `turn`, `rows_first` and `is_cropped`, as in `Frame`.
         modality: DICOM's code for it.
         header_span: The values that the header's first window shows as black and white.
-        fixed: Whether that span is the only one that makes sense, as for colour.
+        header_curve: What the header gives in place of a linear window: a sigmoid, or a lookup table.
+        fixed: Whether `header_span` is the only one that makes sense, as for colour.
         inverted: Whether low values are white.
         padded: Whether NaN marks padding, which is no part of the scan.
         text_free: With `annotated`, as in `Scan`.
@@ -39,12 +44,12 @@ class Raw:
     through: int = 0
     modality: str | None = None
     header_span: tuple[float, float] | None = None
+    header_curve: Curve | None = None
     fixed: bool = False
     inverted: bool = False
     padded: bool = False
     text_free: bool = False
     annotated: bool = False
-    notes: tuple[str, ...] = ()
 
     @property
     def frame(self) -> Frame:

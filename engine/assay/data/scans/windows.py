@@ -22,6 +22,7 @@ _BEYOND_AIR = -1500
 """Lower Hounsfield units are padding, whether or not the header says so."""
 
 _OPTION = "--window (assay.Data(window=...))"
+_NOT_FINITE = "Some scans hold NaN or infinite values. NaN was taken as the scan's least value."
 
 
 @lru_cache(1024)
@@ -92,6 +93,9 @@ class Scaling:
             raise InputError(f"8-bit images are windowed already; {_OPTION} can only name the one window they had.")
         return _picture_scan(shape, self.spacing_of(shape), self.window.spans, self._says_ct)
 
+    def _follows_header(self, raw: Raw, hounsfield: bool) -> bool:
+        return self.window.rule == "header" or not (self.window or hounsfield or raw.modality == "MR")
+
     def _spans(self, raw: Raw, values: np.ndarray, hounsfield: bool, real: np.ndarray | None) -> Spans:
         """`real` marks the values that are not padding, if some are."""
         window = self.window
@@ -111,7 +115,7 @@ class Scaling:
                 f"The scans are CT. Give the window that the model was trained with, by {_OPTION}: "
                 f"{', '.join(PRESETS)}, CENTRE,WIDTH, header or minmax."
             )
-        if raw.header_span and (window.rule == "header" or (not window and raw.modality != "MR")):
+        if raw.header_span and self._follows_header(raw, hounsfield):
             return (raw.header_span,)
         if window.rule == "header":
             raise Unreadable("its header gives no window")
@@ -124,7 +128,7 @@ class Scaling:
 
     def apply(self, raw: Raw) -> tuple[torch.Tensor, Scan, tuple[str, ...]]:
         """(channels, ...) float32 pixels on the scan's own grid, what is known about them, and notes."""
-        values, notes = np.ascontiguousarray(raw.values, np.float32), raw.notes
+        values = np.ascontiguousarray(raw.values, np.float32)
         if raw.doubt and not self.spacing:
             raise Unreadable(f"{raw.doubt}; give the right one with --spacing")
         if not (is_whole := (finite := np.isfinite(values)).all()):
@@ -134,14 +138,17 @@ class Scaling:
             values = np.nan_to_num(
                 values, nan=most if raw.padded and raw.inverted else least, neginf=least, posinf=most
             )
-            notes += ("Some scans hold NaN or infinite values. NaN was taken as the scan's least value.",) * (
-                not raw.padded
-            )
+        notes = () if is_whole or raw.padded else (_NOT_FINITE,)
         if self.intercept:
             values = values + np.float32(self.intercept)
         by_values = raw.modality is None and values.min() < (0 if self.window.preset else _AIR)
         hounsfield = not raw.fixed and (raw.modality == "CT" or self.intercept is not None or by_values)
-        spans = self._spans(raw, values, hounsfield, None if is_whole else finite)
+        if raw.header_curve and self._follows_header(raw, hounsfield):
+            # No linear window leads back from such pixels, so they are perturbed as an image without Hounsfield units.
+            values, hounsfield = raw.header_curve(values), False
+            spans: Spans = ((0, 1),)
+        else:
+            spans = self._spans(raw, values, hounsfield, None if is_whole else finite)
         spans = tuple((high, low) for low, high in spans) if raw.inverted else spans
         shape = values.shape[1:]
         scan = Scan(
