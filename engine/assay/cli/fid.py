@@ -69,7 +69,7 @@ def fid(
         raise InputError("Give two sets to compare, or one set and --save-statistics FILE.npz.")
     if output != options.Output() or metrics or samples:
         raise InputError(
-            "--save-statistics compares nothing, so it takes no --out, --json, --require, --log, --metrics or --samples."
+            "--save-statistics only saves, so it takes no --out, --json, --require, --log, --metrics or --samples."
         )
     skipped = engine.fid_statistics(opened(a), save_statistics, **extraction)
     if options.is_first():

@@ -104,17 +104,17 @@ DEFAULTS = {
         "MediaPipe FaceMesh",
         Published(
             file="face_landmark.tflite",
-            url="https://storage.googleapis.com/mediapipe-assets/face_landmark.tflite",
+            url="https://storage.googleapis.com/mediapipe-assets/face_landmark.tflite?generation=1676316347980492",
             sha256="1055cb9d4a9ca8b8c688902a3a5194311138ba256bcc94e336d8373a5f30c814",
         ),
         lambda path: Model(FaceMesh(path)),
     ),
     "recognition": Default(
         "SFace",
-        Published(
+        Published.on_hub(
             file="face_recognition_sface_2021dec.onnx",
-            url="https://github.com/opencv/opencv_zoo/raw/main/models/face_recognition_sface/"
-            "face_recognition_sface_2021dec.onnx",
+            repository="opencv/face_recognition_sface",
+            revision="3d7082438a6e4551e840c9b2bb60b71e8da4b524",
             sha256="0ba9fbfa01b5270c96627c4ef784da859931e02f04419c829e83484087c34e79",
         ),
         lambda path: Model(path, mean=0, std=1 / 255),

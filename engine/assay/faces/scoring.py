@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from assay.core.errors import listing
+from assay.core.formatting import count
 from assay.faces import formulas
 from assay.faces.formulas import SETS
 from assay.faces.pairs import MASKED_SETS, SET_NAMES, Pairs
@@ -134,30 +135,30 @@ class Scores:
         pairs = self.pairs
         for name, criteria in CRITERIA.items():
             own, met = pairs["set"] == name, pairs["meets_criteria"]
-            yield own & ~met.fillna(True), f"of the {name} set fail its criteria ({criteria}), and still count"
-            yield own & met.isna(), f"of the {name} set could not be checked against its criteria"
+            yield own & ~met.fillna(True), f"the {name} set's criteria ({criteria}) are not met. Such pairs still count"
+            yield own & met.isna(), f"the {name} set's criteria could not be checked"
         unmasked = ~pairs["set"].isin(MASKED_SETS)
-        yield unmasked & (pairs["template_faces"] == 0), "have no face in the template, and count only in the whole FID"
-        yield pairs["source_faces"] == 0, "have no face in the source, and are left out of identity"
-        yield pairs["mask_share"] == 0, "have an empty mask, or no face to segment, and are left out"
-        yield pairs["mask_share"] == 1, "have a mask that covers the whole image"
+        yield unmasked & (pairs["template_faces"] == 0), "there is no face in the template, so only whole images count"
+        yield pairs["source_faces"] == 0, "there is no face in the source, so identity leaves it out"
+        yield pairs["mask_share"] == 0, "the mask is empty or there is no face to segment, so no error is taken"
+        yield pairs["mask_share"] == 1, "the mask covers the whole image"
         several = (pairs["template_faces"] > 1) | (pairs["source_faces"] > 1)
-        yield several, "have several faces in the source or template, of which the largest was taken"
+        yield several, "there are several faces in the source or template, of which the largest was taken"
         for model in self._models:
             triples = self._triples[model]
-            yield triples["faces"] == 0, f"have no face in {model}'s result, and take the penalties for that"
-            yield triples["faces"] > 1, f"have several faces in {model}'s result; that at the template's was taken"
-            yield triples["resized"] == 1, f"have a result from {model} that was resized to its template"
+            yield triples["faces"] == 0, f"there is no face in {model}'s result, so it takes the penalties for that"
+            yield triples["faces"] > 1, f"there are several faces in {model}'s result; that at the template's was taken"
+            yield triples["resized"] == 1, f"{model}'s result was resized to its template"
 
     def notes(self) -> list[str]:
         notes = list(self._about_ranking())
         notes += [
-            f"{rows.sum():,} pair(s) {text}: {listing(self.pairs['id'][rows], 4)}."
+            f"In {count(int(rows.sum()), 'pair')} ({listing(self.pairs['id'][rows], 4)}), {text}."
             for rows, text in self._counted()
             if rows.any()
         ]
         counts = {name: len(self._totals.moments[name, None, "whole"]) for name in SET_NAMES}
-        if small := [f"{count:,} in {name}" for name, count in counts.items() if 1 < count < ENOUGH // 5]:
+        if small := [f"{size:,} in {name}" for name, size in counts.items() if 1 < size < ENOUGH // 5]:
             notes.append(
                 f"Small sample: FID rests on fewer than {ENOUGH // 5:,} pairs ({listing(small)}), so it comes out "
                 "too high. Compare it only between models on these pairs."

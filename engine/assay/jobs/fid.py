@@ -41,7 +41,7 @@ METHOD = 3
 """Goes up whenever the same inputs would give other numbers."""
 
 KID_SAMPLES = 5000
-"""The most features of each set that are kept for KID and the pictures, so that memory does not grow with the images."""
+"""The most features of each set that KID and the pictures use, so that memory does not grow with the images."""
 
 _MOST_NEIGHBOURS = 100
 _NO_FEATURES = "that takes the features of both sets, which statistics do not hold"

@@ -15,8 +15,8 @@ import assay
 from assay.faces import formulas
 from assay.faces.pairing import choose
 from assay.faces.pairs import open_pairs
+from tests import browser, ranks, toys
 from tests import faces as real
-from tests import ranks, toys
 
 ENGINE = assay.Engine("cpu")
 SIDE = 256
@@ -107,7 +107,7 @@ def test_scores_follow_their_definitions(scene, tmp_path, device):
     assert identity[["copy template", "copy source"]].tolist() == [0, 1] and metrics["balanced/copy template"] == 0
     assert metrics["high_res/dark"] is None and result.undefined["high_res/dark"] == "the pairs have no high_res set"
     assert result.tables["sets"]["fail_criteria"].tolist() == [0, 0, 0, 1] and len(result.samples) == 4 * 5
-    assert any("1 pair(s) of the pose set fail its criteria" in note for note in result.notes)
+    assert any("In 1 pair (04), the pose set's criteria" in note for note in result.notes)
     assert any(note.startswith("dark hardly swaps faces") for note in result.notes)
     l1 = scene.score(NATURAL, {"shift": shift}, expression="l1", network=None)
     assert l1.metrics["expression/shift"] == pytest.approx(float((2 / diagonals).mean()), rel=0.2)
@@ -158,7 +158,7 @@ def test_no_face_and_several_faces_are_counted(scene, tmp_path):
         "several faces in m's": 3,
         "several faces in the source or": 3,
     }.items():
-        assert any(note.startswith("1 pair") and text in note and note.endswith(f"0{name}.") for note in result.notes)
+        assert any(note.startswith(f"In 1 pair (0{name}),") and text in note for note in result.notes)
 
 
 def test_one_pair_and_a_smaller_result(scene):
@@ -355,3 +355,19 @@ def test_bad_tables(scene, tmp_path, text, message):
     (tmp_path / "pairs.csv").write_text(text)
     with pytest.raises(assay.InputError, match=message):
         ENGINE.face_swap(tmp_path / "pairs.csv", {"m": darken}, **scene.options)
+
+
+def test_compile_reaches_every_network_and_the_model(scene, monkeypatch):
+    ran = []
+    monkeypatch.setattr(torch, "compile", lambda function: lambda *inputs: ran.append(function) or function(*inputs))
+    result = scene.score(NATURAL[:1], {"dark": darken}, assay.Engine("cpu", compile=True))
+    assert darken in ran and len(set(ran)) == 5 and result.settings["compile"]
+    assert "But dark hardly swaps faces" in result.html() and "high res, occlusion and pose could not" in result.html()
+
+
+@pytest.mark.slow
+def test_the_report_fits_the_page(scene):
+    models = {f"a_long_name_of_a_checkpoint_{'x' * 50}_{number}": darken for number in range(3)}
+    html = scene.score((*NATURAL, "occlusion a covered mask", "pose a b mask"), models).html()
+    with browser.open_page() as page:
+        assert browser.faults(page, html) == {}

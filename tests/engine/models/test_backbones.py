@@ -1,14 +1,19 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import timm
 import torch
 import transformers
 from cleanfid.resize import build_resizer
+from huggingface_hub import hf_hub_download
 from PIL import Image
 from pytorch_fid.fid_score import compute_statistics_of_path, get_activations
 
 import assay
 from assay.core.hashing import file_digest
+from assay.faces.defaults import DEFAULTS
 from assay.generative import inception
 from assay.generative.backbones import Extractor, open_backbone
 from assay.models.published import Published, Unavailable
@@ -114,3 +119,19 @@ def test_no_other_network_stands_in_for_inception(weights, tmp_path):
     (tmp_path / inception.WEIGHTS.file).symlink_to(weights)
     with pytest.raises(assay.InputError, match="not the published file"):
         assay.Engine().fid(images, images, weights=tmp_path)
+
+
+def test_every_download_names_one_version():
+    pinned = r"/[0-9a-f]{40}/|\?generation=\d+$|/releases/download/"
+    for published in (inception.WEIGHTS, *(default.weights for default in DEFAULTS.values())):
+        assert published.sha256 is None or re.search(pinned, published.url)
+
+
+def test_a_file_on_the_hub_is_taken_at_its_revision_and_checked():
+    path = Path(hf_hub_download("timm/resnet18.a1_in1k", "config.json"))
+    given = {"file": "config.json", "repository": "timm/resnet18.a1_in1k", "revision": path.parent.name}
+    assert Published.on_hub(**given, sha256=file_digest(path)).locate(None) == path
+    with pytest.raises(assay.InputError, match="not the published file"):
+        Published.on_hub(**given, sha256="0" * 64).locate(None)
+    with pytest.raises(Unavailable, match="could not be downloaded"):
+        Published.on_hub(**given | {"revision": "0" * 40}, sha256=file_digest(path)).locate(None)
