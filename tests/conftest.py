@@ -5,6 +5,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+# No tracker's client may reach another host.
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", WANDB_ERROR_REPORTING="false")
+os.environ["WANDB_MODE"] = "offline"
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Read when Triton is first imported.
 if os.environ.get("PYTEST_XDIST_WORKER"):

@@ -22,6 +22,7 @@ _IN_TORCH = "frechet", "matching", "overlaps", "spectral"
 """GPU bodies that need no Triton, and so run as they are."""
 _BEYOND_IT = (
     "dali",
+    "nccl",
     "pipeline",
     "frozen",
     "program_files",
@@ -30,7 +31,7 @@ _BEYOND_IT = (
     "reads_no_value",
     "writes_the_models",
 )
-"""Parts of the names of tests that use DALI, TorchScript's tracer, torch.compile or meta tensors."""
+"""Parts of the names of tests that use DALI, NCCL, TorchScript's tracer, torch.compile or meta tensors."""
 
 
 def _stand_in(function, *arguments):

@@ -57,6 +57,7 @@ class Recheck(Workload):
         super().__init__()
         self._collector, self._evaluation = collector, collector.evaluation
         self.per_sample = len(self._evaluation.conditions)
+        self.run_length = self._evaluation.source.run_length
         self._exact: list[pa.Table] = []
 
     def __len__(self) -> int:
