@@ -75,9 +75,10 @@ class Engine:
         return self._settings.device
 
     def expecting(self, metrics: Sequence[str]) -> "Engine":
-        """An Engine that refuses a sweep, evaluation or comparison before it runs, if it would lack one of `metrics`.
+        """An Engine that refuses a sweep, evaluation, comparison or diff if it would lack one of `metrics`.
 
-        They are written as in a gate, such as ``"recall/malignant.low"`` or ``"fog@3"``.
+        They are written as in a gate, such as ``"recall/malignant.low"`` or ``"fog@3"``. A diff also gives them
+        intervals where those take too long to be made unasked.
         """
         other = copy.copy(self)
         other._settings = replace(self._settings, expected=tuple(metrics))
@@ -236,9 +237,18 @@ class Engine:
         samples: int | None = None,
         attack_steps: int | None = None,
         attack_queries: int | None = None,
+        metrics: str | Sequence[str] | None = None,
+        low: float = 0.3,
+        high: float = 0.5,
+        min_confidence: float = 0.25,
+        max_detections: int = 100,
+        surface_tolerance: float = 1.0,
+        perturb_at: str = "image",
         run_id: str | None = None,
     ) -> "Result":
-        """Rank classifiers by quality against size, with a row per model. The data is decoded once for them all.
+        """Rank models of one task by quality against size, with a row each. The data is decoded once for them all.
+
+        Classifiers are ranked by L, which blends four metrics. Segmenters and detectors are ranked by `metric`.
 
         Args:
             models: ``{name: model}``, or a list of specs or checkpoints, which then name them.
@@ -260,6 +270,13 @@ class Engine:
             samples=samples,
             attack_steps=attack_steps,
             attack_queries=attack_queries,
+            metrics=metrics,
+            low=low,
+            high=high,
+            min_confidence=min_confidence,
+            max_detections=max_detections,
+            surface_tolerance=surface_tolerance,
+            perturb_at=perturb_at,
             pictures=False,
             run_id=run_id,
         )
@@ -287,6 +304,7 @@ class Engine:
         by: str | Sequence[str] | Mapping[str, Sequence[Any]] | None = None,
         metadata: Any = None,
         export: str | Path | None = None,
+        pseudonymise: bool | None = None,
         pictures: bool = True,
         out: str | Path | None = None,
     ) -> "Result":
@@ -316,6 +334,8 @@ class Engine:
             annotated_on: As in `assay.Data`. It brings the truth onto the upright `images`.
             by: With `metadata`: as in `assay.Data`. For COCO JSON, it may also name a field of the images.
             export: A new folder for the matched pairs, as two txt files per image whose lines correspond.
+            pseudonymise: Number the images and patients in the result. By default that is done if `metadata` has
+                patients.
 
         Example:
             >>> truth = [{"boxes": [[0, 0, 10, 10], [20, 0, 30, 10]], "labels": [0, 0]}]
@@ -346,6 +366,7 @@ class Engine:
                 metadata=metadata,
                 seed=self._settings.seed,
                 export=export,
+                pseudonymise=pseudonymise,
                 pictures=pictures,
                 out=out,
             )
@@ -417,21 +438,35 @@ class Engine:
         network: Any = "inception",
         weights: str | Path | None = None,
         resize: str | None = None,
+        metrics: str | Sequence[str] | None = None,
+        nearest_k: int = 5,
+        samples: int | None = None,
+        generator_batch: int = 32,
         kid_pairs: int = 1_000_000,
+        pictures: bool = True,
         run_id: str | None = None,
         out: str | Path | None = None,
     ) -> "Result":
         """The Fréchet distance between two sets' features, as the metric ``fid``, with ``kid`` beside it.
 
         Args:
-            a: Images in any form that `evaluate` takes, (n, d) features (also as ``.npy``), or ``.npz`` statistics.
-            b: Likewise; the forms may differ.
+            a: The real set: images in any form that `evaluate` takes, (n, d) features (also as ``.npy``), or ``.npz``
+                statistics.
+            b: The generated set, in any of those forms; or a function that is given a number and returns that many
+                new images, as (n, channels, h, w) uint8 or floats in [0, 1]. Assay seeds the global random generators
+                before each call, and ranks share the calls.
             network: ``"inception"``, which is FID's own; or ``"timm:NAME"``, ``"hf:REPOSITORY"``, an ONNX file,
                 a module or an `assay.Model`. timm and hub models lose their heads; others must give features.
             weights: A folder that holds the published Inception file, instead of a download; or a checkpoint.
             resize: ``"pytorch-fid"`` (Inception's default), ``"clean-fid"``, or ``"model"`` (the others' default).
+            metrics: ``"all"`` adds ``precision``, ``recall``, ``density`` and ``coverage``, as prdc computes them.
+            nearest_k: For those four, the neighbour that a sample's ball reaches to.
+            samples: How many images a function is to make; by default, as many as the other set has.
+            generator_batch: How many it is asked for at a time. Together with the seed, this decides its images.
             kid_pairs: About how many pairs of samples KID compares. 0 leaves it out.
-            run_id: Lets `out` carry a run on although its data or network cannot be hashed.
+            pictures: Whether the report shows generated images: some beside their nearest real ones, and the least
+                realistic.
+            run_id: Lets `out` carry a run on although its data, function or network cannot be hashed.
 
         Example:
             >>> import numpy as np
@@ -440,10 +475,20 @@ class Engine:
             1.0
         """
         from assay.generative.features import Extraction
-        from assay.jobs.fid import fid
+        from assay.generative.generated import Generation
+        from assay.jobs.fid import Request, fid
 
-        extraction = Extraction(network=network, weights=weights, resize=resize)
-        return fid(a, b, extraction, kid_pairs, run_id, _path(out), self._settings)
+        request = Request(
+            extraction=Extraction(network=network, weights=weights, resize=resize),
+            generation=Generation(samples=samples, batch=generator_batch),
+            metrics=metrics,
+            nearest_k=nearest_k,
+            kid_pairs=kid_pairs,
+            pictures=pictures,
+            run_id=run_id,
+            folder=_path(out),
+        )
+        return fid(a, b, request, self._settings)
 
     def fid_statistics(
         self,
@@ -591,8 +636,30 @@ class Engine:
 
         return run(Path(plan).expanduser(), _path(out), shard, self._settings)
 
+    def diff(
+        self,
+        baseline: "Result | str | Path",
+        candidate: "Result | str | Path",
+        out: str | Path | None = None,
+        *,
+        data: Any = None,
+        pictures: bool = True,
+    ) -> "Result":
+        """What changed between two runs on the same samples, given as results or run folders. No model is run.
+
+        Each metric ``NAME`` gives ``NAME_change``, the candidate's value less the baseline's, with the bounds
+        ``NAME_change_low`` and ``NAME_change_high``. The result's `samples` are those that changed.
+
+        Args:
+            data: The runs' data, only to draw the samples that changed. A folder that has not moved is found anyway.
+            pictures: Whether the report shows those samples.
+        """
+        from assay.jobs.diff import diff
+
+        return diff(baseline, candidate, data, pictures, _path(out), self._settings)
+
     def report(self, runs: str | Path | Sequence[str | Path], out: str | Path | None = None) -> "Result":
-        """One leaderboard of the run folders at or under `runs`; in `out` as HTML, CSV and Markdown."""
+        """Rank the run folders at or under `runs`, and mark ties; in `out` as HTML, CSV, Markdown and LaTeX."""
         from assay.jobs.report import report
 
         places = [Path(run).expanduser() for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]

@@ -13,6 +13,7 @@ from assay.cli import (
     compare,
     demo,
     detections,
+    diff,
     evaluate,
     face_sets,
     face_swap,
@@ -26,6 +27,7 @@ from assay.cli import (
     sweep,
 )
 from assay.cli.allocator import keep_freed_memory
+from assay.cli.command import Command
 from assay.cli.options import AT_THE_END, FAILED
 from assay.core.errors import InputError
 from assay.version import __version__
@@ -38,6 +40,7 @@ for name, command in {
     "sweep": sweep.sweep,
     "evaluate": evaluate.evaluate,
     "compare": compare.compare,
+    "diff": diff.diff,
     "detections": detections.detections,
     "masks": masks.masks,
     "fid": fid.fid,
@@ -50,7 +53,7 @@ for name, command in {
     "names": names.names,
     "list": catalogue.catalogue,
 }.items():
-    app.command(name)(command)
+    app.command(name, cls=Command)(command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -90,5 +93,8 @@ def main() -> None:
         if os.environ.get("ASSAY_DEBUG"):
             raise
         cause = f"Stopped by {error}" if isinstance(error, _Stop) else f"Failed: {type(error).__name__}: {error}"
-        print(f"{cause}\nWith --out, the same command carries on. ASSAY_DEBUG=1 shows the traceback.", file=sys.stderr)
+        resumes = "The same command carries on from what it has saved. " * any(
+            word.partition("=")[0] == "--out" for word in sys.argv
+        )
+        print(f"{cause}\n{resumes}ASSAY_DEBUG=1 shows the traceback.", file=sys.stderr)
         sys.exit(FAILED)

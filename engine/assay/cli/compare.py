@@ -36,6 +36,7 @@ def _models(specs: list[str], weights: list[Path], shared: "assay.Model") -> Any
     output=options.Output,
     scoring=options.scoring_options,
     attacks=options.attack_options,
+    matching=options.matching_options,
     engine=options.engine_options,
 )
 def compare(
@@ -47,14 +48,22 @@ def compare(
     engine: "assay.Engine",
     scoring: options.Scoring,
     attacks: options.Attacks,
+    matching: options.Matching,
     weights: Annotated[
         list[Path] | None, Option(help="A checkpoint for each model in turn (- for none), or several for one model.")
     ] = None,
     perturbations: options.Perturbations = None,
-    metric_weights: Annotated[str | None, Option(help="Shares of accuracy,precision,recall,AUC in L.")] = None,
+    metric_weights: Annotated[
+        str | None,
+        Option(help="For classifiers: the shares of accuracy,precision,recall,AUC in the combined score, L."),
+    ] = None,
     k: Annotated[float | None, Option("--k", help="How much their deviation counts against L.")] = None,
+    surface_tolerance: options.SurfaceTolerance = 1.0,
+    perturb_at: Annotated[
+        str, Option(help="For detectors: perturb the image, or the model's input (model).")
+    ] = "image",
 ) -> None:
-    """Rank classifiers by quality against size."""
+    """Rank classifiers, segmenters or detectors by quality against size."""
     output.show(
         "compare",
         lambda: output.checking(engine).compare(
@@ -64,7 +73,10 @@ def compare(
             output.out,
             metric_weights=parsing.numbers(metric_weights, "--metric-weights"),
             k=k,
+            surface_tolerance=surface_tolerance,
+            perturb_at=perturb_at,
             **scoring,
             **attacks,
+            **matching,
         ),
     )

@@ -14,6 +14,6 @@ from assay.cli.groups import with_groups
 def report(
     runs: Annotated[list[Path], Argument(help="Run folders, or folders that hold them.")], output: options.Output
 ) -> None:
-    """Rank saved runs on one leaderboard; with --out, as HTML, CSV and Markdown."""
+    """Rank saved runs and mark ties; with --out, as HTML, CSV, Markdown and LaTeX."""
     if options.is_first():
         output.show("report", lambda: assay.Engine().report(runs, output.out))

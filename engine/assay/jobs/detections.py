@@ -1,46 +1,39 @@
 """A detector's saved boxes against the truth. No model, and no torch."""
 
 import os
-import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from assay.core.boxes import Boxes
 from assay.core.errors import InputError
 from assay.core.frames import checked_basis
 from assay.core.hashing import digest
-from assay.core.instance_masks import Coded, are_polygons, coded, lacking
 from assay.core.overlay import Mark
 from assay.core.preprocessing import as_size
-from assay.data.annotations.base import Annotations, Hints
+from assay.data.annotations.base import Hints
 from assay.data.annotations.formats import open_annotations
-from assay.data.annotations.pairing import Paired, image_files, locate, pair
+from assay.data.annotations.pairing import Paired, pair
 from assay.data.annotations.placing import frames_of, sizes_of
-from assay.data.paths import stem, swap_folder
-from assay.data.pseudonyms import pseudonymised_strata, sample_pseudonyms
-from assay.data.sources.metadata import check_levels, per_image
+from assay.data.pseudonyms import pseudonymised_strata
+from assay.data.sources.metadata import per_image
 from assay.metrics.detection import GROUPS, Comparison, PairedMasks, Rules, chosen_metrics
-from assay.metrics.intervals import bounds, resample
-from assay.metrics.measures import Measures
+from assay.results.boxes import draw_boxes, export_pairs
 from assay.results.environment import environment
 from assay.results.result import Result
 from assay.store.lock import check_usable
-from assay.store.new_folder import new_folder
 from assay.store.samples import RecordedSamples
 from assay.tasks.detection.analysis import Breakdown
+from assay.tasks.detection.saved import by_stratum, headline_of, images_beside, measured, paired_masks, pseudonymised
+from assay.tasks.detection.scorecard import saved_box_outcomes
 
 METHOD = 2
 """Goes up whenever the same boxes would give other numbers or names."""
-_WITH_INTERVALS = ("ap", "ap50", "mask_ap")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,59 +57,11 @@ class Scoring:
     pseudonymise: bool | None = None
 
 
-def _images_beside(given: Any, truth: Annotations) -> Path | None:
-    """In YOLO's layout, the folder that has ``images`` where the labels' path has ``labels``, if it holds them all."""
-    if not isinstance(given, str | os.PathLike):
-        return None
-    path = Path(given).expanduser().absolute()
-    folder = path / "images" if (path / "labels").is_dir() else swap_folder(path, "labels", "images")
-    with suppress(InputError):
-        if (locate(truth.images or [], [list(map(stem, image_files(folder)))]) >= 0).all():
-            return folder
-    return None
-
-
 def _boxes_device(predictions: Any) -> Any:
     """The GPU that the first image's boxes are on, if they are."""
     items = list(predictions.values()) if isinstance(predictions, dict) else predictions
     boxes = items[0].get("boxes") if isinstance(items, list | tuple) and items and isinstance(items[0], dict) else None
     return boxes.device if boxes is not None and getattr(boxes, "is_cuda", False) else None
-
-
-def _export(folder: Path, pairs: pd.DataFrame, images: Sequence[str]) -> None:
-    """Two files for each image, whose lines correspond: class, xyxy box, and for a prediction its confidence."""
-    with new_folder(folder) as root:
-        for side, subfolder in (("truth", "truth"), ("prediction", "predictions")):
-            numbers = [
-                name for name in pairs if name.startswith(f"{side}_") or (side, name) == ("prediction", "confidence")
-            ]
-            lines: dict[str, list[str]] = {image: [] for image in images}
-            for image, name, values in zip(pairs["id"], pairs[side], pairs[numbers].to_numpy().tolist(), strict=True):
-                lines[image].append(" ".join([*name.split(), *map(repr, values)]) + "\n")
-            for image, own in lines.items():
-                path = root / subfolder / (image.lstrip("/").replace("..", "__") + ".txt")
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("x", encoding="utf-8") as file:
-                    file.writelines(own)
-
-
-def _draw(shown: list[tuple[Path | None, np.ndarray, list[Mark], dict[str, object]]]) -> pd.DataFrame:
-    from PIL import Image, ImageOps
-
-    from assay.data.headers import Unreadable, opened
-    from assay.results.report.drawing import picture
-
-    rows = []
-    for file, size, marks, columns in shown:
-        image = Image.new("RGB", tuple(np.maximum(1, 520 * size / size.max()).astype(int).tolist()), "#2b3540")
-        if file:
-            with suppress(Unreadable), opened(file) as photograph:
-                upright = ImageOps.exif_transpose(photograph)
-                image = (upright.point(lambda level: level / 257) if upright.mode.startswith("I") else upright).convert(
-                    "RGB"
-                )
-        rows.append(columns | {"jpeg": picture(image, marks)})
-    return pd.DataFrame(rows)
 
 
 def _worst(
@@ -154,81 +99,6 @@ def _identity(paired: Paired, masks: PairedMasks, method: dict[str, Any]) -> dic
     }
 
 
-def _masks(paired: Paired, names: Sequence[str]) -> PairedMasks:
-    if paired.predictions.masks is None:
-        return "the predictions have no masks"
-    if paired.truth.masks is None or (absent := lacking(paired.truth.masks)):
-        return "the truth has no masks" if paired.truth.masks is None else f"{absent:,} truths have no mask that fits"
-    sizes = paired.sizes.copy() if paired.in_pixels else np.full_like(paired.sizes, np.nan)
-    unknown = np.flatnonzero(np.isnan(sizes).any(axis=1))
-    sizes[unknown] = sizes_of(frames_of([paired.files[at] for at in unknown.tolist()]))
-    unsized = paired.truth.of_images(np.flatnonzero(np.isnan(sizes).any(axis=1)))
-    if any(map(are_polygons, unsized.masks)):
-        return "polygons need their images' sizes; give --images or --image-size"
-
-    def of_side(boxes: Boxes, name: str, idle: Any = False) -> Coded:
-        assert boxes.masks is not None
-        own, images = sizes[boxes.images], boxes.images
-        found = coded(boxes.masks, own, lambda row: f"image {paired.images[images[row]]}", name, idle)
-        sizes[images] = own
-        return found
-
-    @cache
-    def both() -> tuple[Coded, Coded]:
-        """Most detections have no truth of their class, and then only their stated area matters."""
-        true, found = (own.images * len(paired.names) + own.labels for own in (paired.truth, paired.predictions))
-        idle = paired.predictions.areas is not None and ~np.isin(found, true)
-        return of_side(paired.truth, names[0]), of_side(paired.predictions, names[1], idle)
-
-    return both
-
-
-def _measured(comparison: Comparison, chosen: Sequence[str], units: np.ndarray | None, seed: int) -> Measures:
-    """With `units`, the main APs get intervals."""
-    measures = comparison.measure(chosen)
-    names = [name for name in chosen if name in _WITH_INTERVALS and name not in measures.reasons]
-    if units is not None and names:
-        units = np.unique(units, return_inverse=True)[1]
-        draws = resample([comparison.statistic(name, units) for name in names], int(units.max() + 1), seed)
-        for name, own in zip(names, draws, strict=True):
-            measures.add_interval(name, bounds(own))
-    return measures
-
-
-def _strata(
-    comparison: Comparison, strata: dict[str, np.ndarray], chosen: Sequence[str], units: np.ndarray | None, seed: int
-) -> pd.DataFrame:
-    """A row for each value of each column, in the form that a sweep's has."""
-    rows, headline = [], _headline(comparison, chosen)
-    for column, values in strata.items():
-        check_levels(column, values)
-        for level in np.unique(values):
-            images = np.flatnonzero(values == level)
-            own = _measured(comparison.of_images(images), chosen, None if units is None else units[images], seed).values
-            shown = {"value": own[headline], **{end: own.get(f"{headline}_{end}", np.nan) for end in ("low", "high")}}
-            rows.append(
-                {"column": column, "level": str(level), "samples": len(images), "perturbation": "clean"} | shown | own
-            )
-    return pd.DataFrame(rows)
-
-
-def _pseudonymised(paired: Paired) -> Paired:
-    """The images are numbered in the order of their names. Their files go, since a name may be burnt into them."""
-    numbers = dict(zip(sorted(paired.images), sample_pseudonyms(np.arange(len(paired.images))), strict=True))
-
-    def redacted(note: str) -> str:
-        for name in (name for name in numbers if name in note):
-            note = re.sub(rf"(?<=[:,] ){re.escape(name)}(?=, |\.$| and )", numbers[name], note)
-        return note
-
-    images, notes = [numbers[name] for name in paired.images], list(map(redacted, paired.notes))
-    return replace(paired, images=images, files=[None] * len(images), notes=notes)
-
-
-def _headline(comparison: Comparison, chosen: Sequence[str]) -> str:
-    return next((own for own in ("ap", "detection_f1") if own in chosen and not comparison.lacks(own)), chosen[0])
-
-
 def detections(request: Scoring) -> Result:
     asked = [request.metrics] if isinstance(request.metrics, str) else list(request.metrics or ["all"])
     selection = ["ap" if name == "intervals" else name for name in asked]
@@ -241,12 +111,12 @@ def detections(request: Scoring) -> Result:
         truth, predictions = (pool.map if are_files else map)(
             open_annotations, (request.truth, request.predictions), hints
         )
-    folder = _images_beside(request.truth, truth) if request.images is None else Path(request.images).expanduser()
+    folder = images_beside(request.truth, truth) if request.images is None else Path(request.images).expanduser()
     size = None if request.image_size is None else as_size(request.image_size, "image_size")
     paired = pair(truth, predictions, folder, size, checked_basis(request.annotated_on))
     boxes = paired.predictions if len(paired.predictions.labels) else replace(paired.predictions, scores=np.empty(0))
     chosen = chosen_metrics(selection, boxes.masks is not None)
-    masks = _masks(paired, (truth.name, predictions.name)) if wants_masks else ""
+    masks = paired_masks(paired, (truth.name, predictions.name)) if wants_masks else ""
     comparison = Comparison(
         paired.truth,
         boxes,
@@ -260,12 +130,12 @@ def detections(request: Scoring) -> Result:
     title = f"{predictions.name} against {truth.name}"
     if is_private := groups is not None if request.pseudonymise is None else request.pseudonymise:
         title = "Predicted boxes against pseudonymised data"
-        paired, strata = _pseudonymised(paired), pseudonymised_strata(strata, groups)
+        paired, strata = pseudonymised(paired), pseudonymised_strata(strata, groups)
     units = (np.arange(len(paired.images)) if groups is None else groups) if {"all", "intervals"} & set(asked) else None
     breakdown = Breakdown(
         comparison, paired.names, paired.images, chosen + GROUPS["matching"] * (request.export is not None)
     )
-    measures = _measured(comparison, chosen, units, request.seed)
+    measures = measured(comparison, chosen, units, request.seed)
     if paired.order_assumed and request.hints[1].classes is None and breakdown.order_looks_wrong():
         raise InputError(
             f"The boxes in {predictions.name} fit the truth's, but their class numbers seem to be in another order. "
@@ -279,7 +149,7 @@ def detections(request: Scoring) -> Result:
         for row in case.rows
     ]
     if strata:
-        analysis.tables["strata"] = _strata(comparison, strata, chosen, units, request.seed)
+        analysis.tables["strata"] = by_stratum(comparison, strata, groups, chosen, units, request.seed)
     breakdowns = digest(
         [repr({name: own.tolist() for name, own in strata.items()}), repr(units is None or units.tolist())]
     )
@@ -291,6 +161,8 @@ def detections(request: Scoring) -> Result:
         "seed": request.seed,
         **asdict(request.rules),
     }
+    scored = replace(paired, predictions=boxes)
+    outcomes = partial(saved_box_outcomes, scored, masks, request.rules, groups, folder if request.pictures else None)
     result = Result(
         job="detections",
         metrics=measures.public(),
@@ -306,17 +178,17 @@ def detections(request: Scoring) -> Result:
             "groups": None if groups is None else len(set(groups)),
             "intervals": None if units is None else f"bootstrap over {'images' if groups is None else 'groups'}",
             "task": "detection",
-            "metric": _headline(comparison, chosen),
+            "metric": headline_of(comparison, chosen),
             "units": "pixels" if paired.in_pixels else "shares of the image",
             **asdict(request.rules),
         },
-        identify=partial(_identity, replace(paired, predictions=boxes), masks, method),
+        identify=partial(_identity, scored, masks, method),
         environment=environment(),
-        sample_store=RecordedSamples(pa.table({"id": paired.images}), [{}], [pa.table(breakdown.per_image)]),
-        draw_pictures=partial(_draw, shown),
+        sample_store=RecordedSamples(pa.table({"id": paired.images}), [{}], [pa.table(breakdown.per_image)], outcomes),
+        draw_pictures=partial(draw_boxes, shown),
     )
     if request.out is not None:
         result.save(request.out)
     if request.export is not None:
-        _export(Path(request.export).expanduser(), analysis.tables["pairs"], paired.images)
+        export_pairs(Path(request.export).expanduser(), analysis.tables["pairs"], paired.images)
     return result

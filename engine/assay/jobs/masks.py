@@ -33,6 +33,7 @@ from assay.store.samples import RecordedSamples
 from assay.tasks.analysis import Showcase
 from assay.tasks.segmentation.coding import WHITE, MaskCoding, is_black_and_white
 from assay.tasks.segmentation.previews import decode_preview, encode_preview, preview_place
+from assay.tasks.segmentation.scorecard import saved_mask_outcomes
 from assay.tasks.segmentation.scoring import MaskScoring, case_scores, check_shift, headline_of, sample_columns
 from assay_kernels.cpu.threads import thread_count
 from assay_kernels.overlaps import class_overlaps
@@ -227,6 +228,7 @@ def masks(request: Request) -> Result:
     measures.include(analysis.measures)
     showcase, columns = analysis.showcases[0], sample_columns(cases, chosen)
     previews = [each[row].preview for row in showcase.rows]
+    kept_previews = [own.preview for own in each] if request.pictures else None
     options = {
         "metric": metric,
         "surface_tolerance": request.surface_tolerance if "surface_dice" in chosen else None,
@@ -249,6 +251,7 @@ def masks(request: Request) -> Result:
             "groups": None if request.groups is None else count,
             "intervals": method if count >= LEAST_UNITS else f"none with fewer than {LEAST_UNITS} {kind}",
             "task": "segmentation",
+            "pseudonymised": saved.is_private or None,
             **options,
         },
         identify={
@@ -261,7 +264,10 @@ def masks(request: Request) -> Result:
         }.copy,
         environment=environment(),
         sample_store=RecordedSamples(
-            pa.table({"id": saved.ids}), [{}], [pa.table({name: list(own) for name, own in columns.items()})]
+            pa.table({"id": saved.ids}),
+            [{}],
+            [pa.table({name: list(own) for name, own in columns.items()})],
+            partial(saved_mask_outcomes, scoring, saved.ids, kept_previews, request.spacing),
         ),
         draw_pictures=partial(_draw, showcase, previews, case_scores(cases), saved.ids)
         if request.pictures

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from assay.core.errors import InputError, listing
 from assay.data.paths import short_name
-from assay.results.leaderboard import leaderboard, write_leaderboard
+from assay.pairing.ranking import leaderboard
+from assay.results.leaderboard import write_leaderboard
 from assay.results.result import Result
 from assay.store.lock import PARTS, SUMMARY
 
@@ -29,7 +30,7 @@ def report(places: Sequence[Path], out: Path | None) -> Result:
     if not finished:
         raise InputError(f"There is no finished run in {listing(places)}.")
     root = Path(os.path.commonpath([folder.resolve().parent for folder in finished]))
-    board = leaderboard([folder.resolve() for folder in finished], f"{len(finished):,} run(s)", root)
+    board = leaderboard([folder.resolve() for folder in finished], "Leaderboard", root)
     if unfinished:
         board.notes.append(f"Unfinished runs were left out: {listing([short_name(each) for each in unfinished])}.")
     if out:

@@ -11,7 +11,8 @@ import pandas as pd
 from assay.core.errors import InputError
 from assay.data.sources.registry import open_source
 from assay.jobs.sweep import plan_sweep
-from assay.results.leaderboard import leaderboard, write_leaderboard
+from assay.pairing.ranking import leaderboard
+from assay.results.leaderboard import write_leaderboard
 from assay.results.result import Result
 from assay.runner.driver import job_context, publish, run_jobs
 from assay.runner.evaluation import Request

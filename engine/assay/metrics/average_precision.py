@@ -65,7 +65,7 @@ class Sides(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _MeanAp(Statistic):
+class MeanAp(Statistic):
     """Every draw has the same classes: one that a draw lacks keeps its value."""
 
     by_class: coco.WeightedAp
@@ -105,7 +105,7 @@ def statistic(name: str, sides: Sides, evaluation: coco.Evaluation, units: np.nd
     by_class = coco.WeightedAp(
         evaluation.ranking, outcomes, alarms, own_units, truths.labels[counts], truth_units[counts]
     )
-    return _MeanAp(by_class, by_class(np.ones((1, units.max() + 1)))[0])
+    return MeanAp(by_class, by_class(np.ones((1, units.max() + 1)))[0])
 
 
 def voc(truth: Boxes, found: Boxes, classes: int) -> dict[str, np.ndarray]:

@@ -1,5 +1,7 @@
 """ImageNet-C's corruption errors, which are relative to AlexNet's (Hendrycks and Dietterich, 2019)."""
 
+from typing import Any
+
 ALEXNET_CLEAN = 0.4348
 ALEXNET = {
     "gaussian_noise": 0.886428,
@@ -21,9 +23,9 @@ ALEXNET = {
 """Its top-1 error on each of the 15 common corruptions, averaged over the five severities."""
 
 
-def corruption_error(name: str, error: float) -> float:
+def corruption_error(name: str, error: Any) -> Any:
     return error / ALEXNET[name]
 
 
-def relative_corruption_error(name: str, error: float, clean_error: float) -> float:
+def relative_corruption_error(name: str, error: Any, clean_error: Any) -> Any:
     return (error - clean_error) / (ALEXNET[name] - ALEXNET_CLEAN)

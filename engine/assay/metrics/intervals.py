@@ -2,18 +2,18 @@
 
 Its plain percentiles are too narrow with few groups, and have no width at all for a class that lies in one. So each
 statistic's draws are stretched until they reach as far as the intervals of the terms that it averages. Whatever is
-computed from the draws, such as a mean over conditions or a difference between models, then inherits that.
+computed from the draws, such as a mean over conditions, then inherits that.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from assay.metrics.proportions import LEAST_UNITS, Estimates, Z, ratio, student, unseen_share
+from assay.metrics.proportions import LEAST_UNITS, Estimates, Z, ratio, student
 
 DRAWS = 1000
 _CELLS = 2**23
@@ -72,7 +72,8 @@ class Rates(Statistic):
         """Of one value for each sample. `units` gives each one's unit."""
         return cls(np.bincount(units, values)[:, None], np.bincount(units).astype(np.float64)[:, None])
 
-    def _rates(self, weights: np.ndarray) -> np.ndarray:
+    def by_class(self, weights: np.ndarray) -> np.ndarray:
+        """(draws, classes), NaN where a draw lacks the class."""
         if self.sizes is None:
             return ratio(weights @ self.top, weights @ self.bottom)
         return 1 - ratio(weights @ self.top, (weights @ self.sizes)[:, None] - weights @ self.bottom)
@@ -80,14 +81,14 @@ class Rates(Statistic):
     @cached_property
     def values(self) -> np.ndarray:
         """Each class's rate, NaN where it has none."""
-        return self._rates(np.ones((1, self.top.shape[0])))[0]
+        return self.by_class(np.ones((1, self.top.shape[0])))[0]
 
     def _mean(self, rates: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(rates), np.nan_to_num(self.values), rates).mean(axis=1)
 
     def __call__(self, weights: np.ndarray) -> np.ndarray:
         blocks = np.array_split(weights, min(len(weights), 1 + len(weights) * self.top.shape[1] // 2**20))
-        return np.concatenate([self._mean(self._rates(block)) for block in blocks])
+        return np.concatenate([self._mean(self.by_class(block)) for block in blocks])
 
     def totals(self) -> np.ndarray:
         """Each class's denominator."""
@@ -114,8 +115,8 @@ class Rates(Statistic):
         return replace(self, top=self.top[:, classes], bottom=self.bottom[:, classes], certain=certain)
 
 
-def _together(statistics: Sequence[Statistic]) -> Callable[[np.ndarray], Any]:
-    """Plain means over the same units, as a sweep's conditions often are, share one matrix product."""
+def evaluator(statistics: Sequence[Statistic]) -> Callable[[np.ndarray], Any]:
+    """Gives each statistic's draws from the weights. Plain means, as a sweep's often are, share one matrix product."""
     means = [own for own in statistics if isinstance(own, Rates) and own.sizes is None and own.top.shape[1] == 1]
     if len(means) < len(statistics) or not all(isinstance(own.top, np.ndarray) for own in means):
         return lambda weights: [
@@ -149,17 +150,22 @@ def _stretched(statistic: Statistic, draws: np.ndarray, units: int, noise: np.nd
     return np.clip(terms.values.mean() + deviations * np.where(deviations < 0, *scales), 0, 1)
 
 
-def resample(statistics: Sequence[Statistic], units: int, seed: int) -> np.ndarray:
-    """(statistics, draws) values from resampling `units` samples or groups. The same seed gives the same draws."""
-    values = np.full((len(statistics), DRAWS), np.nan)
-    if units < LEAST_UNITS:
-        return values
-    generator, step, evaluate = np.random.default_rng(seed % 2**64), max(1, _CELLS // units), _together(statistics)
+def drawn_weights(units: int, generator: np.random.Generator) -> Iterator[np.ndarray]:
+    """How often each unit is drawn, as (draws, units) for a few of the draws at a time."""
+    step = max(1, _CELLS // units)
     for at in range(0, DRAWS, step):
         weights = np.empty((min(step, DRAWS - at), units))
         for row in weights:
             row[:] = np.bincount(generator.integers(units, size=units), minlength=units)
-        values[:, at : at + step] = evaluate(weights)
+        yield weights
+
+
+def resample(statistics: Sequence[Statistic], units: int, seed: int) -> np.ndarray:
+    """(statistics, draws) values from resampling `units` samples or groups. The same seed gives the same draws."""
+    if units < LEAST_UNITS:
+        return np.full((len(statistics), DRAWS), np.nan)
+    generator, evaluate = np.random.default_rng(seed % 2**64), evaluator(statistics)
+    values = np.hstack([np.asarray(evaluate(weights), np.float64) for weights in drawn_weights(units, generator)])
     noise = generator.standard_normal(DRAWS)
     return np.array([_stretched(own, draws, units, noise) for own, draws in zip(statistics, values, strict=True)])
 
@@ -168,9 +174,3 @@ def bounds(values: np.ndarray) -> np.ndarray:
     """The interval of one statistic's draws, leaving out those in which it is undefined."""
     usable = values[~np.isnan(values)]
     return np.quantile(usable, [0.025, 0.975]) if len(usable) else np.full(2, np.nan)
-
-
-def difference_bounds(difference: float, draws: np.ndarray, units: int) -> np.ndarray:
-    """Of a paired difference. Two models that agree on every unit seen may still differ on a share of those unseen."""
-    (low, high), unseen = bounds(draws), 0.7 * unseen_share(units)
-    return np.array([np.minimum(low, difference - unseen), np.maximum(high, difference + unseen)])

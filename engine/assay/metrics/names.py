@@ -12,6 +12,10 @@ OVERLAPS, SURFACES = ("dice", "iou", "miou", "pixel_accuracy"), ("hd95", "surfac
 CASE_FIGURES = ("dice", "iou", *SURFACES)
 """Those of a segmenter's that are taken for each case and class."""
 
+_LOWER_IS_BETTER = re.compile(
+    r"hd95|ece|brier|(relative_)?m?ce|.*(miss|alarm)_rate|misses|false_alarms|pair_hamming|r?mse|map?e|.*_(errors|gain)"
+    r"|(.*_)?fid|kid|naturalness|high_res|(occlusion|pose)(_in_mask)?|identity|expression"
+)
 _AT_SPECIFICITY = re.compile(r"sensitivity_at_(\d+(?:\.\d+)?)")
 
 
@@ -19,6 +23,11 @@ def split_metric(metric: str) -> tuple[str, str | None]:
     """Its name, and its class if it has one."""
     name, slash, of_class = metric.partition("/")
     return name, of_class if slash else None
+
+
+def lower_is_better(metric: str) -> bool:
+    """Of any job's metrics."""
+    return bool(_LOWER_IS_BETTER.fullmatch(split_metric(metric)[0]))
 
 
 def specificity_in(name: str) -> float | None:

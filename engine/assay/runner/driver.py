@@ -11,6 +11,7 @@ import numpy as np
 from assay.core.errors import DataChanged, InputError, out_of_memory
 from assay.data.batch import Batch
 from assay.data.loader import Clock
+from assay.models.sharding import gathering
 from assay.results.contents import Identifier
 from assay.results.result import Result, load, write_result
 from assay.runner.buffer import RecordBuffer
@@ -64,6 +65,7 @@ def _result(job: Job, identify: Identifier) -> Result:
 def job_context(settings: Settings) -> Iterator[Context]:
     """Work with the other ranks, and leave the process and the users' models as they were."""
     with ExitStack() as locks, together(settings.distributed) as ranks, isolated(settings.device), ExitStack() as undo:
+        undo.enter_context(gathering(undo, ranks.meet if ranks.size > 1 else None))
         yield Context(settings=settings, ranks=ranks, undo=undo, locks=locks)
 
 
@@ -127,12 +129,13 @@ def _collect_stage(workloads: Sequence[Workload], context: Context, title: str, 
         for numbers, total, lacking in plans:
             group = [workloads[number] for number in numbers]
             samples = np.unique(owners := lacking // group[0].per_sample)
+            own = lacking[np.isin(owners, ranks.share(samples, group[0].run_length))]
             total = total if group[0].per_sample == 1 else len(samples)
             with (
                 progress_bar(
                     group[0].title or title, total, total - len(samples), context.settings.progress
                 ) as advance,
-                group[0].streams(group, lacking[np.isin(owners, ranks.share(samples))]) as streams,
+                group[0].streams(group, own) as streams,
                 reserved_heap(context.settings.device) if streams else nullcontext(),
             ):
                 run_streams(streams, advance)

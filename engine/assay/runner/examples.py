@@ -25,7 +25,7 @@ from assay.tasks.analysis import Showcase
 from assay.tasks.base import Task
 
 
-def _as_image(pixels: torch.Tensor, through: int, depth: float) -> Image.Image:
+def as_image(pixels: torch.Tensor, through: int, depth: float) -> Image.Image:
     """One image, or a slice of a volume, as RGB."""
     pixels = pixels.select(1 + through, int(depth * pixels.shape[1 + through])) if pixels.ndim == 4 else pixels
     levels = to_dtype(to_float(pixels if len(pixels) == 3 else pixels[:1].expand(3, -1, -1)).clone(), torch.uint8)
@@ -111,7 +111,7 @@ class Examples:
                 if picture.perturbation:
                     draws = Draws.of(self._seed, picture.perturbation.name, self._loader.keys(batch))
                     pixels = picture.perturbation(pixels, picture.strength, draws, calibration)
-                image = _as_image(
+                image = as_image(
                     pixels[0].cpu(), calibration.through, marks.depth if isinstance(marks, Outlines) else 0.5
                 )
                 rows.append(columns | {"jpeg": drawing.picture(image, marks)})

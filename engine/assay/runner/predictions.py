@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,14 @@ import pyarrow as pa
 
 from assay.core.hashing import digest
 from assay.data.loader import left_out
+from assay.data.sources.files import FileSource
 from assay.metrics.intervals import bounds, resample
 from assay.metrics.proportions import LEAST_UNITS
+from assay.metrics.strata import each_stratum
 from assay.perturb.ct import Acquisition
 from assay.runner import worst_case
 from assay.runner.evaluation import Evaluation
+from assay.store.outcomes import HeldOutcomes, about_images
 from assay.store.samples import RecordedSamples
 from assay.tasks.analysis import Analysis
 from assay.tasks.base import Task
@@ -110,22 +113,13 @@ class Predictions:
 
     def _strata(self) -> dict[str, pd.DataFrame]:
         """Every metric under each condition, and each class's clean figures, for each value of each column."""
-        tables, classes = [], []
-        for column, values in self.evaluation.source.strata.items():
-            for level in np.unique(own := values[self.samples]):
-                records = [each.filter(own == level) for each in self.by_sample]
-                part, names = (
-                    Predictions(self.evaluation, records, copy.copy(self.task)),
-                    {"column": column, "level": str(level)},
-                )
-                sizes = {"samples": len(part.samples)} | (
-                    {} if self.evaluation.source.groups is None else {"groups": part.units}
-                )
-                tables.append(
-                    pd.DataFrame(names | sizes, part.conditions.index).join([part.conditions, part.metrics()])
-                )
-                if (figures := part.task.analysis([]).tables.get("classes")) is not None:
-                    classes.append(pd.DataFrame(names, figures.index).join(figures))
+        source, tables, classes = self.evaluation.source, [], []
+        strata = {column: values[self.samples] for column, values in source.strata.items()}
+        for names, rows in each_stratum(strata, None if source.groups is None else source.groups[self.samples]):
+            part = Predictions(self.evaluation, [each.take(rows) for each in self.by_sample], copy.copy(self.task))
+            tables.append(pd.DataFrame(names, part.conditions.index).join([part.conditions, part.metrics()]))
+            if (figures := part.task.analysis([]).tables.get("classes")) is not None:
+                classes.append(pd.DataFrame(names, figures.index)[["column", "level"]].join(figures))
         return {"strata": pd.concat(tables, ignore_index=True), "strata_classes": pd.concat(classes, ignore_index=True)}
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -168,6 +162,31 @@ class Predictions:
         }
         return {name: settings[name] for name in ("title", "model", "data")} | counts | settings
 
+    def _outcomes(self, model: str | None) -> HeldOutcomes:
+        """Only a run whose report may show its pictures and their names says where they lie."""
+        source, options = self.evaluation.source, self.evaluation.request.options
+        samples, groups = self.records[0]["sample"].to_numpy(), source.shown_groups
+        # Units are numbered by their keys, which follow neither the order of the data nor that of patients' names.
+        keys = pd.Series(source.keys[samples])
+        keys = keys if groups is None else keys.groupby(groups[samples]).transform("min")
+        rows = {"id": source.shown_ids[samples], "unit": np.unique(keys, return_inverse=True)[1], "sample": samples}
+        if groups is not None:
+            rows["id" if options.per_group else "group"] = groups[samples]
+        columns, about = self.task.kept_for_pairing(self.records)
+        names = self.conditions["perturbation"] + "@" + self.conditions["severity"].astype(str)
+        about |= {"model": model, "conditions": ["clean", *names[1:]]}
+        is_shown = options.pictures and not (options.per_group or source.pseudonymise or source.has_scans)
+        if (
+            is_shown
+            and isinstance(source, FileSource)
+            and source.lies_in_files
+            and source.scaling.leaves_pictures_alone
+        ):
+            about |= about_images(source.root, source.ids[samples[0]])
+        if options.pictures and "_preview" in self.records[0].column_names:
+            columns = [*columns, "_preview"]
+        return HeldOutcomes(about, pa.table(rows), self.records, columns)
+
     def sample_store(self, **names: Any) -> RecordedSamples:
         """`names` are further columns, with one value each."""
         evaluation, groups = self.evaluation, self.evaluation.source.shown_groups
@@ -176,4 +195,5 @@ class Predictions:
         )
         conditions = evaluation.conditions.to_dict("records") if evaluation.request.plan else [{}]
         shown = slice(0 if evaluation.request.has_clean else 1, None)
-        return RecordedSamples(pa.table(shared), [names | each for each in conditions[shown]], self.by_sample[shown])
+        named, outcomes = [names | each for each in conditions[shown]], self._outcomes(names.get("model"))
+        return RecordedSamples(pa.table(shared), named, self.by_sample[shown], partial(copy.copy, outcomes))

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from assay.attacks import diagnostics
+from assay.core.formatting import count
 from assay.metrics import robustness
 from assay.metrics.intervals import bounds
 from assay.metrics.measures import Measures
-from assay.metrics.proportions import ratio
 from assay.runner.imagenet_c import NO_CLEAN, Corrupted, add_corruption_errors
 from assay.runner.predictions import Predictions
 from assay.runner.scoring import Scored
@@ -54,19 +54,6 @@ class SweepScorer:
             [(name, *own) for name, own in rows.items()], columns=["perturbation", "unit", "weight", "in_mpc"]
         )
 
-    def _scores(
-        self, series: pd.DataFrame, names: pd.Series, values: np.ndarray, is_constant: bool
-    ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """Each curve's scores and the totals, from the conditions' values, or from their draws."""
-        curves = [values[(names == name).to_numpy()] for name in series["perturbation"]]
-        mean, base = np.array([curve.mean(axis=0) for curve in curves]), values[0] * (np.nan if is_constant else 1)
-        flatness = np.array([robustness.flatness(base, curve) for curve in curves])
-        extreme = np.array([robustness.extreme(base, curve, self.safe_fraction) for curve in curves])
-        score, weights, mpc = flatness + extreme, series["weight"].to_numpy(), mean[series["in_mpc"]].mean(axis=0)
-        steadiness = np.average(score[weights > 0], axis=0, weights=weights[weights > 0])
-        totals = {"clean": values[0], "mpc": mpc, "rpc": ratio(mpc, base), "robustness": steadiness}
-        return {"mean": mean, "flatness": flatness, "extreme": extreme, "score": score}, totals
-
     def _notes(self, predictions: Predictions, table: pd.DataFrame, totals: Measures) -> list[str]:
         notes = add_corruption_errors(totals, table, self.tree) if self.tree else []
         if tolerance := predictions.evaluation.request.options.tolerance:
@@ -77,7 +64,9 @@ class SweepScorer:
                 f"used, in a seeded random order. The widest interval is ±{widest:.4f}."
             )
         if failures := int(table["non_finite"][: len(predictions.by_sample)].sum()):
-            notes.append(f"{failures:,} perturbed output(s) were NaN or infinite, and count as wrong.")
+            notes.append(
+                f"The model gave NaN or infinity for {count(failures, 'perturbed image')}. That counts as wrong."
+            )
         return notes
 
     def __call__(self, predictions: Predictions) -> Scored:
@@ -89,8 +78,8 @@ class SweepScorer:
             self.has_clean and (task.is_constant() or task.is_no_better_than_constant()),
         )
         values = table["value"].mask(names.isin(void)).to_numpy()
-        scores, overall = self._scores(series, names, values, is_constant)
-        draws = self._scores(series, names, predictions.draws, is_constant)[1]
+        scores, overall = robustness.totals(series, names, values, self.safe_fraction, is_constant)
+        draws = robustness.totals(series, names, predictions.draws, self.safe_fraction, is_constant)[1]
         counted = [void[name] for name in series["perturbation"][series["in_mpc"]] if name in void]
         reasons = [
             *counted,

@@ -76,8 +76,8 @@ class Task(ABC):
     """How many samples, those with the least keys, the report's strips may be chosen from."""
     rival_samples = 64
     """From how many samples on `sample_scores` can tell a wrong normalisation from a right one."""
-    comparable = False
-    """Whether it has the metrics that `Engine.compare` ranks by."""
+    is_classifier = False
+    """Whether it has the four metrics that `Engine.compare` blends into L."""
     _clean: pa.Table
 
     @classmethod
@@ -113,6 +113,10 @@ class Task(ABC):
         """Each row's group, numbered by name or key so that the order of the samples changes no interval."""
         names = self._source.keys if self._source.groups is None else self._source.groups
         return np.unique(names[records["sample"].to_numpy()], return_inverse=True)[1]
+
+    def _groups(self, records: pa.Table) -> np.ndarray | None:
+        """Each row's group, as a message may name it."""
+        return None if (groups := self._source.shown_groups) is None else groups[records["sample"].to_numpy()]
 
     def _past_threshold(self, logits: torch.Tensor, positive: int | None) -> torch.Tensor:
         """Logits whose largest is the prediction, also under a threshold other than 0.5."""
@@ -260,6 +264,10 @@ class Task(ABC):
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """The task's settings as they were applied, ``metric`` among them."""
+
+    @abstractmethod
+    def kept_for_pairing(self, conditions: Sequence[pa.Table]) -> tuple[Sequence[str], dict[str, Any]]:
+        """The columns of these records that the task's `Scorecard` reads, and what it must know about them."""
 
     @abstractmethod
     def caption(self, records: pa.Table, row: int) -> tuple[str, bool]:

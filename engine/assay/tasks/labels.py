@@ -118,8 +118,8 @@ class Labels:
             return InputError("Some labels list several classes. Use --task multilabel, with --classes.")
         if self.is_named:
             return InputError(
-                f"{unknown('label', words[0], self.names)} {len(lost)} label(s) match none of the model's classes. "
-                "Rename them, or give the model's own names with --classes (assay.Model(classes=[...]))."
+                f"{unknown('label', words[0], self.names)} The model has no class for {listing(lost, 4)}. "
+                "Rename the labels, or give the model's own names with --classes (assay.Model(classes=[...]))."
             )
         if len(numbers) > len(words):
             return InputError(f"Most labels are numbers, but not {listing([repr(word) for word in words])}.")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from assay.core.errors import InputError
+from assay.core.errors import InputError, listing
 from assay.data.sources.base import Source
 
 RULES = ("mean", "max")
@@ -36,12 +36,16 @@ def pooled_log_odds(log_odds: np.ndarray, units: np.ndarray, rule: str) -> np.nd
     return yes - no
 
 
-def group_labels(labels: np.ndarray, units: np.ndarray, rule: str) -> np.ndarray:
-    """Each group's label. Under "max" the labels are yes-or-no, and one yes makes the group's."""
+def group_labels(labels: np.ndarray, units: np.ndarray, rule: str, groups: np.ndarray | None = None) -> np.ndarray:
+    """Each group's label. Under "max" the labels are yes-or-no, and one yes makes the group's.
+
+    `groups` has each sample's group as a message may name it.
+    """
     highest = _reduced(np.maximum, labels, units)
     if rule == "mean" and (mixed := (highest != _reduced(np.minimum, labels, units)).reshape(len(highest), -1)).any():
+        names = np.unique((units if groups is None else groups)[mixed.any(axis=1)[units]]).tolist()
         raise InputError(
-            f"{mixed.any(axis=1).sum():,} group(s) hold samples with different labels, so they have no one label. "
+            f"Samples of one group have different labels, so there is no one label for {listing(names, 4)}. "
             "Where one positive slice makes a patient positive, use --per-group max."
         )
     return highest

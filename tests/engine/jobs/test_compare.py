@@ -145,7 +145,7 @@ def test_parameters_by_layer_in_torch_and_onnx(tmp_path):
     [
         ([toys.Brightest(), toys.Brightest()], toys.images(), {}, "a name of its own"),
         ([toys.Brightest()], toys.images()[0], {}, "needs labels"),
-        ([toys.bright_pixels], toys.blobs(2), {}, "takes classifiers"),
+        ([toys.bright_pixels], toys.blobs(2), {"k": 0.1}, "only to classifiers"),
         ([toys.Brightest()], Data(toys.images()), {"metric_weights": [1, 1, 1, 1]}, "sum to 1"),
     ],
 )
@@ -157,4 +157,4 @@ def test_bad_comparisons_are_refused(models, data, options, message):
 def test_no_lead_is_claimed_over_a_model_without_an_l():
     never = Model(lambda x: x.new_tensor([3.0, -3.0]).expand(len(x), 2))
     text = " ".join(repr(Engine().compare({"good": toys.Brightest(2), "never": never}, toys.images(classes=2))).split())
-    assert "beyond chance" not in text and "L is undefined for never" in text
+    assert "beyond chance" not in text and "no combined score for never" in text

@@ -8,7 +8,8 @@ from scipy.special import expit
 
 from assay.metrics import intervals
 from assay.metrics.classification import Tallies
-from assay.metrics.intervals import Rates, bounds, difference_bounds, resample
+from assay.metrics.intervals import Rates, bounds, resample
+from assay.metrics.paired import Figure, change_bounds, resample_together
 from assay.metrics.proportions import Estimates
 from assay.metrics.ranking import MeanAuc, Ranking, SensitivityAt
 from assay.metrics.segmentation import Cases
@@ -76,8 +77,10 @@ def test_coverage(patients, spread, skill, monkeypatch):
         resampled, formulas = statistics(*study(generator, patients, spread, skill))
         draws = dict(zip(resampled, resample(list(resampled.values()), patients, seed), strict=True))
         found = {name: bounds(own) for name, own in (draws | totals(draws)).items()}
-        difference = totals(estimated(resampled, patients))["difference"]
-        found["difference"] = difference_bounds(difference, totals(draws)["difference"], patients)
+        models = resampled["other model"], resampled["accuracy"]
+        runs = resample_together([{"": (Figure.of_rates(own), (0,))} for own in models], patients, seed)
+        differs = (models[0].top != models[1].top)[:, 0]
+        found["difference"] = change_bounds(runs[1][""].value - runs[0][""].value, runs[0][""], runs[1][""], differs)
         for name, (low, high) in (found | {name: own.bounds()[:, 0] for name, own in formulas.items()}).items():
             covered[name] += [low <= truth[name] <= high] * int(not np.isnan(low))
         widths.append((np.ptp(found["accuracy"]), resampled["accuracy"].values[0]))

@@ -24,7 +24,7 @@ def test_a_released_folder_opens_whole(folder, tmp_path):
 
 
 def test_released_folders_are_ranked_but_never_beside_another_format(tmp_path):
-    assert len(assay.Engine().report([own for own in FOLDERS if own.parent.name == "format-1"]).table) == 4
+    assert len(assay.Engine().report([own for own in FOLDERS if own.parent.name == "format-1"]).table) == 6
     old, new = (shutil.copytree(ROOT / "tests/fixtures/format-1/sweep", tmp_path / name) for name in ("old", "new"))
     assert assay.Engine().report([old, new]).table["board"].nunique() == 1
     (new / "result.json").write_text(json.dumps(json.loads((old / "result.json").read_text()) | {"format": 2}))

@@ -74,7 +74,7 @@ def test_tables_give_columns_or_lists_of_findings(tmp_path, cli):
     code, out, _ = cli(
         *command, "label=red,green", "--classes", "red,green,blue", "-p", "safety", "--out", tmp_path / "run"
     )
-    assert code == 0 and "1 label(s) are -1" in out
+    assert code == 0 and "1 label with the value -1" in out
 
 
 def test_attacks_and_groups():

@@ -11,7 +11,7 @@ import pandas as pd
 from assay.core import formatting
 from assay.core.overlay import COLOURS
 from assay.results.contents import Contents
-from assay.results.report import facts, generative_text, layout, ranking, strengths, verdicts, wording
+from assay.results.report import boards, changes, facts, generative_text, layout, ranking, strengths, verdicts, wording
 
 _HEAT = np.array([[222, 110, 75], [250, 214, 165], [241, 245, 243], [122, 189, 204]])
 """From nothing kept to everything kept: orange to blue, which colour-blind readers can tell apart."""
@@ -39,6 +39,7 @@ def _templates() -> jinja2.Environment:
     templates.globals |= {"formatting": formatting, "wording": wording, "ranking": ranking}
     templates.globals |= {"facts": facts, "layout": layout, "strengths": strengths, "verdicts": verdicts}
     templates.globals |= {"zip": zip, "colours": COLOURS, "log10": np.log10, "generative": generative_text}
+    templates.globals |= {"boards": boards, "changes": changes}
     return templates
 
 

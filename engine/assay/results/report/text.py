@@ -1,7 +1,7 @@
 """A result as plain text."""
 
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, zip_longest
 
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from assay.core import formatting
 from assay.metrics.names import USUAL_SPECIFICITIES
 from assay.results.contents import Contents
-from assay.results.report import facts, generative_text, ranking, verdicts, wording
+from assay.results.report import boards, changes, facts, generative_text, ranking, verdicts, wording
 
 _WIDTH = 100
 _ROWS_SHOWN, _METRICS_IN_A_COLUMN = 30, 20
@@ -70,13 +70,8 @@ def _compare(result: Contents) -> list[str]:
     return [textwrap.fill(ranking.verdict(result), _WIDTH), *(_shown(table) for table in tables if len(table))]
 
 
-def _report(result: Contents) -> list[str]:
-    columns = ["rank", "model", "clean", "mpc", "rpc", "robustness", "run"]
-    return [
-        "{data}: {metric} ".format_map(board.iloc[0])
-        + f"{wording.conditions(board['conditions'].iloc[0])}\n{_shown(board[columns].dropna(axis=1, how='all'))}"
-        for _, board in result.table.groupby("board")
-    ]
+def _laid_out(blocks: Iterable[str | pd.DataFrame]) -> list[str]:
+    return [textwrap.fill(own, _WIDTH) if isinstance(own, str) else _shown(own) for own in blocks if len(own)]
 
 
 def _side_by_side(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
@@ -119,7 +114,8 @@ _BODIES: dict[str, Callable[[Contents], list[str]]] = {
     "detections": _detections,
     "compare": _compare,
     "profile": _profile,
-    "report": _report,
+    "report": lambda result: _laid_out(boards.blocks(result)),
+    "diff": lambda result: _laid_out(changes.blocks(result, 10)),
     **generative_text.BODIES,
 }
 

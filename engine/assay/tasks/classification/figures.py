@@ -13,7 +13,7 @@ from assay.metrics.intervals import Statistic
 from assay.metrics.measures import Measures
 from assay.metrics.names import ALIASES, CLASS_FIGURES, CLASS_RATES, USUAL_SPECIFICITIES, specificity_in, split_metric
 from assay.metrics.proportions import LEAST_UNITS, Estimates, defined_mean, wilson
-from assay.metrics.ranking import MeanAuc, Ranking, SensitivityAt, auc
+from assay.metrics.ranking import MeanAuc, Ranking, SensitivityAt, auc, log_odds
 
 _WHY_UNDEFINED = {"recall": "no sample is of that class", "precision": "that class is never predicted"}
 
@@ -34,6 +34,32 @@ def check_metric(metric: str, overall: Sequence[str]) -> None:
         )
     if of_class == "":
         raise InputError(f"Name a class after the slash, as in {name}/malignant.")
+
+
+def rankings_of(
+    scores: np.ndarray,
+    failed: np.ndarray,
+    truth: np.ndarray,
+    units: np.ndarray,
+    probabilities: bool,
+    classes: Sequence[int],
+) -> Iterator[Ranking]:
+    """For each of `classes`, from a single-label model's scores. A sample that `failed` ranks as badly as it can."""
+    scores = np.where(failed[:, None], 0, scores) if failed.any() else scores
+    scores = (
+        np.nan_to_num(scores, neginf=-1e30) if scores.min() == -np.inf else scores
+    )  # A model rules a class out by -inf.
+    columns: Iterator[np.ndarray]
+    if scores.shape[1] == 1:
+        columns = (scores[:, 0] if label else probabilities - scores[:, 0].astype(float) for label in classes)
+    elif probabilities:
+        columns = (scores[:, label] for label in classes)
+    else:
+        columns = log_odds(scores, classes)
+    for label, column in zip(classes, columns, strict=True):
+        member = truth == label
+        column = np.where(failed, np.where(member, -np.inf, np.inf), column) if failed.any() else column
+        yield Ranking(member, column, units)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from assay.attacks.objective import Objective, Verdict
 from assay.core.errors import InputError, listing, unknown
+from assay.core.formatting import count
 from assay.core.names import plain_name
 from assay.core.pixels import send
 from assay.data.batch import Batch
@@ -37,6 +38,7 @@ from assay.tasks.classification.figures import (
     class_metric_names,
     needs_scores,
 )
+from assay.tasks.classification.scorecard import ManyLabels
 from assay.tasks.labels import Labels
 from assay.tasks.outputs import as_probability, as_scores, check_kind
 from assay.tasks.pooling import first_samples, group_labels, labels_by_group, pooled_log_odds
@@ -74,7 +76,7 @@ class Multilabel(Task):
     A label is 1, 0, or -1 where it is not known. Without labels, the clean decisions are the truth.
     """
 
-    comparable = True
+    is_classifier = True
 
     def __init__(self, network: Network, source: Source, options: TaskOptions) -> None:
         super().__init__(network, source, options)
@@ -179,7 +181,9 @@ class Multilabel(Task):
         for pooled in map(torch.from_numpy, odds):
             if labels is None:
                 own = (
-                    group_labels(self._truth, units, rule) if self._labelled else pooled > self._options.threshold_odds
+                    group_labels(self._truth, units, rule, self._groups(clean))
+                    if self._labelled
+                    else pooled > self._options.threshold_odds
                 )
                 labels = torch.as_tensor(own, dtype=torch.int8)
             scores = pooled.sigmoid() if self._network.outputs == "probabilities" else pooled
@@ -301,7 +305,7 @@ class Multilabel(Task):
         if self._labelled and len(flat := tables["classes"].query("auc.isna()")):
             notes.append(f"The mean AUC leaves out {listing(flat['name'])}, which lack positive or negative samples.")
         if unsure := (self._truth[:, (self._truth >= 0).any(axis=0)] < 0).sum():
-            notes.append(f"{unsure:,} label(s) are -1, and were left out of their class's metrics.")
+            notes.append(f"The metrics leave out {count(unsure, 'label')} with the value -1.")
         errors = np.where(self._truth < 0, 0, np.where(self._truth == 1, -answers.margins, answers.margins)).max(axis=1)
         worst = np.lexsort((self._source.keys[self._clean["sample"].to_numpy()], -errors.round(4)))[:_SHOWN]
         worst = worst[errors[worst] > 0]
@@ -315,6 +319,11 @@ class Multilabel(Task):
             "outputs": self._network.outputs or "logits",
             "threshold": self._options.threshold,
         }
+
+    def kept_for_pairing(self, conditions: Sequence[pa.Table]) -> tuple[Sequence[str], dict[str, Any]]:
+        assert self._classes is not None
+        cut = self._options.threshold if self._network.outputs == "probabilities" else self._options.threshold_odds
+        return ManyLabels.COLUMNS, {"classes": self._classes.distinct, "cut": float(cut)}
 
     def _listed(self, chosen: np.ndarray) -> str:
         return listing([self._names[at] for at in np.flatnonzero(chosen)], 3) or "no finding"

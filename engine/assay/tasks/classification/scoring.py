@@ -16,8 +16,7 @@ from assay.metrics.measures import Measures, distinct_names
 from assay.metrics.names import USUAL_SPECIFICITIES, split_metric
 from assay.metrics.proportions import defined_mean, ratio, wilson
 from assay.metrics.reliability import expected_error, reliability
-from assay.models.outputs import MASKED
-from assay.tasks.classification.figures import ClassFigures, needs_scores
+from assay.tasks.classification.figures import ClassFigures, needs_scores, rankings_of
 from assay.tasks.outputs import as_logits, as_probability
 from assay.tasks.records import matrix
 
@@ -53,19 +52,7 @@ class Scoring:
 
     def _rankings(self, records: pa.Table, classes: Sequence[int]) -> Iterator[ranking.Ranking]:
         scores, failed = matrix(records, "scores"), records["prediction"].to_numpy() < 0
-        scores = np.where(failed[:, None], 0, scores) if failed.any() else scores
-        scores = np.maximum(scores, MASKED) if scores.min() < MASKED else scores
-        columns: Iterator[np.ndarray]
-        if scores.shape[1] == 1:
-            columns = (scores[:, 0] if label else self.probabilities - scores[:, 0].astype(float) for label in classes)
-        elif self.probabilities:
-            columns = (scores[:, label] for label in classes)
-        else:
-            columns = ranking.log_odds(scores, classes)
-        for label, column in zip(classes, columns, strict=True):
-            member = self.truth == label
-            column = np.where(failed, np.where(member, -np.inf, np.inf), column) if failed.any() else column
-            yield ranking.Ranking(member, column, self.units)
+        return rankings_of(scores, failed, self.truth, self.units, self.probabilities, classes)
 
     def figures(self, records: pa.Table) -> ClassFigures:
         tallies = counting.Tallies.of(self.truth, records["prediction"].to_numpy(), len(self.names), self.units)

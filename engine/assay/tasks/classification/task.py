@@ -30,6 +30,7 @@ from assay.tasks.classification.analysis import describe
 from assay.tasks.classification.figures import check_metric, class_metric_names, needs_scores
 from assay.tasks.classification.numbering import check_numbering, has_rivals, outputs_of
 from assay.tasks.classification.objective import ClassObjective, choose_targets
+from assay.tasks.classification.scorecard import SingleLabel
 from assay.tasks.classification.scoring import METRICS, Scoring, log_chances
 from assay.tasks.labels import Labels, are_wordnet_ids
 from assay.tasks.outputs import as_logits, as_scores, check_kind, is_usable
@@ -46,7 +47,7 @@ class Classification(Task):
     Clean ones add the raw ``scores`` and the ``label``. Unlabelled data is scored against the clean predictions.
     """
 
-    comparable = True
+    is_classifier = True
     labels: Labels
 
     @classmethod
@@ -261,7 +262,10 @@ class Classification(Task):
         scores, flip = [self._pooled_scores(records, units) for records in conditions], int(self._positive == 0)
         if self._labelled:
             labels = torch.from_numpy(
-                group_labels(self._scoring.truth ^ flip, units, str(self._options.per_group)) ^ flip
+                group_labels(
+                    self._scoring.truth ^ flip, units, str(self._options.per_group), self._groups(conditions[0])
+                )
+                ^ flip
             )
         else:
             labels = self._past_threshold(self._logits(scores[0], len(scores[0]))[1], self._positive).argmax(dim=1)
@@ -363,6 +367,10 @@ class Classification(Task):
         if self._positive is not None:
             described |= {"positive": self.labels.names[self._positive], "threshold": self._options.threshold}
         return described
+
+    def kept_for_pairing(self, conditions: Sequence[pa.Table]) -> tuple[Sequence[str], dict[str, Any]]:
+        about = {"classes": self.labels.distinct, "positive": self._positive, "probabilities": self._probabilities}
+        return SingleLabel.COLUMNS, about
 
     def caption(self, records: pa.Table, row: int) -> tuple[str, bool]:
         prediction, confidence = (records[name][row].as_py() for name in ("prediction", "confidence"))

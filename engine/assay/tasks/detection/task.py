@@ -38,6 +38,7 @@ from assay.tasks.base import Task, TaskOptions
 from assay.tasks.detection import masks
 from assay.tasks.detection.analysis import Breakdown
 from assay.tasks.detection.objective import BoxObjective, ious
+from assay.tasks.detection.scorecard import DetectedBoxes, about_boxes
 from assay.tasks.records import Record
 
 HEADLINES = (
@@ -382,6 +383,15 @@ class Detection(Task):
             "scale_factor": scale,
             "confidence_cut": detector.confidence_cut,
         }
+
+    def kept_for_pairing(self, conditions: Sequence[pa.Table]) -> tuple[Sequence[str], dict[str, Any]]:
+        true = np.unique(self._truth.labels)
+        predicted = np.unique(np.concatenate([pd.unique(_rows(own, "detections")[1][:, 4]) for own in conditions]))
+        classes = self._classes(true, predicted := predicted.astype(np.int64), clean=False)
+        places = np.column_stack([true, classes.truth]), np.column_stack([predicted, classes.predictions])
+        masked = masks.has_all(conditions[0]["_true_masks"]) if "_true_masks" in conditions[0].column_names else False
+        columns = DetectedBoxes.COLUMNS if masked else DetectedBoxes.BOX_COLUMNS
+        return columns, about_boxes(classes.names, *places, self._options.rules)
 
     def caption(self, records: pa.Table, row: int) -> tuple[str, bool]:
         return self._breakdown(records).summary(row)

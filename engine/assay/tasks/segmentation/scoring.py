@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from assay.core.errors import InputError, check_choice, unknown
+from assay.core.formatting import count
 from assay.core.names import plain_name
 from assay.core.significance import BEYOND_DOUBT, significance
 from assay.metrics.classification import FEW_CLASSES
@@ -123,11 +124,12 @@ class MaskScoring:
         clean, notes = self.clean, []
         if clean.surfaces and (unspaced := np.count_nonzero(~self.in_mm)):
             notes.append(
-                f"{unspaced:,} sample(s) have no spacing, so their distances are in pixels. Give it with --spacing."
+                f"There is no spacing for {count(unspaced, 'sample')}, so distances there are in pixels. "
+                "Give it with --spacing."
             )
         if lopsided := clean.one_empty().sum():
             notes.append(
-                f"{lopsided:,} time(s) on clean data, a class was in only one of the mask and the prediction. "
+                f"On clean data, a class was in only one of the mask and the prediction {count(lopsided, 'time')}. "
                 f"Each counts as Dice 0{', with the diagonal of the image as HD95' * ('hd95' in self.chosen)}."
             )
         return notes

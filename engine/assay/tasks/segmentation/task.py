@@ -37,6 +37,7 @@ from assay.tasks.segmentation.coding import WHITE, MaskCoding, are_black_and_whi
 from assay.tasks.segmentation.objective import MaskObjective
 from assay.tasks.segmentation.previews import decode_preview, preview_place
 from assay.tasks.segmentation.recording import Recorder, Targets, predicted_masks
+from assay.tasks.segmentation.scorecard import Masks, about_masks
 from assay.tasks.segmentation.scoring import MaskScoring, case_scores, check_shift, headline_of
 
 
@@ -275,6 +276,9 @@ class Segmentation(Task):
             "ignore": list(self._source.ignore) or None,
             "mask_classes": "counted from 1" if self._from_one else None,
         }
+
+    def kept_for_pairing(self, conditions: Sequence[pa.Table]) -> tuple[Sequence[str], dict[str, Any]]:
+        return Masks.COLUMNS, about_masks(self._scoring)
 
     def caption(self, records: pa.Table, row: int) -> tuple[str, bool]:
         dice = case_scores(self._cases(records.slice(row, 1)))[0]
