@@ -12,35 +12,16 @@ import torch
 from bench.sections import rows_of
 from bench.timing import Ratio, hardware
 
-ON_GPU = {"gpu_sweep": 170, "gpu_evaluate": 110, "fid": 60, "noise": 70, "loading": 30, "corruptions": 60}
+ON_GPU = {"gpu_sweep": 150, "gpu_evaluate": 110, "fid": 70, "noise": 40, "generators": 50, "loading": 30}
 """The most important first, each with its most seconds. They need no network and no test data."""
 GPU_SECONDS = 450
 ON_CPU = (
-    "noise",
-    "sweep",
-    "imagenet_c",
-    "medical",
-    "masks",
-    "fid",
-    "loading",
-    "corruptions",
-    "agreement",
-    "attacks",
-    "auto",
-    "evaluate",
-    "compare",
-    "detections",
-    "instances",
-    "faces",
-    "clusters",
-    "scale",
-    "memory",
-    "probes",
-    "architectures",
-    "shortcuts",
-    "cost",
+    *("sweep", "imagenet_c", "corruptions", "noise", "attacks", "auto", "medical", "masks", "evaluate", "shards"),
+    *("compare", "diff", "detections", "instances", "fid", "generators", "faces"),
 )
-BENCHMARKS = tuple(dict.fromkeys((*ON_CPU, *ON_GPU, "screening")))
+ON_REQUEST = "memory", "scale", "clusters", "probes", "agreement", "screening", "architectures", "shortcuts", "cost"
+"""These check a limit or an answer, and race no peer."""
+BENCHMARKS = tuple(dict.fromkeys((*ON_CPU, *ON_GPU, *ON_REQUEST)))
 _UNIT = re.compile(r", (m?s\b|\w+/s)")
 """Marks a column of measurements, as in "Assay, ms per image"."""
 

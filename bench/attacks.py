@@ -14,6 +14,7 @@ from torchvision.transforms import Normalize
 import assay
 from assay.attacks.catalogue import ATTACKS
 from bench.inputs import labelled_photos, photos
+from bench.networks import sped_up
 from bench.timing import Ratio, Row, race
 
 MODELS = {"mobilenetv3_small_100.lamb_in1k": (64, 16), "resnet18.a1_in1k": (16, 8)}
@@ -45,14 +46,14 @@ def run(device: torch.device) -> Iterator[Row]:
         count, size = (256, 256) if device.type == "cuda" else (count, size)
         module = timm.create_model(name, pretrained=True).eval().to(device, memory_format=torch.channels_last)
         whole = torch.nn.Sequential(
-            Normalize(module.pretrained_cfg["mean"], module.pretrained_cfg["std"]), module
+            Normalize(module.pretrained_cfg["mean"], module.pretrained_cfg["std"]), sped_up(module)
         ).eval()
         images, labels = _data(count, module, whole, device)
         ours = partial(assay.Engine(device, progress=False).sweep, module, (images, labels), "pgd", attack_steps=STEPS)
         peer = partial(_peer, whole, images, labels, size)
-        left, peers_left = (ours().table["value"][1:] * count).round().astype(int).tolist(), peer()
+        left, peers_left = (ours().table["value"][1:] * count).round().astype(int).tolist(), list[int]()
+        times = race({"Assay": ours, "peer": lambda: peers_left.extend(peer())}, device, 1, warm=False)  # noqa: B023
         assert all(mine <= theirs + 1 for mine, theirs in zip(left, peers_left, strict=True))
-        times = race({"Assay": ours, "peer": peer}, device, 1, warm=False)
         yield {
             "model": name,
             "images": count,

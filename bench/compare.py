@@ -1,4 +1,4 @@
-"""Comparing three small classifiers, beside a DataLoader with scikit-learn, with and without a bootstrap."""
+"""Comparing three small classifiers, beside a DataLoader with scikit-learn, which takes no intervals."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,7 +10,6 @@ import torch
 
 import assay
 from assay.metrics.comparison import PARTS
-from assay.metrics.intervals import DRAWS
 from bench import networks
 from bench.evaluate import best_loop
 from bench.inputs import image_folder
@@ -30,14 +29,11 @@ def run(device: torch.device) -> Iterator[Row]:
             exact = score(NAMES, str(folder), SIZE, "Pillow", 0, 64)
             np.testing.assert_allclose(ours().table[list(PARTS)], exact, atol=1e-3)
             times = race({"Assay": ours, "plain": plain}, device, 3, warm=False)
-            times |= race({"whole": partial(plain, DRAWS)}, device, 1, warm=False)
             specs = (f"{name}={networks.__file__}:{name}" for name in NAMES)
             yield {
                 "data": f"{count:,} JPG, 257 x 301",
                 "Assay, s": times["Assay"],
-                "peer, s": times["whole"],
-                "ratio": Ratio.of(times, "whole", 2),
-                "peer without intervals, s": times["plain"],
-                "its ratio": Ratio.of(times, "plain"),
+                "peer, s": times["plain"],
+                "ratio": Ratio.of(times, "plain", 2),
                 **cold_start(("compare", *specs, "--data", folder, "--size", SIZE), plain, device),
             }

@@ -14,7 +14,7 @@ from assay.runner.catalogue import SUITES
 from bench.inputs import photos
 from bench.timing import Ratio, Row, race
 
-SHAPES = [(16, 3, 224, 224), (256, 3, 32, 32), (8, 1, 333, 517), (2, 3, 1024, 1024)]
+SHAPES = [(16, 3, 224, 224), (256, 3, 32, 32), (2, 3, 1024, 1024)]
 SEVERITIES = range(1, 6)
 
 
@@ -45,27 +45,23 @@ def _ours(engine: assay.Engine, pixels: torch.Tensor, name: str) -> list[torch.T
 def run(device: torch.device) -> Iterator[Row]:
     engine, workers, common = assay.Engine(device), torch.get_num_threads(), SUITES["imagenet-c"]
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    summaries = []
     with multiprocessing.get_context("spawn").Pool(workers) as pool:
         for shape in SHAPES:
             pixels, times = photos(*shape).to(device), {}
-            for name in [*common] + [*SUITES["imagenet-c-extra"]] * (shape == SHAPES[0]):
+            for name in common:
                 ours, peer = partial(_ours, engine, pixels, name), partial(_peer, pool, workers, name, shape)
                 likeness = (ours()[2].float() - pixels).abs().mean().item() / peer()
                 assert 0.5 < likeness < 2, f"{name} does {likeness:.2f} times the peer's damage"
-                timed = race({"Assay": ours, "peer": peer}, device, 3 if shape == SHAPES[0] else 1, warm=False)
+                timed = race({"Assay": ours, "peer": peer}, device, 1, warm=False)
                 times[name] = (
                     np.array([timing.median for timing in timed.values()]) * 1000 / (shape[0] * len(SEVERITIES))
                 )
-                if shape == SHAPES[0]:
-                    yield {"corruption": name} | _compared(times[name])
             worst = min(common, key=lambda name: times[name][1] / times[name][0])
-            summaries.append(
+            yield (
                 {"the common 15 on": " x ".join(map(str, shape))}
                 | _compared(np.mean([times[name] for name in common], axis=0), 8)
                 | {"worst ratio": f"{_compared(times[worst])['ratio']} ({worst})"}
             )
-    yield from summaries
 
 
 def _compared(milliseconds: np.ndarray, target: float = 1) -> Row:

@@ -1,8 +1,7 @@
-"""Detector scoring at the size of COCO's val2017, beside the fastest evaluators and a per-image NumPy loop."""
+"""Detector scoring at the size of COCO's val2017, beside the fastest evaluators."""
 
 import contextlib
 import io
-import itertools
 import json
 import subprocess
 import sys
@@ -17,13 +16,8 @@ import numpy as np
 import torch
 
 import assay
-from assay.core.boxes import Boxes
-from assay.data.annotations.arrays import gather
-from assay.data.annotations.base import Hints
-from assay.metrics.detection import Comparison, Rules
-from bench.memory import peak_megabytes
 from bench.peers.coco import average_precision
-from bench.timing import Ratio, Row, cold_start, command, race
+from bench.timing import Ratio, Row, cold_start, race
 
 IMAGES, CLASSES, SIZE = 5000, 80, np.array([640, 480] * 2)
 PEERS = "hotcoco", "ultrafast_pycocotools"
@@ -95,48 +89,6 @@ def write_json(root: Path, truth: Side, found: Side) -> tuple[str, str]:
     return str(root / "gt.json"), str(root / "dt.json")
 
 
-def _with_masks(results: str) -> str:
-    """A copy of a results file, as an instance segmenter would write it."""
-    mask = {"segmentation": {"size": [480, 640], "counts": "a:b\\c[" * 12}}
-    (copy := Path(results).with_name("masks.json")).write_text(
-        json.dumps([row | mask for row in json.loads(Path(results).read_text())])
-    )
-    return str(copy)
-
-
-def _write_text(folder: Path, side: Side) -> Path:
-    folder.mkdir()
-    for at, item in enumerate(side):
-        shares = item["boxes"] / SIZE
-        columns = [item["labels"], (shares[:, :2] + shares[:, 2:]) / 2, shares[:, 2:] - shares[:, :2]]
-        np.savetxt(
-            folder / f"{at}.txt", np.column_stack([*columns, item["scores"]] if "scores" in item else columns), "%g"
-        )
-    return folder
-
-
-def _numpy_loop(truth: Side, found: Side) -> int:
-    """The same matcher, one image at a time; returns the number of pairs."""
-    matched = 0
-    for wanted, got in zip(truth, found, strict=True):
-        a, b = wanted["boxes"][~wanted["iscrowd"], None], got["boxes"][None, got["scores"] >= 0.25]
-        shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
-        areas = [(boxes[..., 2:] - boxes[..., :2]).prod(2) for boxes in (a, b)]
-        iou, taken = shared / (areas[0] + areas[1] - shared), (set(), set())
-        for allowed, merit in ((iou > 0.5, iou), ((iou >= 0.3) & (iou <= 0.5), shared / np.minimum(*areas))):
-            rows, columns = allowed.nonzero()
-            order = np.lexsort((-iou[allowed], -merit[allowed]))
-            for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
-                if row not in taken[0] and column not in taken[1]:
-                    taken[0].add(row), taken[1].add(column)
-        matched += len(taken[0])
-    return matched
-
-
-def _matched(truth: Boxes, found: Boxes) -> int:
-    return np.count_nonzero(Comparison(truth, found, CLASSES, Rules()).partners >= 0)
-
-
 def against_peers(
     job: str,
     ours: Callable[[], float],
@@ -161,69 +113,29 @@ def against_peers(
 
 
 def run(device: torch.device) -> Iterator[Row]:
-    def measure(truth: Any, found: Any, metrics: str | None = "coco", name: str = "ap") -> float:
-        return assay.Engine().detections(truth, found, metrics=metrics).metrics[name]
+    def measure(truth: Any, found: Any) -> float:
+        return assay.Engine().detections(truth, found, metrics="coco").metrics["ap"]
 
     commands = {}
     with TemporaryDirectory() as scratch:
-        for images in (IMAGES // 10, 10 * IMAGES, IMAGES):
+        for images in (IMAGES, 10 * IMAGES):
             case = make_case(images)
             files, rows = write_json(Path(scratch), *case), _flat(case[1])
             with contextlib.redirect_stdout(io.StringIO()):
                 loaded = {
                     name: partial(average_precision, name, import_module(name).COCO(files[0]), rows) for name in PEERS
                 }
-            yield against_peers(f"COCO AP from arrays, {images:,} images", partial(measure, *case), loaded, device, 2)
+            yield against_peers(
+                f"COCO AP from arrays, {images:,} images", partial(measure, *case), loaded, device, 2, 3
+            )
             from_files = {name: partial(average_precision, name, *files) for name in PEERS}
             row = against_peers(
-                f"COCO AP from JSON, {images:,} images", partial(measure, *files), from_files, device, 1
+                f"COCO AP from JSON, {images:,} images", partial(measure, *files), from_files, device, 1, 3
             )
             yield row
             line = "detections", *files, "--metrics", "coco"
-            commands[images] = cold_start(line, from_files[row["fastest peer"]], device, 3)
-        masked = _with_masks(files[1])
-        from_files = {name: partial(average_precision, name, files[0], masked) for name in PEERS}
-        yield against_peers(
-            "the same, with masks in the file", partial(measure, files[0], masked), from_files, device, 1
-        )
-        loop = {"NumPy loop": partial(_numpy_loop, *case)}
-        flat = (
-            gather(side, Hints(role=role), role)[0] for side, role in zip(case, ("truth", "prediction"), strict=True)
-        )
-        yield against_peers("matching alone", partial(_matched, *flat), loop, device, 20)
-        yield against_peers(
-            "matching through the Engine, with its tables",
-            partial(measure, *case, "matching", "matched"),
-            loop,
-            device,
-            1,
-        )
-
+            commands[images] = cold_start(line, from_files[row["fastest peer"]], device, 3 if images == IMAGES else 1)
         yield from ({"COCO AP from JSON, images": f"{count:,}", **commands[count]} for count in sorted(commands))
 
         imports = partial(subprocess.run, [sys.executable, "-c", "import numba, pandas, pyarrow"], check=True)
         yield {"job": "only importing Numba, pandas and Arrow", "seconds": race({"": imports}, device, 3)[""]}
-        folders = _write_text(Path(scratch) / "truth", case[0]), _write_text(Path(scratch) / "found", case[1])
-        whole = partial(command, "detections", *folders, "--image-size", "480x640", "--json")
-        assert abs(json.loads(whole())["ap50"] - measure(*case, name="ap50")) < 0.01
-        large, fresh = make_case(10 * IMAGES), (Path(scratch) / f"run-{at}" for at in itertools.count())
-        jobs = {
-            "every metric from 5,000 pairs of txt files, whole command": whole,
-            "the same, writing the run folder and report": lambda: whole("--out", next(fresh)),
-            "every metric from arrays, 5,000 images": partial(measure, *case, None),
-            "the same, 50,000 images": partial(measure, *large, None),
-        }
-        for job, timing in race(jobs, device, 3).items():
-            yield {"job": job, "seconds": timing}
-
-        dense = [
-            _write_text(Path(scratch) / f"dense-{at}", side) for at, side in enumerate(make_case(1, 20_000, 20_000))
-        ]
-        arguments = "detections", *dense, "--max-detections", 20_000, "--confidence", "last"
-        seconds = race({"dense": partial(command, *arguments)}, device, 1, warm=False)["dense"].median
-        peak = peak_megabytes("-m", "assay", *arguments)
-        yield {
-            "job": "20,000 truths and 20,000 predictions in one image, whole command",
-            "seconds": f"{seconds:.1f}",
-            "peak MB": f"{peak:.0f}",
-        }

@@ -34,13 +34,11 @@ class Case(NamedTuple):
 
 CASES = (
     Case(20_000, 32, 32, "png", "small", 32),
-    Case(3000, 257, 301, "jpg", "small", 64),
     Case(1000, 375, 500, "jpg", "mobilenet", 224),
-    Case(600, 1024, 1024, "jpg", "small", 224),
     Case(300, 1024, 1024, "png", "grey", 224),
     Case(1000, 512, 512, "dcm", "grey", 224),
 )
-VOLUMES = (64, (35, 50, 35)), (4, (155, 203, 181))
+VOLUMES = ((4, (155, 203, 181)),)
 
 
 def best_loop(
@@ -63,8 +61,9 @@ def _row(data: str, network: str, ours: partial[Any], peer: partial[Any], name: 
 
 def _floor(case: Case, folder: Path, device: torch.device) -> float:
     """The seconds that the bare network takes, and the bare decoder with the files in memory."""
-    module = getattr(networks, case.network)().to(device, memory_format=torch.channels_last)
-    batch = best_batch(module, (1 if case.network == "grey" else 3, case.size, case.size), device)
+    channels = 1 if case.network == "grey" else 3
+    module = networks.sped_up(getattr(networks, case.network)().to(device), channels, case.size)
+    batch = best_batch(module, (channels, case.size, case.size), device)
     files, threads = [path.read_bytes() for path in folder.glob("*/*")], torch.get_num_threads()
     decode = {"jpg": imagecodecs.jpeg8_decode, "png": imagecodecs.png_decode, "dcm": _parse_dicom}[case.suffix]
 

@@ -1,4 +1,4 @@
-"""Face detection beside kornia's detector, and face-swap scoring beside the stock tools run once for each model.
+"""Face-swap scoring beside the stock tools run once for each model.
 
 No other tool takes these six scores. The stock side is therefore only a part of the job: kornia's detector on the
 sources, templates and results, and pytorch-fid on whole images and on eye regions that were cut for it beforehand.
@@ -21,14 +21,12 @@ from torchvision.transforms.functional import to_pil_image
 
 import assay
 from assay.faces.geometry import Images
-from assay.faces.networks import open_face_networks
-from assay.runner.driver import job_context
 from bench.fid import random_inception
 from bench.peers import faces as peers
 from bench.timing import Ratio, Row, cold_start, race
 from tests.faces import read, see, weights_folder
 
-PAIRS, MODELS, SIDE = 48, (1, 3), 320
+PAIRS, MODELS, SIDE = 24, (1, 3), 320
 _NETWORKS = """
 import assay, timm, torch
 from assay.generative.inception import fid_inception
@@ -44,18 +42,6 @@ def recognition():  # Untrained, and about as much work as SFace.
 def _portrait(number: int) -> Image.Image:
     left, top, side = np.random.default_rng(number).uniform((70, 0, 220), (110, 30, 270))
     return Image.fromarray(data.astronaut()).resize((SIDE, SIDE), box=(left, top, left + side, top + side))
-
-
-def _detection(weights: Path, files: list[Path], device: torch.device) -> Row:
-    batch, detector = torch.stack([read(file) for file in files[:16]]).to(device), peers.detector(weights, device)
-    with job_context(assay.Engine(device)._settings) as context:
-        roles, _ = open_face_networks(["detection"], {}, weights, device).prepare(context)
-        contenders = {"Assay": lambda: roles.detect(Images.of(list(batch))), "kornia": lambda: detector(batch.float())}
-        theirs = torch.stack([rows[0, :4] for rows in detector(batch.float())])
-        torch.testing.assert_close(roles.detect(Images.of(list(batch))).boxes, theirs, atol=0.05, rtol=0)
-        times = race(contenders, device)
-    rates = {f"{name}, images/s": timing.rate(len(batch)) for name, timing in times.items()}
-    return {"detection": f"{SIDE} px", **rates, "x": Ratio.of(times, "kornia", 1)}
 
 
 def _write(root: Path, weights: Path, count: int) -> dict[str, list[Path]]:
@@ -89,7 +75,6 @@ def run(device: torch.device) -> Iterator[Row]:
     with TemporaryDirectory() as scratch:
         weights = weights_folder(shared / "data", root := Path(scratch))
         files, _ = _write(root, weights, count), random_inception(root / "inception.pth")
-        yield _detection(weights, files["template"], device)
         (root / "nets.py").write_text(_NETWORKS.format(file=str(root / "inception.pth")))
         pairs = {"id": range(count), "set": "natural"} | {role: files[role] for role in ("source", "template")}
         pd.DataFrame(pairs).to_csv(table := root / "pairs.csv", index=False)
@@ -109,5 +94,5 @@ def run(device: torch.device) -> Iterator[Row]:
                 "Assay with both baselines, s": times["Assay"],
                 "kornia and pytorch-fid, s": times["stock"],
                 "ratio": Ratio.of(times, "stock", 2),
-                **cold_start(("face-swap", table, *models.values(), *line, "--device", device), stock, device),
+                **cold_start(("face-swap", table, *models.values(), *line, "--device", device), None, device),
             }

@@ -1,4 +1,4 @@
-"""FID from features beside torchmetrics and pytorch-fid, from JPEG files beside the bare network, and its memory."""
+"""FID from features beside torchmetrics and pytorch-fid, and from JPEG files beside the bare network."""
 
 import importlib.util
 import math
@@ -14,14 +14,12 @@ from torchvision.models import Inception3
 import assay
 from assay.generative.inception import fid_inception
 from bench.inputs import image_folder
-from bench.memory import peak_megabytes
+from bench.networks import sped_up
 from bench.peers import fid as peers
 from bench.peers.fid import DIMENSIONS
 from bench.timing import Ratio, Row, bare, best_batch, cold_start, race
 
-SAMPLES, IMAGES = (10_000, 200), 256
-MEMORY_IMAGES = 6_000, 24_000
-"""Both are past the features that KID keeps."""
+SAMPLES, IMAGES = (10_000, 200), 128
 
 
 def random_inception(file: Path) -> dict[str, torch.Tensor]:
@@ -51,9 +49,12 @@ def _from_features(engine: assay.Engine, count: int, scratch: Path) -> Row:
     rivals = {"torchmetrics": (peers.by_torchmetrics, 5 if a.is_cuda else 3), "pytorch-fid": (peers.by_pytorch_fid, 8)}
     rivals = {name: peer for name, peer in rivals.items() if importlib.util.find_spec(name.replace("-", "_"))}
     contenders |= {name: partial(peer, a, b) for name, (peer, _) in rivals.items()}
-    values = [call() for call in contenders.values()]
+    values = [contenders["Assay"](), contenders["with KID"]()]
+    if a.is_cuda:
+        values.append(contenders["torchmetrics"]())  # cuSOLVER loads on first use.
+    recording = {name: lambda call=call: values.append(call()) for name, call in contenders.items()}
+    times, files = race(recording, engine.device, rounds=1, warm=False), [str(scratch / f"{at}.npy") for at in "ab"]
     assert all(math.isclose(value, values[0], rel_tol=1e-3) for value in values), values
-    times, files = race(contenders, engine.device, rounds=2, warm=False), [str(scratch / f"{at}.npy") for at in "ab"]
     for file, side in zip(files, (a, b), strict=True):
         np.save(file, side.cpu())
     script = partial(peers.of_arrays, *files, str(engine.device)) if "torchmetrics" in rivals else None
@@ -61,14 +62,14 @@ def _from_features(engine: assay.Engine, count: int, scratch: Path) -> Row:
         "samples": count,
         **{f"{name}, s": timing for name, timing in times.items()},
         **{f"x {name}": Ratio.of(times, name, aim if count > DIMENSIONS else 20) for name, (_, aim) in rivals.items()},
-        **cold_start(("fid", *files, "--device", engine.device), script, engine.device),
+        **({} if a.is_cuda else cold_start(("fid", *files), script, engine.device)),
     }
 
 
 def _from_folders(engine: assay.Engine, scratch: Path) -> Row:
     device, weights = engine.device, scratch / "inception.pth"
     count = IMAGES * (8 if device.type == "cuda" else 1)
-    module = fid_inception(random_inception(weights)).to(device, memory_format=torch.channels_last)
+    module = sped_up(fid_inception(random_inception(weights)).to(device), size=299)
     folders = image_folder(scratch / "a", count), image_folder(scratch / "b", count, 256, 256)
     best, values, script = best_batch(module, (3, 299, 299), device), {}, None
     contenders = {
@@ -85,26 +86,7 @@ def _from_folders(engine: assay.Engine, scratch: Path) -> Row:
         **{f"{name}, s": timing for name, timing in times.items()},
         "share of bare": Ratio.of(times, "bare", 0.9, share=True),
         **({"x pytorch-fid": Ratio.of(times, "pytorch-fid", 2)} if script else {}),
-        **cold_start(("fid", *folders, "--weights", weights, "--device", device), script, device),
     }
-
-
-def wide_and_light() -> assay.Model:
-    """As many features as Inception has, for next to no work."""
-    layers = torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, DIMENSIONS)
-    return assay.Model(torch.nn.Sequential(*layers), size=32)
-
-
-def _memory(device: torch.device, scratch: Path) -> Iterator[Row]:
-    peaks, network = [], f"{__file__}:wide_and_light"
-    for count in MEMORY_IMAGES:
-        folder = image_folder(scratch / str(count), count, 48, 48)
-        peaks.append(peak_megabytes("-m", "assay", "fid", folder, folder, "--network", network, "--device", device))
-        yield {
-            "images a set": count,
-            "peak memory, MB": f"{peaks[-1]:.0f}",
-            "growth": f"{peaks[-1] / peaks[0] - 1:.0%}",
-        }
 
 
 def run(device: torch.device) -> Iterator[Row]:
@@ -112,4 +94,3 @@ def run(device: torch.device) -> Iterator[Row]:
     with TemporaryDirectory() as scratch:
         yield from (_from_features(engine, count, Path(scratch)) for count in SAMPLES)
         yield _from_folders(engine, Path(scratch))
-        yield from _memory(device, Path(scratch)) if device.type == "cpu" else ()

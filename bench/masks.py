@@ -76,7 +76,7 @@ def _volumes(count: int, shape: tuple[int, ...], root: Path, device: torch.devic
     tries = {str(threads): partial(segmenters.score_saved, str(root), threads) for threads in (1, 2)}
     peer, metrics = tries[fastest(tries, device)], json.loads(ours())
     np.testing.assert_allclose([metrics["dice"], metrics["hd95"]], peer(), rtol=1e-5)
-    times = race({"Assay": ours, "script": partial(from_cold, peer)}, device, 3, warm=False)
+    times = race({"Assay": ours, "script": partial(from_cold, peer)}, device, 1, warm=False)
     return {
         "Dice and HD95 of saved masks": f"{count} NIfTI, {' x '.join(map(str, shape))}",
         "command, s": times["Assay"],

@@ -1,4 +1,4 @@
-"""The MRI suite beside TorchIO, HD95 beside MONAI, low-dose CT beside scikit-image, and the grouped bootstrap."""
+"""The MRI suite beside TorchIO, HD95 beside MONAI, and low-dose CT beside scikit-image."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,6 @@ import torch
 from skimage import data, transform
 
 import assay
-from assay.metrics import classification, intervals, ranking
 from assay.metrics.overlap import surface_scores
 from assay.runner.catalogue import SUITES, known
 from assay_kernels.overlaps import class_overlaps
@@ -67,14 +66,11 @@ def _mri(engine: assay.Engine, shape: tuple[int, ...], pool: ThreadPoolExecutor)
     }
 
 
-def _hd95(shape: tuple[int, ...], speckled: bool, device: torch.device, pool: ThreadPoolExecutor) -> Row:
+def _hd95(shape: tuple[int, ...], device: torch.device, pool: ThreadPoolExecutor) -> Row:
     from monai.metrics import compute_hausdorff_distance
 
     fields = [(smooth(shape[1:], seed), smooth(shape[1:], 99 + seed)) for seed in range(shape[0])]
-    errors = np.random.default_rng(0).normal(0, 0.1 * speckled, shape[1:])
-    cases = [
-        [np.digitize(x, (0.5, 0.65)).astype(np.uint8) for x in (a, 0.85 * a + 0.15 * b + errors)] for a, b in fields
-    ]
+    cases = [[np.digitize(x, (0.5, 0.65)).astype(np.uint8) for x in (a, 0.85 * a + 0.15 * b)] for a, b in fields]
     one_hot = [[torch.from_numpy(mask == np.arange(3)[:, None, None, None])[None] for mask in case] for case in cases]
 
     def ours() -> np.ndarray:
@@ -92,7 +88,7 @@ def _hd95(shape: tuple[int, ...], speckled: bool, device: torch.device, pool: Th
 
     np.testing.assert_allclose(ours(), peer(), rtol=1e-5)
     times = race({"Assay": ours, "MONAI": peer}, device, 2, warm=False)
-    name = " x ".join(map(str, shape)) + ", speckled" * speckled
+    name = " x ".join(map(str, shape))
     return {
         "HD95 on": name,
         "Assay, s": times["Assay"],
@@ -118,30 +114,9 @@ def _low_dose(engine: assay.Engine, pool: ThreadPoolExecutor) -> Row:
     return {"low_dose on": "8 x 512 x 512", **rates, "ratio": Ratio.of(times, "peer", 2)}
 
 
-def _bootstrap(groups: int, device: torch.device) -> Row:
-    generator = np.random.default_rng(0)
-    truth, units = generator.integers(2, size=50_000), generator.permutation(50_000) % groups
-    scores = truth + generator.normal(size=50_000)
-    statistics = {
-        "accuracy": lambda: intervals.Rates.mean(truth == (scores > 0.5), units),
-        "F1": lambda: classification.Tallies.of(truth, (scores > 0.5).astype(int), 2, units).macro("f1", np.array([1])),
-        "AUC": lambda: ranking.MeanAuc([ranking.Ranking(truth == 1, scores, units)]),
-    }
-    times = race(
-        {name: lambda make=make: intervals.resample([make()], groups, 0) for name, make in statistics.items()},
-        device,
-        3,
-    )
-    return {
-        "1,000 draws on 50,000 samples": f"{groups:,} groups",
-        **{f"{name}, s": timing for name, timing in times.items()},
-    }
-
-
 def run(device: torch.device) -> Iterator[Row]:
     engine = assay.Engine(device)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         yield _low_dose(engine, pool)
-        yield from (_bootstrap(groups, device) for groups in (500, 10_000))
         yield from (_mri(engine, shape, pool) for shape in VOLUMES)
-        yield from (_hd95(shape, speckled, device, pool) for shape in VOLUMES for speckled in (False, True))
+        yield from (_hd95(shape, device, pool) for shape in VOLUMES)

@@ -3,6 +3,15 @@
 import torch
 from torch import nn
 
+from assay.models import speedups
+
+
+@torch.no_grad()
+def sped_up(module: nn.Module, channels: int = 3, size: int = 224) -> nn.Module:
+    """As Assay runs it on a CPU: channels-last, with its batch norms folded. Every baseline gets the same."""
+    image = next(module.parameters()).new_zeros(1, channels, size, size)
+    return speedups.channels_last(speedups.folded(module, lambda replica: replica(image)))
+
 
 def classifier(width: int, channels: int = 3) -> nn.Module:
     torch.manual_seed(width)

@@ -1,6 +1,5 @@
-"""Sweeps from files, beside the bare model: float32, channels-last, at its best batch size."""
+"""Sweeps from files, beside the bare model: float32, with Assay's speed-ups, at its best batch size."""
 
-import json
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,8 @@ import torch
 
 import assay
 from bench.inputs import image_folder
-from bench.timing import Ratio, Row, bare, best_batch, cold_start, command, race
+from bench.networks import sped_up
+from bench.timing import Ratio, Row, bare, best_batch, cold_start, race
 
 
 class Case(NamedTuple):
@@ -28,10 +28,9 @@ class Case(NamedTuple):
 
 CASES = (
     Case("mobilenetv3_small_100", "quick", 256, (375, 500, "jpg"), 3, 224),
-    Case("resnet18", "quick", 64, (375, 500, "jpg"), 3, 224),
-    Case("resnet18", "imagenet-c", 256, (32, 32, "png"), 3, 32),
+    Case("resnet18", "quick", 32, (375, 500, "jpg"), 3, 224),
     Case("mobilenetv3_small_100", "xray", 4, (1201, 1033, "png"), 1, 1024),
-    Case("resnet18", "ct", 24, (512, 512, "dcm"), 1, 224),
+    Case("resnet18", "ct", 12, (512, 512, "dcm"), 1, 224),
 )
 
 
@@ -42,12 +41,13 @@ def _row(case: Case, device: torch.device, root: Path) -> Row:
     torch.save(module.state_dict(), weights := root / "weights.pt")
     model, data = assay.Model(module, size=case.size, mean=0.5, std=0.25), assay.Data(folder, window=window)
     result = (sweep := partial(assay.Engine(device, progress=False).sweep, model, data, case.suite))()
-    batch, passes = best_batch(module, (case.channels, case.size, case.size), device), count * len(result.table)
-    times = race({"bare": partial(bare, module, batch, passes), "Assay": sweep}, device, 2, warm=False)
+    alone = sped_up(module, case.channels)
+    batch, passes = best_batch(alone, (case.channels, case.size, case.size), device), count * len(result.table)
+    times = race({"bare": partial(bare, alone, batch, passes), "Assay": sweep}, device, 2, warm=False)
     line = "sweep", f"timm:{case.model}", folder, "-p", case.suite, "--weights", weights, "--size", case.size
     line += "--mean=0.5", "--std=0.25", "--device", device, "--out", root / "run", *["--window=lung"] * bool(window)
     cold = cold_start(line, None, device)
-    assert json.loads(command(*line, "--json")) == result.metrics
+    assert assay.load(root / "run").metrics == result.metrics
     return {
         "model": f"{case.model}, {case.size} px",
         "sweep": f"{case.suite} on {count:,} {case.file[2].upper()}, {case.file[0]} x {case.file[1]}",

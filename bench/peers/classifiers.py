@@ -1,7 +1,7 @@
 """Scoring classifiers with a DataLoader and scikit-learn."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +36,11 @@ def _pydicom(path: str, size: int) -> torch.Tensor:
 READERS = {"Pillow": _pillow, "torchvision.io": _torchvision, "pydicom": _pydicom}
 
 
+@cache
+def _network(name: str, size: int) -> torch.nn.Module:
+    return networks.sped_up(getattr(networks, name)(), 1 if name == "grey" else 3, size)
+
+
 def _four(truth: np.ndarray, chances: np.ndarray) -> list[float]:
     called = chances.argmax(axis=1)
     rates = metrics.precision_recall_fscore_support(truth, called, average="macro", zero_division=0)[:2]
@@ -43,11 +48,9 @@ def _four(truth: np.ndarray, chances: np.ndarray) -> list[float]:
 
 
 @torch.inference_mode()
-def score(
-    names: Sequence[str], folder: str, size: int, reader: str, workers: int, batch: int, draws: int = 0
-) -> list[list[float]]:
-    """Each network's accuracy, precision, recall and AUC, and that many bootstrap `draws` of them."""
-    modules = [getattr(networks, name)().to(memory_format=torch.channels_last) for name in names]
+def score(names: Sequence[str], folder: str, size: int, reader: str, workers: int, batch: int) -> list[list[float]]:
+    """Each network's accuracy, precision, recall and AUC."""
+    modules = [_network(name, size) for name in names]
     files = datasets.DatasetFolder(folder, partial(READERS[reader], size=size), (".jpg", ".png", ".dcm"))
     outputs, threads = [], torch.get_num_threads()
     torch.set_num_threads(1 if workers else threads)  # Threads that spin beside busy workers slow everything.
@@ -57,9 +60,6 @@ def score(
         outputs.append(torch.stack([module(images) for module in modules]))
     torch.set_num_threads(threads)
     truth, chances = np.array(files.targets), torch.cat(outputs, dim=1).double().softmax(2).numpy()
-    for rows in np.random.default_rng(0).integers(len(truth), size=(draws, len(truth))):
-        for own in chances:
-            _four(truth[rows], own[rows])
     return [_four(truth, own) for own in chances]
 
 

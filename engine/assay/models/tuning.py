@@ -31,7 +31,7 @@ _ROUNDING = {None: 2 * TOLERANCE, torch.float16: 0.01, torch.bfloat16: 0.05}
 """By the dtype of autocast, how far another order of arithmetic may move the outputs."""
 
 
-def _graphed(forward: Forward, images: torch.Tensor) -> Forward:
+def graphed(forward: Forward, images: torch.Tensor) -> Forward:
     """`forward` as one launch. It has to have run on this shape before."""
     graph, inputs = torch.cuda.CUDAGraph(), images.clone()
     with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # Other threads may go on using the GPU.
@@ -79,5 +79,5 @@ def tuned(model: PreparedModel, pixels: torch.Tensor, calls: float) -> PreparedM
     if least * calls >= COMPILE_SECONDS:
         attempt("compiled", model, lambda: _compiled(model))
     if least < _BUSY_SECONDS:
-        attempt("CUDA graph", best, lambda: _graphed(best.on_normalised, images))
+        attempt("CUDA graph", best, lambda: graphed(best.on_normalised, images))
     return best
