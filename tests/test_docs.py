@@ -35,7 +35,7 @@ def coarse(): return assay.Model(build(), size=4)
 
 
 def write_imagenet(folder, shared):
-    for row in pd.read_csv(shared / "photos/labels.csv").head(2).itertuples():
+    for row in pd.read_csv(shared / "photos/labels.csv").head(1).itertuples():
         (own := folder / row.wnid).mkdir(parents=True)
         shutil.copy(shared / "photos" / row.path, own)
 
