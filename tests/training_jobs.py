@@ -54,6 +54,13 @@ class Net(nn.Module):
         return self.scores(x)
 
 
+def learnable():
+    """96 images whose classes lie far enough apart to be learnt in a few steps, and near enough for PLAN's attack."""
+    pixels, labels = toys.images(96, (4, 4))
+    pixels[range(96), labels] += 12
+    return pixels, labels
+
+
 def sharded(kind, module, device="cpu"):
     """`kind` is "fully_shard" or "wrapper", and then any of "bfloat16", "orig_params", "hybrid" and "no_sync"."""
     dtype, size = torch.bfloat16 if "bfloat16" in kind else None, distributed.get_world_size()
@@ -120,7 +127,7 @@ def _without_sync(model):
 
 
 def _train(kind, device, with_sweeps):
-    model, (pixels, labels) = sharded(kind, Net().to(device), device), toys.images(96, (4, 4))
+    model, (pixels, labels) = sharded(kind, Net().to(device), device), learnable()
     optimiser = torch.optim.Adam(model.parameters(), 0.05)
     rank, size = distributed.get_rank(), distributed.get_world_size()
     torch.manual_seed(rank)
@@ -138,7 +145,7 @@ def _train(kind, device, with_sweeps):
 
     for step in range(12):
         for half in range(2):  # Gradients accumulate over two batches.
-            rows = slice(half * size + rank, None, 2 * size)
+            rows = torch.arange(96).chunk(2 * size)[half * size + rank]
             with _without_sync(model) if "no_sync" in kind and not half else contextlib.nullcontext():
                 scores = model(pixels[rows].to(device) / 255)
                 nn.functional.cross_entropy(scores.float(), labels[rows].to(device)).backward()
@@ -186,6 +193,8 @@ def awkward_calls():
     attempt("method", model.scores)
     attempt("function of a wrapper", lambda x: wrapper(x))
     attempt("inside a wrapper", wrapper.module)
+    attempt("a layer inside a wrapper", wrapper.module.stem)
+    attempt("inside another wrapper", sharded("wrapper orig_params", Net()).module)
     hidden = [[[[[model]]]]]
     attempt("hidden", lambda x: hidden[0][0][0][0][0](x))
     attempt("one lacks data", model, "no such folder" if rank else data)
@@ -256,7 +265,7 @@ class WrapperOnCpu(FSDPStrategy):
 
 def train_under_lightning(kind):
     """Without and then with the callback: the final weights. Then the last sweep, and a plain copy's."""
-    weights, (pixels, labels) = [], toys.images(96, (4, 4))
+    weights, (pixels, labels) = [], learnable()
     for callbacks in ([], [callback := RobustnessCallback(PLAN)]):
         strategy = WrapperOnCpu() if kind == "wrapper" else ModelParallelStrategy(2, 1)
         quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)

@@ -60,6 +60,23 @@ def _comes_from(function: Any, package: str) -> bool:
     return any(str(name).startswith(package) for name in names)
 
 
+def _outside_wrappers(module: nn.Module) -> Iterator[nn.Module]:
+    if not is_fsdp_wrapper(module):
+        yield module
+        for child in module.children():
+            yield from _outside_wrappers(child)
+
+
+def _lacks_its_wrapper(module: nn.Module) -> bool:
+    """Whether a wrapper around it holds its weights. They are then flat shards, or views of memory that is freed."""
+    layers = [layer for layer in _outside_wrappers(module) if "_is_fsdp_managed_module" in vars(layer)]
+    parameters = [own for layer in layers for own in layer.parameters(recurse=False)]
+    flattened = [own for own in parameters if {"_is_flat_param", "_fsdp_flattened"} & vars(own).keys()]
+    views = [own for layer in layers for own in vars(layer).values() if type(own) is torch.Tensor]
+    are_shards = bool(flattened) and all(own.ndim == 1 for own in flattened)
+    return are_shards or any(own.numel() and not own.untyped_storage().size() for own in views)
+
+
 def _check_supported(module: nn.Module) -> None:
     hooks = [hook for layer in module.modules() for name in _HOOKS for hook in vars(layer).get(name, {}).values()]
     in_tensors = any(_comes_from(hook, "torch.distributed.tensor") for hook in hooks)
@@ -68,7 +85,7 @@ def _check_supported(module: nn.Module) -> None:
             f"The model is split between ranks by {'tensor parallelism' if in_tensors else 'DeepSpeed ZeRO-3'}, and "
             "Assay can gather only what FSDP has sharded. Load its full state dict into a plain module and pass that."
         )
-    if not is_fsdp_wrapper(module) and any(_is_a(own, "FlatParameter") for own in module.parameters(recurse=False)):
+    if _lacks_its_wrapper(module):
         raise InputError("This module's weights are held by the FullyShardedDataParallel around it. Pass that instead.")
 
 
