@@ -38,22 +38,13 @@ def _families(job: str) -> list[str]:
     of_masks = [*names.OVERLAPS, *names.SURFACES, "one_empty"]
     of_classes = [*names.CLASS_FIGURES, *names.USUAL_SPECIFICITIES]
     of_classifiers = [*multilabel.METRICS, *of_classes, "top5", "ece", "brier", *_OF_ANY_TASK]
+    evaluated = [*of_classifiers, *of_masks, *detection.METRICS]
     return {
         "detections": list(detection.METRICS),
         "masks": of_masks,
-        "evaluate": [*of_classifiers, *of_masks, *detection.METRICS],
+        "evaluate": evaluated,
         "sweep": [*_SWEPT, "flatness", "extreme", "ce", *of_classes, *names.CASE_FIGURES, *_OF_ANY_TASK],
-        "compare": [
-            *of_classifiers,
-            *_SWEPT[1:4],
-            "parameters",
-            "sum",
-            "std",
-            "L",
-            "latency_ms",
-            *of_masks,
-            *detection.METRICS,
-        ],
+        "compare": [*evaluated, *_SWEPT[1:4], "parameters", "sum", "std", "L", "latency_ms"],
     }[job]
 
 

@@ -220,6 +220,6 @@ def test_the_command_needs_no_torch_and_its_folder_loads(shared, tmp_path):
     )
     for name, table in fresh.tables.items():
         pd.testing.assert_frame_equal(result.tables[name], table)
-    assert result.html().count("<svg") == 4 and result.html().count("<img") == 6
+    assert result.html().count("<svg") == 5 and result.html().count("<img") == 6
     again = Engine().detections(tmp_path / "pairs/truth", tmp_path / "pairs/predictions").metrics
     assert (again["matched"], again["miss_rate"]) == (result.metrics["matched"], 0)

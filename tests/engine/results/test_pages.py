@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from tempfile import TemporaryDirectory
 
 import pytest
 import torch
@@ -32,7 +33,7 @@ def samples(classes=24):
 
 
 @cache
-def sweep(seed=0):
+def sweep(seed):
     plan = {"gaussian_noise": [0.0123 * at for at in range(1, 14)], "contrast": [0.5]}
     plan |= {name: [0.5 / 255, 8 / 255] for name in ("fgsm", "pgd", "fgsm_targeted")}
     return Engine().sweep(classifier(seed, 8), samples(8), plan, attack_steps=2)
@@ -58,11 +59,18 @@ def compared():
     return Engine().compare(models, samples(8), {"gaussian_noise": [0.1, 0.3], "contrast": [0.5]})
 
 
+def leaderboard():
+    with TemporaryDirectory() as folder:
+        return Engine().report([sweep(seed).save(f"{folder}/{UNBROKEN}{seed}") for seed in (0, 1)])
+
+
 SEGMENTER = Model(toys.bright_pixels, task="segmentation", classes=NAMES[:2])
 RESULTS = {
-    "sweep": sweep,
+    "sweep": lambda: sweep(0),
     "evaluation": lambda: Engine().evaluate(classifier(), samples()),
     "comparison": compared,
+    "diff": lambda: Engine().diff(sweep(0), sweep(1), data=samples(8)),
+    "leaderboard": leaderboard,
     "boxes": boxes,
     "detector": detector,
     "masks": lambda: Engine().masks(toys.blobs(9)[1].numpy(), toys.blobs(9, seed=1)[1].numpy(), classes=NAMES[:2]),
@@ -71,7 +79,7 @@ RESULTS = {
     "every corruption": lambda: Engine().sweep(classifier(0, 3), toys.images(9, (32, 32)), "imagenet-c"),
     "profile": lambda: Engine().profile(classifier(), samples(), "contrast"),
 }
-QUICK = ("sweep", "evaluation", "comparison", "boxes")
+QUICK = ("sweep", "evaluation", "comparison", "diff", "leaderboard", "boxes")
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +102,7 @@ def test_released_folders_fit(page, number):
 
 
 def test_every_figure_of_a_sweep_is_on_the_paper(page):
-    result = sweep()
+    result = sweep(0)
     layout = browser.words_of(browser.printed(page, result.html()))
     sheets = re.findall(r'<page width="(\d+)\.\d+" height="(\d+)', layout)
     assert len(sheets) > 1 and all(abs(int(wide) - 595) <= 1 and abs(int(high) - 842) <= 1 for wide, high in sheets)

@@ -133,7 +133,7 @@ def test_the_command_writes_a_report_and_resumes_nothing_twice(cli, sets):
     assert first[0] == 0 and "AP is" in first[1] and cli(*arguments)[1] == first[1]
     result = assay.load(sets / "run")
     assert {"ap50_change", "iou", "matched", "miss_rate"} <= set(result.table) and "kappa" not in result.table
-    assert result.html().count("<svg") == 2 and "Confusion matrix" in result.html() and len(result.pictures) == 12
+    assert result.html().count("<svg") == 3 and "Confusion matrix" in result.html() and len(result.pictures) == 12
     assert len(result.samples) == 48 and np.stack(result.samples["detections"][0]).shape == (1, 6)
 
 

@@ -198,7 +198,7 @@ def test_a_sweep_says_how_a_detector_breaks_in_each_stratum():
     errors = result.tables["errors"].set_index(["perturbation", "kind"])["count"]
     assert errors["clean"].sum() == 0 < errors["contrast", "missed"] == result.table["missed_errors"][1]
     assert errors["gaussian_noise", "missed"] < errors["gaussian_noise"].sum() / 2
-    assert "mostly by missing objects" in " ".join(str(result).split()) and "How it breaks" in result.html()
+    assert "most come from missing objects" in " ".join(str(result).split()) and "How it breaks" in result.html()
     assert (
         result.tables["strata"].groupby("perturbation")["missed_errors"].sum()["contrast"]
         == errors["contrast", "missed"]

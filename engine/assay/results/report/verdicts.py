@@ -11,6 +11,7 @@ from assay.metrics.classification import FEW_CLASSES
 from assay.results.contents import Contents
 from assay.results.report import strengths, wording
 
+_MOST_NAMED = 4
 _LARGE_FALL = 0.2
 """A class that loses this much is named, even under a condition that the overall figure withstands."""
 
@@ -32,9 +33,13 @@ def _with_interval(metrics: Mapping[str, Any], name: str) -> str:
     return percent(metrics[name]) + f" (95% interval {bounds})" * (bounds != MISSING)
 
 
+def _few(names: list[str]) -> str:
+    return wording.joined(names) if len(names) <= _MOST_NAMED else listing(names, _MOST_NAMED)
+
+
 def _classes(names: Iterable[Any]) -> str:
     """A class that has only a number would read as a figure."""
-    return listing([f"class {name}" if str(name).isdigit() else name for name in names], 4)
+    return _few([f"class {name}" if str(name).isdigit() else str(name) for name in names])
 
 
 def _never_predicted(result: Contents) -> str:
@@ -122,7 +127,7 @@ def _harm(result: Contents, rows: pd.DataFrame) -> str:
         caveat,
         f"{'Of the rest, the' if untrusted else 'The'} most harm comes from {worst['words']}: "
         f"{metric} falls to {percent(worst['value'])}.",
-        f"It falls as far under {listing(tied.tolist(), 4)}." * bool(len(tied)),
+        f"It falls as far under {_few(tied.tolist())}." * bool(len(tied)),
         _way_of_breaking(result, worst["perturbation"]),
     ]
     others = ranked[ranked["is_attack"] != worst["is_attack"]]
@@ -236,9 +241,10 @@ def detection(result: Contents) -> str:
 def profile(result: Contents) -> str:
     metrics, slowest = result.metrics, result.table.loc[result.table["seconds"].idxmax()]
     conditions = sum(map(len, (result.settings.get("perturbations") or {}).values()))
+    device = "the CPU" if result.settings["device"] == "cpu" else result.settings["device"]
     stage = _STAGES.get(slowest["kind"], f"The {slowest['kind']} {slowest['stage']}")
     return _paragraph(
-        f"On {result.settings['device']}, the sweep gets through {metrics['images_per_second']:,.1f} images a second, "
+        f"On {device}, the sweep gets through {metrics['images_per_second']:,.1f} images a second, "
         f"each clean and under {count(conditions, 'condition')}.",
         f"That is {percent(metrics['share_of_bare'])} of the speed of the model alone."
         * (metrics["share_of_bare"] is not None),
