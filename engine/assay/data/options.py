@@ -6,7 +6,9 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from assay.core.errors import InputError
+from assay.core.errors import InputError, listing
+
+TABLE_OPTIONS = ("split", "columns", "root", "by", "blank")
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,13 @@ class Data:
     pseudonymise: bool | None = None
     text_free: bool = False
     skip_unreadable: bool = False
+
+
+def allow(options: Data, kind: str, *allowed: str) -> None:
+    """Refuse options that this kind of data would ignore."""
+    names = (*TABLE_OPTIONS, "groups", "mean", "std", "clean", "annotations", "masks", "format", "series", "metadata")
+    if idle := [name for name in names if name not in allowed and getattr(options, name) is not None]:
+        raise InputError(f"The option {listing(idle)} does not apply to {kind}.")
 
 
 def void_values(ignore: Any) -> tuple[int, ...]:

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.core.errors import InputError, check_choice
-from assay.data.options import as_data
-from assay.data.sources.registry import allow
+from assay.data.options import allow, as_data
 from assay.results.result import Result
 from assay.runner.catalogue import known
 from assay.runner.conditions import Selection, select

@@ -19,9 +19,11 @@ _MILLIMETRES = {1: 1000.0, 3: 0.001}
 
 
 def _from_contents(nibabel: Any, content: bytes) -> Any:
-    stream = gzip.GzipFile(fileobj=io.BytesIO(content)) if content.startswith(b"\x1f\x8b") else io.BytesIO(content)
-    is_second = stream.read(8)[4:] == b"n+2\0"
-    stream.seek(0)
+    stream: Any = io.BufferedReader(io.BytesIO(content))
+    for _ in range(2):  # webdataset's writer compresses every field that ends in .gz, even if it is compressed already.
+        if stream.peek(2).startswith(b"\x1f\x8b"):
+            stream = gzip.GzipFile(fileobj=stream, mode="rb")
+    is_second = stream.peek(8)[4:8] == b"n+2\0"
     return (nibabel.Nifti2Image if is_second else nibabel.Nifti1Image).from_stream(stream)
 
 

@@ -23,13 +23,13 @@ _NUMBERED = re.compile(r"(.*-)(\d+)(-of-(\d{1,5}))\b")
 
 
 class Shards(NamedTuple):
-    """Files of one `kind`, which is their suffix. `split` is what is left to choose by the samples' own column."""
+    """Files of one `kind`, which is their suffix. `splits` are those that their names show."""
 
     name: str
     root: Path
     paths: list[Path]
     kind: str
-    split: str | None
+    splits: set[str]
 
 
 def _is_pattern(path: Path) -> bool:
@@ -82,25 +82,30 @@ def _in_folder(folder: Path) -> list[Path]:
     files = list_files(folder)
     if any(is_sample(folder, name) for name in files if not name.lower().endswith(_SUFFIXES)):  # Behind a link.
         return []
-    kinds = ([folder / name for name in files if name.lower().endswith(own)] for own in (TAR, PARQUET, _COMPRESSED))
-    return next(filter(None, kinds), [])
+    tars, tables, packed = (
+        [folder / name for name in files if name.lower().endswith(own)] for own in (TAR, PARQUET, _COMPRESSED)
+    )
+    # Shards that are still to be decompressed belong to the set, and are refused. Leaving them out would lose samples.
+    return tars + [path for path in packed if not path.with_suffix("").exists()] if tars else tables or packed
 
 
-def _of_split(paths: list[Path], root: Path, split: str | None, name: str) -> tuple[list[Path], str | None]:
-    """The shards of a split, where their names or folders show one, and the split if it is still to be chosen."""
-    words = {path: re.split(r"[^a-z]+", os.path.relpath(path, root).casefold()) for path in paths}
-    shown = {path: next((word for word in own if word in SPLIT_NAMES), None) for path, own in words.items()}
-    splits = sorted(set(filter(None, shown.values())))
-    if split is None and len(splits) > 1:
+def _of_split(paths: list[Path], root: Path, split: str | None, name: str) -> tuple[list[Path], set[str]]:
+    """The shards that may hold a split, by their names and folders; and the splits that those names show."""
+    words = {path: set(re.split(r"[^a-z\d]+", os.path.relpath(path, root).casefold())) for path in paths}
+    words = {path: own | {word.rstrip("0123456789") for word in own} for path, own in words.items()}
+    shown = {path: frozenset(own.intersection(SPLIT_NAMES)) for path, own in words.items()}
+    splits, are_apart = sorted(set[str]().union(*shown.values())), len(set(filter(None, shown.values()))) > 1
+    if split is None and are_apart:
         raise InputError(f"{name} holds the splits {listing(splits)}. Choose one with --split (assay.Data(split=...)).")
-    if split in (None, "all"):
-        return paths, split
     wanted = str(split).casefold()
-    if chosen := [path for path in paths if (shown[path] == wanted if wanted in splits else wanted in words[path])]:
-        return chosen, "all" if splits else None
-    if splits:
+    if split in (None, "all"):
+        return paths, set(splits)
+    if chosen := [path for path in paths if wanted in words[path]]:
+        others = set[str]().union(*(shown[path] for path in chosen)) if wanted in SPLIT_NAMES else set()
+        return chosen, {wanted, *others}
+    if are_apart:
         raise unknown("split", split, splits)
-    return paths, split
+    return paths, set(splits)
 
 
 def _check(paths: Sequence[Path], name: str) -> None:
@@ -113,7 +118,10 @@ def _check(paths: Sequence[Path], name: str) -> None:
             "tar files, as gunzip does. Their pictures are compressed already, so they will hardly grow."
         )
     if len(kinds := {path.suffix.lower() for path in paths}) > 1 or not kinds <= {TAR, PARQUET}:
-        raise InputError(f"Shards must be all {TAR} or all {PARQUET} files, but {name} has {listing(sorted(kinds))}.")
+        raise InputError(
+            f"A list or a pattern stands for shards, which are all {TAR} or all {PARQUET} files, but {name} has "
+            f"{listing(sorted(kinds))}. For loose images, give their folder or a table of their paths."
+        )
     seen = set()
     for path in paths:
         if (real := path.resolve()) in seen:
@@ -141,11 +149,11 @@ def find_shards(given: Any, split: str | None) -> Shards | None:
         return None
     name = short_name(places[0]) + f" and {len(places) - 1:,} more" * (len(places) > 1)
     root = places[0] if is_folder else Path(os.path.commonpath([path.absolute().parent for path in paths]))
-    paths, rest = _of_split(paths, root, split, name)
+    paths, splits = _of_split(paths, root, split, name)
     if is_folder and split != "all" and len(folders := sorted({path.parent for path in _whole(paths)})) > 1:
         raise InputError(
             f"{name} has shards in {listing([os.path.relpath(own, root) for own in folders], 4)}, which may be "
             f"different data sets. Name one of those folders, or take them all with '{root}/**/*{paths[0].suffix}'."
         )
     _check(paths, name)
-    return Shards(name, root, paths, paths[0].suffix.lower(), rest)
+    return Shards(name, root, paths, paths[0].suffix.lower(), splits)

@@ -86,7 +86,8 @@ def _read(path: Path, header: Header) -> _Part:
     try:
         with pq.ParquetFile(path) as file:
             schema, footer = file.schema_arrow, file.metadata
-            fields = list(_fields(schema, header))
+            classes = class_names(schema)
+            fields = list(_fields(schema, lambda name: name if name in classes else header(name)))
             columns = {kept: _texts(file, name, inner) for kept, name, inner in fields if kept}
     except (pa.ArrowInvalid, OSError) as error:
         raise Unreadable(getattr(error, "strerror", None) or "it is cut off, damaged, or not Parquet") from error
@@ -95,7 +96,7 @@ def _read(path: Path, header: Header) -> _Part:
         pa.table({"/": pa.nulls(footer.num_rows), **columns}),
         {column.name: leaf for column in schema if (leaf := _leaf(column))},
         [f"{name}.{inner}" if inner else name for kept, name, inner in fields if not kept],
-        class_names(schema),
+        classes,
     )
 
 

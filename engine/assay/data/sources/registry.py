@@ -11,10 +11,10 @@ import pandas as pd
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from assay.core.errors import InputError, check_choice, listing
+from assay.core.errors import InputError, check_choice
 from assay.core.preprocessing import per_channel
 from assay.data.annotations.base import Hints
-from assay.data.options import Data, void_values
+from assay.data.options import TABLE_OPTIONS, Data, allow, void_values
 from assay.data.paths import is_sample, may_be_dicom, short_name
 from assay.data.pseudonyms import pseudonymised_strata
 from assay.data.scans.patients import patients
@@ -34,14 +34,6 @@ from assay.data.sources.streams import open_stream
 from assay.data.sources.tables import open_table
 
 _TABLES = (".csv", ".tsv", ".txt", ".parquet", *WORKBOOKS)
-_TABLE_OPTIONS = ("split", "columns", "root", "by", "blank")
-
-
-def allow(options: Data, kind: str, *allowed: str) -> None:
-    """Refuse options that this kind of data would ignore."""
-    names = (*_TABLE_OPTIONS, "groups", "mean", "std", "clean", "annotations", "masks", "format", "series", "metadata")
-    if idle := [name for name in names if name not in allowed and getattr(options, name) is not None]:
-        raise InputError(f"The option {listing(idle)} does not apply to {kind}.")
 
 
 def _open_path(path: Path, options: Data) -> Source:
@@ -67,7 +59,7 @@ def _open_path(path: Path, options: Data) -> Source:
         raise InputError(
             f"{path} is not a folder, a picture, a scan, a tar shard, a NumPy file or a table ({', '.join(_TABLES)})."
         )
-    allow(options, "a table", *_TABLE_OPTIONS)
+    allow(options, "a table", *TABLE_OPTIONS)
     return open_table([path], short_name(path), options)
 
 
@@ -115,12 +107,11 @@ def _open_memory(given: Any, options: Data) -> Source:
 def _open(options: Data) -> Source:
     given = options.source
     if shards := find_shards(given, options.split):
-        allow(options, "shards", *_TABLE_OPTIONS, "annotations", "format", "metadata")
-        return open_shards(shards, replace(options, split=shards.split))
+        return open_shards(shards, options)
     if isinstance(given, str | os.PathLike):
         return _open_path(Path(given).expanduser(), options)
     if isinstance(given, pd.DataFrame):
-        allow(options, "a table", *_TABLE_OPTIONS)
+        allow(options, "a table", *TABLE_OPTIONS)
         return open_table(given, "DataFrame", options)
     return _open_memory(given, options)
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from assay.core.errors import InputError, unknown
-from assay.data.options import Data
+from assay.data.options import TABLE_OPTIONS, Data, allow
 from assay.data.paths import plain_header, printable, stem
 from assay.data.shards.finding import TAR, Shards
 from assay.data.shards.index import Header, Index, Pictures
@@ -76,6 +76,19 @@ def _damage(shards: Shards, index: Index, options: Data) -> list[str]:
     return [f"The shard {shown(path, path.name)} was left out whole: {why}." for path, why in index.damaged.items()]
 
 
+def _split_left(shards: Shards, index: Index, options: Data) -> str | None:
+    """The split still to choose by the samples' own field. A file called train_val.parquet has not settled it."""
+    if options.split in (None, "all") or not shards.splits:
+        return options.split
+    header = (options.columns or {}).get("split", "split")
+    field = named(header, index.cells) if isinstance(header, str) else None
+    if shards.splits == {str(options.split).casefold()}:
+        return options.split if field and pc.count_distinct(index.cells[field]).as_py() > 1 else "all"
+    if field is None and len(shards.splits) == 1:
+        raise unknown("split", options.split, shards.splits)
+    return options.split
+
+
 def _check_distinct(images: Pictures, names: pa.ChunkedArray, index: Index, is_private: bool) -> None:
     """Shards often each number their samples from 0. The same images under the same names are a copy of a shard."""
     numbers, shards = pd.factorize(names.to_pandas())[0], index.shards
@@ -91,17 +104,24 @@ def _check_distinct(images: Pictures, names: pa.ChunkedArray, index: Index, is_p
             )
 
 
+def _are_distinct(names: pa.ChunkedArray) -> bool:
+    """Sorting takes a third of the memory that a hash table would."""
+    ordered = names.sort()
+    return not (names.null_count or pc.any(pc.equal(ordered[1:], ordered[:-1])).as_py())
+
+
 def _ids(images: Pictures, index: Index, shards: Shards, is_private: bool) -> pa.ChunkedArray:
     """A sample has its file's name, and so the same random draws. Where names repeat, its shard's goes first."""
     names = pc.replace_substring_regex(images.names, r"^(\.?/)+", "")
-    if not names.null_count and pc.count_distinct(names).as_py() == len(names):
+    if _are_distinct(names):
         return names
     if not names.null_count:
         _check_distinct(images, names, index, is_private)
     if shards.kind != TAR:
         numbers = pa.chunked_array([np.arange(1, own + 1) for own in index.counts]).cast(pa.string())
         names = pc.binary_join_element_wise("row", numbers, " ")
-    places = pa.array([printable(os.path.relpath(path, shards.root)) for path in index.paths])
+    folder = os.path.commonpath([path.absolute().parent for path in shards.paths])  # However they were named.
+    places = pa.array([printable(os.path.relpath(path, folder)) for path in index.paths])
     return pc.binary_join_element_wise(places.take(index.shards), names, "/")
 
 
@@ -130,10 +150,13 @@ def open_shards(shards: Shards, options: Data) -> FileSource:
     stamps = {path: stamp(str(path)) for path in shards.paths}
     index = (index_tars if shards.kind == TAR else index_parquet)(shards.paths, _header(options))
     notes, stated = _damage(shards, index, options), dict(options.columns or {})
+    options = replace(options, split=_split_left(shards, index, options))
     if shards.kind != TAR and not _holds_images(index, stated):
+        allow(options, "a table", *TABLE_OPTIONS)
         source = open_table(index.paths, shards.name, options)
         source.note(*notes)
         return source
+    allow(options, "shards", "split", "columns", "by", "blank", "annotations", "format", "metadata")
     image, is_private = image_field(index, stated, shards.name), _is_private(index, options)
     found = [] if options.unlabelled or options.annotations else label_fields(index, image, stated)
     role, field = found[0] if len(found) == 1 else (None, None)
@@ -146,10 +169,20 @@ def open_shards(shards: Shards, options: Data) -> FileSource:
 
     frame = pa.table({_ID: _ids(index.pictures[image], index, shards, is_private), **index.cells}).to_pandas()
     frame.index += 1
+
+    def shown_rows(rows: pd.Index) -> str:
+        """Nobody can look up a row of shards, so a message gives the sample and its shard."""
+        row, more = rows[0] - 1, f" and {len(rows) - 1:,} more" * (len(rows) > 1)
+        shard = index.shards[row]
+        if is_private:
+            return f"sample {row - sum(index.counts[:shard]) + 1:,} of shard number {shard + 1:,}{more}"
+        return f"{frame[_ID].iloc[row]} of {printable(index.paths[shard].name)}{more}"
+
     columns = {own: header for own, header in stated.items() if own != "boxes"} | {"path": _ID}
     columns |= {"label": field if role == "label" else None, "mask": _ID if role == "mask" else None}
     as_table = replace(options, columns=columns, by=options.by if options.metadata is None else None)
-    listed, rows = listed_source(frame, shards.name, shards.root, as_table, names_files=False)
+    pa.default_memory_pool().release_unused()  # Python's strings come next, and cannot use what Arrow has freed.
+    listed, rows = listed_source(frame, shards.name, shards.root, as_table, names_files=False, shown_rows=shown_rows)
     kept = {"path": image} | ({"mask": field} if role == "mask" else {})
     source = ShardSource.of(
         listed,

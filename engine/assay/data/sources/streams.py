@@ -26,6 +26,7 @@ from assay.core import rng
 from assay.core.errors import InputError
 from assay.core.formatting import count
 from assay.core.hashing import digest
+from assay.core.pixels import as_tensor
 from assay.data.sources.memory import DatasetSource, class_names_of, image_and_label
 
 MOST_SAMPLES = 5_000_000
@@ -56,7 +57,8 @@ class _Spool:
 
     def __getitem__(self, index: int) -> Any:
         start, end = self._ends[index : index + 2]
-        return pickle.loads(os.pread(self._file.fileno(), end - start, start))
+        image, label = pickle.loads(os.pread(self._file.fileno(), end - start, start))
+        return as_tensor(image) if isinstance(image, np.ndarray) else image, label
 
     def add(self, sample: tuple[Any, Any], name: str) -> None:
         content = pickle.dumps(sample := tree_map(_plain, sample), pickle.HIGHEST_PROTOCOL)
@@ -83,12 +85,15 @@ def _parts(sample: Any) -> Iterator[Any]:
             yield repr(part)
 
 
+def _has_label_each(images: Any, labels: Any) -> bool:
+    return labels is None or (np.iterable(labels) and not isinstance(labels, dict | str) and len(labels) == len(images))
+
+
 def _is_batch(images: Any, labels: Any) -> bool:
     """Four axes may also be one volume. That has more slices than a picture has channels, and one label."""
     if isinstance(images, tuple | list) or (axes := getattr(images, "ndim", 0)) > 4:
         return True
-    has_label_each = labels is None or (np.iterable(labels) and len(labels) == len(images))
-    return axes == 4 and images.shape[1] in (1, 3) and has_label_each
+    return axes == 4 and images.shape[1] in (1, 3) and _has_label_each(images, labels)
 
 
 def _samples(given: Any) -> Iterator[tuple[Any, Any]]:
@@ -106,7 +111,7 @@ def _samples(given: Any) -> Iterator[tuple[Any, Any]]:
     for images, labels in map(image_and_label, given):
         if not (is_collated or _is_batch(images, labels)):
             yield images, labels
-        elif labels is None or (np.iterable(labels) and len(labels) == len(images)):
+        elif _has_label_each(images, labels):
             yield from zip(images, [None] * len(images) if labels is None else labels, strict=True)
         else:
             raise InputError(f"A batch of {count(len(images), 'image')} does not have one label for each.")

@@ -1,7 +1,7 @@
 """Tables that list images, with their labels or masks, groups and splits."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +39,14 @@ _NO_VALUE = r"(?i)^(nan|n/a|null|#n/a|#[a-z/0]+[!?])$"
 _ANSWERS = {"no": "0", "false": "0", "yes": "1", "true": "1"}
 
 
+ShownRows = Callable[[pd.Index], str]
+"""Says in a message where some rows are."""
+
+
+def _numbered(rows: pd.Index) -> str:
+    return f"row {listing(rows)}"
+
+
 def _choose_split(splits: pd.Series | None, split: str | None, name: str) -> pd.Index | slice:
     values = [] if splits is None else sorted(set(splits.str.casefold()))
     if split is None and len(values) > 1:
@@ -62,7 +70,9 @@ def _finding_names(frame: pd.DataFrame, given: str | Sequence[str] | None) -> li
     return [name.strip() for name in given.split(",")] if several else None
 
 
-def _answers(frame: pd.DataFrame, headers: Sequence[str], blank: int | None, name: str) -> list[list[int]]:
+def _answers(
+    frame: pd.DataFrame, headers: Sequence[str], blank: int | None, name: str, shown: ShownRows
+) -> list[list[int]]:
     """In a table that writes no 0, a blank is one. Beside zeros it could as well be unknown, as in CheXpert."""
     columns = []
     for header in headers:
@@ -70,21 +80,21 @@ def _answers(frame: pd.DataFrame, headers: Sequence[str], blank: int | None, nam
         answers = pd.to_numeric(cells.str.casefold().replace(_ANSWERS).str.replace(",", "."), errors="coerce")
         if len(bad := cells[~answers.isin([-1, 0, 1]) & (cells != "")]):
             raise InputError(
-                f"{name} has {bad.iloc[0]!r} under {header} in row {listing(bad.index)}. "
+                f"{name} has {bad.iloc[0]!r} under {header} in {shown(bad.index)}. "
                 "Write 1, 0, or -1 to leave the sample out of that class's metrics."
             )
         columns.append(answers.to_numpy(float, na_value=np.nan))
     table = np.column_stack(columns)
     if blank is None and np.isnan(table).any() and (table == 0).any():
         raise InputError(
-            f"{name} has both zeros and empty cells under its classes, as in row "
-            f"{listing(frame.index[np.isnan(table).any(axis=1)], 3)}. Say what an empty one means with --blank "
+            f"{name} has both zeros and empty cells under its classes, as in "
+            f"{shown(frame.index[np.isnan(table).any(axis=1)][:3])}. Say what an empty one means with --blank "
             "(assay.Data(blank=...)): 0 for absent, or -1 to leave the sample out of that class's metrics."
         )
     return np.nan_to_num(table, nan=blank or 0).astype(int).tolist()
 
 
-def _crossing(everything: pd.DataFrame, chosen: pd.Index) -> list[str]:
+def _crossing(everything: pd.DataFrame, chosen: pd.Index, shown: ShownRows) -> list[str]:
     """A flag for groups that lie in several splits. It gives rows, since a group's name may be a patient's."""
     if "group" not in everything or "split" not in everything:
         return []
@@ -94,13 +104,13 @@ def _crossing(everything: pd.DataFrame, chosen: pd.Index) -> list[str]:
         return []
     return [
         f"Other splits share {count(crossing['group'].nunique(), 'group')} with {len(crossing):,} of these samples, "
-        f"so the model may have been trained on them. See row {listing(crossing.drop_duplicates('group').index)}."
+        f"so the model may have been trained on them. See {shown(crossing.drop_duplicates('group').index)}."
     ]
 
 
 def _check_files(source: FileSource, rows: pd.Index, options: Data) -> None:
     def shown(listed: np.ndarray, chosen: np.ndarray) -> str:
-        return f"row {listing(rows[chosen])}" if source.is_private(options) else listing(pd.unique(listed[chosen]))
+        return _numbered(rows[chosen]) if source.is_private(options) else listing(pd.unique(listed[chosen]))
 
     if (repeated := pd.Index(source.ids, dtype=object).duplicated()).any():
         raise InputError(f"{source.name} lists these images more than once: {shown(source.ids, repeated)}.")
@@ -127,13 +137,13 @@ def _places(frame: pd.DataFrame, given: Mapping[str, str | None]) -> dict[str, i
     return places
 
 
-def _filled(rows: pd.DataFrame, blank: int | None, name: str) -> None:
+def _filled(rows: pd.DataFrame, blank: int | None, name: str, shown: ShownRows) -> None:
     """Refuse empty cells. Where labels are lists of findings, an empty one lists none."""
     are_lists = "label" in rows and (blank == 0 or rows["label"].str.contains("|", regex=False).any())
     for role in rows.columns.drop(["split", *["label"] * int(are_lists)], errors="ignore"):
         if len(empty := rows.index[rows[role] == ""]):
             other = " If it means that there is no finding, use --blank 0." * (role == "label")
-            raise InputError(f"{name} has no {role} in row {listing(empty)}. Fill in or remove each such row.{other}")
+            raise InputError(f"{name} has no {role} in {shown(empty)}. Fill in or remove each such sample.{other}")
 
 
 def label_question(name: str, unused: Sequence[str]) -> str | None:
@@ -163,7 +173,14 @@ def roles_in(frame: pd.DataFrame, options: Data) -> tuple[dict[str, int], list[s
 
 
 def listed_source(
-    frame: pd.DataFrame, name: str, root: Path, options: Data, others: Sequence[str] = (), *, names_files: bool = True
+    frame: pd.DataFrame,
+    name: str,
+    root: Path,
+    options: Data,
+    others: Sequence[str] = (),
+    *,
+    names_files: bool = True,
+    shown_rows: ShownRows = _numbered,
 ) -> tuple[FileSource, pd.Index]:
     """The samples in a table's rows, and those rows. `others` are the headers of columns that were not read.
 
@@ -181,7 +198,7 @@ def listed_source(
     rows = everything.loc[_choose_split(everything.get("split"), options.split, name)]
     if rows.empty:
         raise InputError(f"{name} lists no images.")
-    _filled(rows, options.blank, name)
+    _filled(rows, options.blank, name, shown_rows)
     paths = {
         role: np.array([relative(path, root) for path in rows[role]], object)
         if names_files
@@ -197,7 +214,7 @@ def listed_source(
         root=root,
         ids=paths["path"],
         keys=file_keys(paths["path"]),
-        labels=_answers(frame, label_columns, options.blank, name) if label_columns else labels,
+        labels=_answers(frame, label_columns, options.blank, name, shown_rows) if label_columns else labels,
         label_columns=label_columns,
         masks=paths.get("mask"),
         groups=_texts(rows["group"]) if "group" in rows else None,
@@ -205,7 +222,7 @@ def listed_source(
             header: _texts(column(frame, "by", header).str.normalize("NFC").replace("", "(blank)")) for header in by
         },
         attack_targets=rows["attack_target"].tolist() if "attack_target" in rows else None,
-        notes=_crossing(everything, rows.index),
+        notes=_crossing(everything, rows.index, shown_rows),
     )
     if (
         source.labels is None
