@@ -129,7 +129,8 @@ def _collect_stage(workloads: Sequence[Workload], context: Context, title: str, 
         for numbers, total, lacking in plans:
             group = [workloads[number] for number in numbers]
             samples = np.unique(owners := lacking // group[0].per_sample)
-            own = lacking[np.isin(owners, ranks.share(samples, group[0].run_length))]
+            runs = owners // group[0].together
+            own = lacking[np.isin(runs, ranks.share(np.unique(runs), group[0].run_length))]
             total = total if group[0].per_sample == 1 else len(samples)
             with (
                 progress_bar(

@@ -44,10 +44,11 @@ class Workload(ABC):
         stage: A workload begins once those of earlier stages have ended.
         per_sample: If each sample has several items of work, how many. It is then the items that are numbered.
         run_length: How many neighbouring samples should go to one rank, because they are read together.
+        together: Each so many samples, counted from 0, go to one rank whole, because one call makes them.
         title: Of its progress bar, if that is not the job's name.
     """
 
-    stage, per_sample, run_length, title = 0, 1, 1, ""
+    stage, per_sample, run_length, together, title = 0, 1, 1, 1, ""
 
     def __init__(self) -> None:
         self.parts = Parts()
