@@ -14,7 +14,7 @@ _LEAST_CLASSES = {"apgd-dlr": 3, "apgd-t": 4}
 
 
 def autoattack(arena: Arena, options: AttackOptions) -> None:
-    """The standard ensemble; or for a random model, the one that its authors give for those."""
+    """Run the standard ensemble, or for a random model the authors' ``rand`` ensemble."""
     victim, device = arena.victim, arena.victim.clean.device
     if (margins := victim.start.margins) is None or victim.clean.ndim != 4:
         raise InputError("AutoAttack is defined for classifiers of single images. Use auto, which attacks any model.")
@@ -22,7 +22,7 @@ def autoattack(arena: Arena, options: AttackOptions) -> None:
     labels, classes = margins.argmin(dim=1), margins.shape[1]
 
     def logits(images: torch.Tensor) -> torch.Tensor:
-        """As the task reads the outputs, less a constant. The authors' code needs contiguous gradients."""
+        """The logits as the task reads them, minus that of class 0. The authors' code needs contiguous gradients."""
         if images.requires_grad:
             (images := images.view_as(images)).register_hook(torch.Tensor.contiguous)
         own = victim.objective(victim.forward(images), labels.new_zeros(len(images))).margins
@@ -42,7 +42,7 @@ def autoattack(arena: Arena, options: AttackOptions) -> None:
         attack.attacks_to_run = [name for name in attack.attacks_to_run if classes >= _LEAST_CLASSES.get(name, 2)]
         attack.apgd_targeted.n_target_classes = attack.fab.n_target_classes = min(9, classes - 1)
         tracer = sys.gettrace()
-        with rng.forked({"cpu", str(device)}, device):  # It seeds torch's generators, and ends any tracing.
+        with rng.forked({"cpu", str(device)}, device):  # AutoAttack seeds torch, and calls sys.settrace.
             try:
                 trials.images, _ = attack.run_standard_evaluation(
                     trials.clean, labels[trials.rows], batch_size=victim.batch_size

@@ -49,9 +49,10 @@ def sides_text(size: Size) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
-    """`resize` is the shorter side or an exact size, before a centre crop to `size`; by default it is `size` itself.
+    """An image is resized to `resize`, which is its shorter side or an exact size, and its centre is cropped to `size`.
 
-    8-bit pictures are rounded as Pillow does; or with `as_torch` as torchvision does for tensors.
+    Without `resize`, it is resized straight to `size`. 8-bit images are rounded as Pillow rounds them, or with
+    `as_torch` as torchvision rounds tensors.
     """
 
     size: Size | None = None

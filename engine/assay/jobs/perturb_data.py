@@ -82,7 +82,7 @@ def _write_labels(
 
 
 def _identity(source: Source, plan: Sequence[Series], size: object, settings: Settings) -> str | None:
-    """None where a second start could not know that it would write the same: for a user's own Dataset or function."""
+    """A hash that lets a stopped copy resume. It is None for a user's Dataset or function, which cannot be hashed."""
     source.pin()
     versions = [series.distortion.version for series in plan]
     if source.digest is None or None in versions or any(without_model(own.distortion).is_registered for own in plan):
@@ -111,9 +111,10 @@ def write_perturbed(
 
     def step(pool: Executor, root: Path, batch: Batch) -> Iterator[Record]:
         labels, keys = batch.labels or [None] * len(batch), loader.keys(batch)
-        if size is not None and (isinstance(labels[0], Mapping) or is_mask(labels[0])):
+        is_annotated = isinstance(labels[0], Mapping) or is_mask(labels[0])
+        if size is not None and is_annotated:
             raise InputError(f"Images with boxes or masks are copied at their own size, not {size}. Drop --size.")
-        if moving and (isinstance(labels[0], Mapping) or is_mask(labels[0])):
+        if moving and is_annotated:
             raise InputError(f"A copy cannot hold boxes or masks as {listing(moving)} would move them. Use sweep.")
         for index, mask in zip(batch.indices, labels if is_mask(labels[0]) else (), strict=False):
             write_png(root / "masks" / names[index], mask.reshape(-1, *batch.pixels.shape[2:]).numpy())
@@ -152,7 +153,7 @@ def write_perturbed(
         run_streams([stream], advance)
         source.check_unchanged()
         if not seen:
-            raise InputError(f"None of the files in {source.shown_name} can be read.")
+            raise loader.nothing_readable()
         _write_labels([root / folder for folder in table["folder"]], source, names, seen)
         table = table.assign(images=len(seen), seed=settings.seed).reset_index(drop=True)
         write_csv(root / "conditions.csv", table)

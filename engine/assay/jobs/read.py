@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from assay.core.errors import InputError
 from assay.core.pixels import to_float
 from assay.core.preprocessing import Preprocessing, as_size
 from assay.data.options import as_data
@@ -32,7 +31,7 @@ def read_all(data: Any, size: Any, channels: int | None, settings: Settings) -> 
         }
     loader.check_depth()
     if not samples:
-        raise InputError(f"None of the files in {source.shown_name} can be read.")
+        raise loader.nothing_readable()
     images, labels = zip(*(samples[index] for index in sorted(samples)), strict=True)
     depth = channels or max(map(len, images))
     return torch.stack([image.expand(depth, *image.shape[1:]) for image in images]), list(labels)

@@ -21,9 +21,9 @@ _PADDING = 114 / 255
 
 
 MaskScores = Callable[[int, torch.Tensor], torch.Tensor]
-"""From an image's row and some of its detections' places to (k, h, w) floats over the whole image, above 0 inside.
+"""Takes an image's row in the batch and the indices of k of its detections, and returns (k, h, w) mask scores.
 
-They are made only when they are wanted, since all of a batch's would not fit in memory.
+A score is above 0 inside the mask. Masks are made on demand, since all of a batch's would not fit in memory.
 """
 
 
@@ -58,7 +58,7 @@ class Detector:
         fit: ``stretch`` to `size`; ``letterbox`` into it; or ``shorter``, with `size` the shorter side and the longest.
         by_itself: Whether the model does that resize on its own.
         decoding: What `decode` does, for the result's settings.
-        confidence_cut: Up to which the model itself drops boxes, if that lowers its AP.
+        confidence_cut: The confidence up to which the model itself drops boxes, if that lowers its AP.
     """
 
     size: Size | None = None
@@ -81,7 +81,7 @@ class Detector:
         return (height, width) if sides[0] == shorter else sides if height <= width else sides[::-1]
 
     def resize(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Bilinearly, keeping the dtype."""
+        """Resize images for the model, bilinearly. They keep their dtype."""
         if pixels.ndim != 4:
             raise InputError(f"Detectors take images, not volumes of shape {tuple(pixels.shape[1:])}.")
         if (size := self.resized_size(*pixels.shape[2:])) == pixels.shape[2:]:
@@ -123,7 +123,7 @@ def _cropped(masks: MaskScores, inside: Any, row: int, places: torch.Tensor) -> 
 
 
 def _listed(each: Sequence[Any], row: int, places: torch.Tensor) -> torch.Tensor:
-    """From each image's (k, h, w) or (k, 1, h, w) probabilities or booleans."""
+    """The `MaskScores` of torchvision's dicts, whose masks are (k, h, w) or (k, 1, h, w) probabilities or booleans."""
     masks = torch.as_tensor(each[row]["masks"])
     return masks[places.to(masks.device)].flatten(0, -3).to(places.device, torch.float32) - 0.5
 
@@ -137,7 +137,7 @@ def _kind_of(outputs: Any) -> str:
 
 
 def _padded(outputs: Any, images: torch.Tensor) -> Detections:
-    """In a number of launches that does not grow with the images."""
+    """Pad torchvision's list of dicts into `Detections`, in a number of kernel launches that is fixed for any batch."""
     keys = ("boxes", "scores", "labels")
     if (
         not isinstance(outputs, list | tuple)

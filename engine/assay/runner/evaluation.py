@@ -103,7 +103,7 @@ class Request:
         """Open the model and check the options against it, without running it."""
         if (targets := self.options.attack_targets) is not None:
             self.source.attack_targets = per_sample(targets, len(self.source), "targets")
-        self.options.for_attacks()
+        self.options.for_attacks()  # This refuses bad values before the model is loaded.
         model = self.model if isinstance(self.model, Model) else Model(self.model)
         network, task = open_task(model, self.source, self.task_options, settings.device)
         if self.options.tolerance and task.no_intervals:
@@ -127,7 +127,7 @@ def _behaviour_of(perturbation: Perturbation, strengths: Sequence[float], sample
 
 
 class Evaluation:
-    """Making one probes the model on two samples, and refuses ranks that were given anything else.
+    """A model that is ready to run on a data set. Making one probes the model, and checks that all ranks agree.
 
     Attributes:
         prepared: The model in float32, and what its probes showed.
@@ -210,7 +210,7 @@ class Evaluation:
         return {name: behaviour.as_json() for name, behaviour in found.items()}
 
     def _method(self) -> dict[str, Any]:
-        """The identity, but for the hashes and the probes."""
+        """The part of the run's identity that is known without hashing the data or running the model."""
         request, network, source, settings = self.request, self.network, self.source, self.settings
         return {
             "job": request.job,
@@ -238,7 +238,7 @@ class Evaluation:
         }
 
     def identifier(self) -> Identifier:
-        """Gives what tells this run from any other. It holds no model, and hashes the data only when it is called."""
+        """A function that returns the run's identity. It holds no model, and hashes the data only when it is called."""
         known, source, weights = self._method() | {"behaviour": self._behaviour}, self.source, self._weights
         versions, run_id = [series.distortion.version for series in self.request.plan], self.request.options.run_id
         source.pin()

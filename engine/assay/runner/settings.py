@@ -55,7 +55,7 @@ class Settings:
 
     @property
     def precision(self) -> str:
-        """The dtype whose predictions a job gives, by whatever arithmetic it comes to them."""
+        """The dtype whose predictions a job gives. Screening computes in float16, but gives float32's predictions."""
         return "float32" if self.dtype in ("auto", "screened") else self.dtype
 
     def describe(self) -> dict[str, Any]:

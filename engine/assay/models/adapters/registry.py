@@ -34,7 +34,7 @@ _SPECS = "timm:NAME, torchvision:NAME, hf:REPOSITORY, FILE.onnx, FILE.pt2, a Tor
 
 @dataclass(frozen=True, kw_only=True)
 class DataHints:
-    """What the data shows of a model: how it was normalised, and whether its channels are open."""
+    """What the data says about a model's input: any normalisation that it had, and whether it is files or scans."""
 
     normalised: Normalisation | None = None
     from_files: bool = False
@@ -83,7 +83,7 @@ def _from_function(given: Any, state: State | None) -> Network:
 
 
 def _normalisation(network: Network, options: Model, of_data: Normalisation | None) -> Normalisation:
-    """The user's statement; else the one that was undone on the data, or that the model came with."""
+    """The normalisation that the user stated; or else the one that was undone on the data; or else the model's own."""
     own = network.preprocessing.mean, network.preprocessing.std
     if stated := per_channel(options.mean, options.std):
         return stated
@@ -183,5 +183,5 @@ def load_network(options: Model, device: torch.device) -> tuple[Network, Model]:
 
 
 def open_network(options: Model, device: torch.device) -> Network:
-    """A network that is no task's: one that gives features, or finds faces."""
+    """Open a network that Assay uses as a tool and does not score, such as FID's feature extractor."""
     return apply_options(*load_network(options, device), DataHints(from_files=True))
