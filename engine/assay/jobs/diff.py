@@ -65,12 +65,17 @@ def _partners(baseline: Sequence[Run], candidate: Sequence[Run]) -> list[tuple[R
     return pairs
 
 
-def _labels(results: Sequence[Result], runs: Sequence[Run]) -> list[str]:
+def _labels(results: Sequence[Result], pairs: Sequence[tuple[Run, Run]]) -> list[str]:
     """The ends of the folders' paths, as far back as it takes to tell them apart; or else the models' names."""
-    paths = [own.folder.resolve().parts for own in results if own.folder]
+    paths, (first, second) = [own.folder.resolve().parts for own in results if own.folder], pairs[0]
     if len(paths) < len(results):
-        is_withheld = runs[0].kind != "model" and any(run.is_private for run in runs)  # It may be a patient's folder.
-        return [f"the {side}" for side in _SIDES] if is_withheld else [run.name for run in runs]
+        # Saved predictions are named after their folder, which a run that is not pseudonymised may show.
+        is_withheld = first.kind != "model" and (first.is_private or second.is_private)
+        return (
+            [f"the {side}" for side in _SIDES]
+            if is_withheld or first.name == second.name
+            else [first.name, second.name]
+        )
     depth = next((own for own in range(1, 4) if paths[0][-own:] != paths[1][-own:]), 1)
     return [printable("/".join(parts[-depth:])) for parts in paths]
 
@@ -183,7 +188,6 @@ def _settings(pairs: Sequence[_Pair], labels: Sequence[str]) -> dict[str, Any]:
         "sample_score": card and card.sample_score,
         "perturbed_metric": card.perturbed_metric(run.metric) if card and run.is_swept else None,
         **{name: values for name, values in own.items() if all(values.values())},
-        "identical": all(pair.pairing.are_identical(pair.baseline, pair.candidate) for pair in pairs) or None,
         "constant_answer": any(pair.candidate.settings.get("constant_answer") for pair in pairs) or None,
         "pseudonymised": run.is_private or None,
     }
@@ -232,7 +236,7 @@ def diff(baseline: Any, candidate: Any, data: Any, pictures: bool, out: Path | N
         table=tables.pop("totals"),
         tables=tables,
         notes=list(_notes(results, pairs)),
-        settings=_settings(pairs, _labels(results, partners[0])),
+        settings=_settings(pairs, _labels(results, partners)),
         identify={"job": "diff", "method": METHOD, **hashes}.copy,
         environment=environment(),
         sample_store=ListedSamples([table for pair in pairs for table in pair.listed()]),

@@ -131,7 +131,7 @@ class Pairing:
     """
 
     def __init__(self, runs: Sequence[Run], metrics: Collection[str] = (), *, in_full: bool = False) -> None:
-        self._differs, self.are_identical = cache(self._units_that_differ), cache(self._are_identical)
+        self._differs, self._identical = cache(self._units_that_differ), cache(self._are_identical)
         kept = [(run, run.outcomes) for run in runs if run.outcomes]
         self.sides: dict[Run, Side] = {}
         if len(kept) < 2:
@@ -184,7 +184,7 @@ class Pairing:
         first, second = self.sides[baseline], self.sides[candidate]
         if (before := first.get(metric)) is None or (after := second.get(metric)) is None:
             return np.nan, np.nan
-        if change == 0 and self.are_identical(baseline, candidate):
+        if change == 0 and self._identical(baseline, candidate):
             return 0.0, 0.0
         is_whole = before.members is not None or after.members is not None
         return change_bounds(change, before, after, self._differs(first, second, after.conditions, is_whole))

@@ -45,12 +45,13 @@ class ChangedSamples:
 
     @cached_property
     def _conditions(self) -> dict[int, dict[str, Any]]:
-        """Those that have scores of their own, each with the columns that name it."""
+        """Those that were run and have scores, each with the columns that name it."""
         run = self.candidate.run
         if not run.is_swept:
             return {0: {}} if run.has_clean_scores else {}
         named = run.conditions[["perturbation", "severity"]].to_dict("index")
-        return {at: own for at, own in named.items() if at or run.has_clean_scores}
+        shown = [*["clean"] * run.has_clean_scores, *run.settings["perturbations"]]
+        return {at: own for at, own in named.items() if own["perturbation"] in shown}
 
     def _gains(self, condition: int) -> np.ndarray:
         """Above 0 where the candidate does better."""

@@ -51,6 +51,12 @@ def by_model(result: Contents) -> Iterator[tuple[str | None, dict[str, pd.DataFr
         yield model, {name: own[own["model"] == model] if len(own) else own for name, own in tables.items()}
 
 
+def is_identical(tables: Mapping[str, pd.DataFrame]) -> bool:
+    """Only runs with the very same outputs have intervals of no width."""
+    bounds = tables["totals"][["low", "high"]].dropna().to_numpy()
+    return bool(len(bounds)) and not bounds.any()
+
+
 def _movement(row: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
     """As in "falls from 80.0% to 75.0%, a change of -5.0 points (95% interval -7.0 to -3.0)"."""
     is_share = "task" in settings and settings["job"] != "profile" and row["metric"] != "hd95"
@@ -70,7 +76,7 @@ def _judged(row: Mapping[str, Any], subject: str, settings: Mapping[str, Any]) -
     if pd.isna(row["change"]):
         return f"there is no change in {subject} to give: see the notes."
     if not row["outcome"]:
-        direction = f" {'Lower' if lower_is_better(row['metric']) else 'Higher'} is better." * (row["change"] != 0)
+        direction = f" {'Lower' if lower_is_better(row['metric']) else 'Higher'} is better." * bool(row["change"])
         return f"{subject} {_movement(row, settings)}.{direction} It has no interval, so chance is not ruled out."
     opening = "no difference can be shown" if row["outcome"] == "tie" else f"the candidate is {row['outcome']}"
     return f"{opening}: {subject} {_movement(row, settings)}."
@@ -119,7 +125,7 @@ def _details(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any]) ->
 def _verdict(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any]) -> str:
     totals, metric = tables["totals"].set_index("metric", drop=False), title(settings["metric"])
     scope = f"On {wording.scope(settings)}, " if "task" in settings else ""
-    if settings["identical"]:
+    if is_identical(tables):
         return wording.capital(f"{scope}nothing changed: the two runs have the very same outputs.")
     if settings["ranked_by"] not in totals.index:
         return wording.capital(f"{scope}there is no change in {metric} to give.")
@@ -191,7 +197,10 @@ def stated(result: Contents) -> dict[str, str]:
 def blocks(result: Contents, most: int) -> Iterator[str | pd.DataFrame]:
     """For the terminal: paragraphs and tables."""
     for verdict, (_, tables) in zip(verdicts(result), by_model(result), strict=True):
-        yield from (verdict, totals(tables, result.settings, judged=True))
+        yield verdict
+        if is_identical(tables):
+            continue
+        yield totals(tables, result.settings, judged=True)
         if not tables["totals"]["outcome"].any():
             yield totals(tables, result.settings, judged=False)
         if "perturbations" in tables:
