@@ -19,7 +19,7 @@ import assay
 from assay.cli import app
 from assay.perturb.catalogue import PERTURBATIONS
 from assay.runner import catalogue
-from tests import toys
+from tests import shards, toys
 from tests.conftest import ROOT
 from tests.scans import write_dicom
 
@@ -61,6 +61,16 @@ def pets(seed):
     return lambda folder, _: toys.write_folder(folder, ["cat", "dog"], 6, seed=seed)
 
 
+def write_shards(folder, _):
+    paths, labels = toys.write_folder(loose := folder.with_suffix(".loose"), ["cat", "dog"], 6)
+    shards.write_webdataset(folder, shards.samples_of(loose, paths, cls=labels))
+
+
+def write_parquet(folder, _):
+    paths, labels = toys.write_folder(loose := folder.with_suffix(".loose"), ["cat", "dog"], 6)
+    shards.write_parquet(folder, {"image": shards.images_of(loose, paths), "label": labels})
+
+
 def link(target):
     return lambda path, shared: path.symlink_to(shared / target)
 
@@ -74,6 +84,8 @@ FILES = {
     "imagenet": write_imagenet,
     "ImageNet-C": write_imagenet_c,
     "ct": write_ct,
+    "shards": write_shards,
+    "parquet": write_parquet,
     "dicom": lambda folder, _: write_dicom(folder / "slice.dcm", np.arange(600, dtype=np.uint16).reshape(20, 30)),
     "labelsTs": lambda folder, _: write_masks(folder, 0),
     "predicted": lambda folder, _: write_masks(folder, 1),
