@@ -139,13 +139,15 @@ def test_links_lead_somewhere(page):
         assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings], anchor
 
 
-def test_the_reference_names_every_command_and_only_real_options():
+def test_the_reference_names_every_command_and_the_pages_only_real_options():
     commands, text = get_command(app).commands, (ROOT / "docs/commands.md").read_text()
     assert set(re.findall(r"^\| `assay ([a-z-]+)", text, re.MULTILINE)) == set(commands)
     options = {
         name for command in commands.values() for each in command.params for name in each.opts + each.secondary_opts
     }
-    assert set(re.findall(r"`(--[a-z-]+)", text)) <= options
+    for page in PAGES:
+        if page.name not in ("architecture.md", "performance.md"):  # These also name the options of other programs.
+            assert set(re.findall(r"`(--[a-z-]+)", page.read_text())) - {"--dims"} <= options, page.name
 
 
 def test_the_listed_severities_are_the_catalogues():
