@@ -46,9 +46,7 @@ def test_results_by_a_column_are_those_of_its_parts_and_crossing_patients_are_fl
         pd.testing.assert_frame_equal(
             own[columns].reset_index(drop=True), sweep(table[table["Site"] == site]).table[columns]
         )
-    assert (
-        "1 group(s), with 2 of these samples, are in several splits" in result.notes[0] and "row 8" in result.notes[0]
-    )
+    assert "Other splits share 1 group with 2 of these samples" in result.notes[0] and "row 8" in result.notes[0]
     assert result.settings["intervals"] == "bootstrap over groups" and "&lt;a&gt;" in result.html()
 
 

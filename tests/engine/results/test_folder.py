@@ -40,6 +40,7 @@ def test_a_result_survives_saving_loading_and_pickling(tmp_path, job):
         "table.parquet",
         "tables",
         "samples.parquet",
+        "outcomes.parquet",
         "pictures.parquet",
         "report.html",
     }
@@ -143,7 +144,7 @@ def test_the_report_is_whole_offline_and_keeps_users_text_as_text(tmp_path):
     assert "script" not in page.tags and names[0] in page.text and str(tmp_path) not in page.text
     assert page.tags.count("svg") == 3 and page.tags.count("polygon") == 3
     assert len(page.sources) > 36 and all(source.startswith("data:image/") for source in page.sources)
-    assert page.text.index("Accuracy is") < page.text.index("How fast it breaks") < page.text.index("Settings")
+    assert page.text.index("accuracy is") < page.text.index("How fast it breaks") < page.text.index("Settings")
     assert Tags(Engine().sweep(model, tmp_path / "data", pictures=False).html()).sources == []
     Engine().evaluate(model, tmp_path / "data", out=tmp_path / "run")
     assert "'=SUM(A1)" in (tmp_path / "run/table.csv").read_text()

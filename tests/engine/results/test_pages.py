@@ -17,13 +17,14 @@ SPACED = "invasive ductal carcinoma of no special type, with extensive intraduct
 NAMES = [f"{SPACED if at % 2 else UNBROKEN} {at}" for at in range(24)]
 
 
-def classifier(seed=0, classes=24, name=UNBROKEN):
+def classifier(seed=0, classes=24):
+    """It knows its images by heart, and the higher the seed, the more noise is in its weights."""
     torch.manual_seed(seed)
     layers = torch.nn.AdaptiveAvgPool2d(4), torch.nn.Flatten(), torch.nn.Linear(48, classes, bias=False)
     pixels = toys.images(classes)[0] / 255
     layers[2].weight.data = 200 * (layers[0](pixels).flatten(1) - layers[0](pixels).flatten(1).mean(0))
-    layers[2].weight.data += seed * torch.randn(classes, 48) / 10
-    network = type(name, (torch.nn.Sequential,), {})(*layers)
+    layers[2].weight.data += 2 * seed * torch.randn(classes, 48)
+    network = type(UNBROKEN, (torch.nn.Sequential,), {})(*layers)
     return Model(network, classes=NAMES[:classes], mean=0.46, std=1)
 
 
@@ -59,9 +60,13 @@ def compared():
     return Engine().compare(models, samples(8), {"gaussian_noise": [0.1, 0.3], "contrast": [0.5]})
 
 
-def leaderboard():
+def corrupted(seed):
+    return Engine().sweep(classifier(seed, 3), toys.images(9, (32, 32)), "imagenet-c")
+
+
+def leaderboard(run, count):
     with TemporaryDirectory() as folder:
-        return Engine().report([sweep(seed).save(f"{folder}/{UNBROKEN}{seed}") for seed in (0, 1)])
+        return Engine().report([run(seed).save(f"{folder}/{UNBROKEN}{seed}") for seed in range(count)])
 
 
 SEGMENTER = Model(toys.bright_pixels, task="segmentation", classes=NAMES[:2])
@@ -70,13 +75,14 @@ RESULTS = {
     "evaluation": lambda: Engine().evaluate(classifier(), samples()),
     "comparison": compared,
     "diff": lambda: Engine().diff(sweep(0), sweep(1), data=samples(8)),
-    "leaderboard": leaderboard,
+    "leaderboard": lambda: leaderboard(sweep, 2),
+    "wide leaderboard": lambda: leaderboard(corrupted, 5),
     "boxes": boxes,
     "detector": detector,
     "masks": lambda: Engine().masks(toys.blobs(9)[1].numpy(), toys.blobs(9, seed=1)[1].numpy(), classes=NAMES[:2]),
     "segmenter": lambda: Engine().sweep(SEGMENTER, toys.blobs(9), "gaussian_noise"),
     "unlabelled": lambda: Engine().sweep(classifier(), toys.images(8)[0], "gaussian_noise"),
-    "every corruption": lambda: Engine().sweep(classifier(0, 3), toys.images(9, (32, 32)), "imagenet-c"),
+    "every corruption": lambda: corrupted(0),
     "profile": lambda: Engine().profile(classifier(), samples(), "contrast"),
 }
 QUICK = ("sweep", "evaluation", "comparison", "diff", "leaderboard", "boxes")
