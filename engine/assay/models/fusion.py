@@ -64,11 +64,11 @@ def _batch_norm(node: fx.Node) -> list[fx.Node]:
 
 def _folded(traced: fx.GraphModule, weight: Any, bias: Any, norm: Any) -> Iterator[fx.Node]:
     """New weights for a convolution, and then a new bias, which do a batch norm's work too."""
-    given = [node and getattr(traced, node.target) for node in (weight, bias, *norm.args[1:5])]
-    kernel, offset, gain, shift, mean, variance = (each if each is None else each.float() for each in given)
+    given: list[Any] = [node and getattr(traced, node.target).float() for node in (weight, bias, *norm.args[1:5])]
+    kernel, offset, gain, shift, mean, variance = given
     offset = offset if offset is None else offset.ravel()
     kernel, offset = fuse_conv_bn_weights(kernel, offset, mean, variance, norm.args[7], gain, shift)
-    for name, value in (f"{norm.name}_weight", kernel.to(given[0].dtype)), (f"{norm.name}_bias", offset):
+    for name, value in (f"{norm.name}_weight", kernel.to(weight.meta["dtype"])), (f"{norm.name}_bias", offset):
         traced.register_buffer(name, value.detach())
         yield traced.graph.get_attr(name)
 

@@ -3,6 +3,7 @@
 torch.export would take seconds to do this, and a job of a few seconds is worth tuning.
 """
 
+import operator
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ class _Recorder(TorchDispatchMode):
     def _remember(self, value: Any, node: fx.Node) -> None:
         if isinstance(value, list | tuple):
             for place, each in enumerate(value):
-                self._remember(each, fx.Proxy(node)[place].node)
+                self._remember(each, self.graph.call_function(operator.getitem, (node, place)))
         elif torch.is_tensor(value):
             node.meta.update(shape=value.shape, dtype=value.dtype)
             self._nodes[value] = node
