@@ -110,10 +110,16 @@ def _threat(result: Contents) -> str:
     return "\n".join([*lines, meaning]) if lines else ""
 
 
-def _intervals(settings: Mapping[str, Any]) -> str:
-    if not (method := settings.get("intervals")):
+def _intervals(result: Contents) -> str:
+    """The settings record the method of the headline metric, which may be a formula of its own."""
+    if not (method := result.settings.get("intervals")):
         return ""
-    return _sentence(method if method.startswith("no") else f"95% ({method})")
+    if method.startswith("no"):
+        return _sentence(method)
+    if "bootstrap" not in method and "metric" in result.settings:
+        method += f" for {wording.title(result.settings['metric'])}"
+        method += ", and a bootstrap for the totals" * (result.job == "sweep")
+    return f"95% ({method})."
 
 
 def _has_facts(result: Contents) -> bool:
@@ -148,6 +154,6 @@ def of(result: Contents) -> dict[str, str]:
         "Preprocessing": "" if has_model else "None here: saved predictions were scored, and no model was run.",
         "Corruptions": _corruptions(result),
         "Threat": "No attack was run." if settings.get("perturbations") else "No corruption or attack was applied.",
-        "Intervals": _intervals(settings),
+        "Intervals": _intervals(result),
     }
     return {heading: text for heading, text in (facts | notable(result)).items() if text}
