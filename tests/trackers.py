@@ -125,6 +125,8 @@ READERS = {"mlflow": read_mlflow, "wandb": read_wandb, "tensorboard": read_tenso
 
 def log_on_every_rank(folder):
     """Once within the process group, and once after it has ended."""
+    import wandb
+
     from assay import Engine
     from tests import toys
 
@@ -133,4 +135,5 @@ def log_on_every_rank(folder):
     result = (engine := Engine(distributed=True)).evaluate(toys.Brightest(), toys.images())
     answers = [result.log(tracker) for tracker in READERS]
     engine.close()
+    wandb.teardown()
     return [*answers, result.log("tensorboard")]

@@ -1,6 +1,7 @@
 """Training runs and sharded models, for the ranks of the tests."""
 
 import contextlib
+import copy
 import io
 import os
 import signal
@@ -159,6 +160,29 @@ def _train(kind, device, with_sweeps):
             if with_sweeps:
                 sweep(41)
     return plain_copy(model).state_dict(), sweeps
+
+
+def a_library_model():
+    """A timm ResNet with activation checkpointing: the sweeps of a plain one, and of both kinds of sharded one."""
+    import timm
+    from timm.models.resnet import BasicBlock
+    from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import apply_activation_checkpointing
+
+    distributed.init_process_group("gloo")
+    torch.manual_seed(0)
+    plain = timm.create_model("resnet10t", num_classes=3, zero_init_last=False)
+    new, old = copy.deepcopy(plain), copy.deepcopy(plain)
+    mesh = init_device_mesh("cpu", (distributed.get_world_size(),))
+    for layer in [*(own for own in new.modules() if isinstance(own, BasicBlock)), new]:
+        fully_shard(layer, mesh=mesh)
+    old = FullyShardedDataParallel(old, auto_wrap_policy=ModuleWrapPolicy([BasicBlock]), device_id=torch.device("cpu"))
+    apply_activation_checkpointing(old, check_fn=lambda layer: isinstance(layer, BasicBlock))
+    engine, data, results = Engine(distributed=True, batch_size=2), toys.images(5, (32, 32)), []
+    for model in (plain, new, old, torch.compile(new)):
+        results.append(engine.sweep(Model(model, size=32, resize=32), data, PLAN, attack_steps=2))
+    for model in (new, old):
+        model(data[0] / 255).sum().backward()
+    return [(result.samples["confidence"].tolist(), result.settings.get("speedups")) for result in results]
 
 
 class Fragile(Net):
@@ -332,6 +356,7 @@ def _allow_fsdp_on_cpus():
         original(self, *arguments, fsdp_plugin=fsdp_plugin, **options)
         if fsdp_plugin:
             self.distributed_type, self.fsdp_plugin = DistributedType.FSDP, fsdp_plugin
+            self.device = torch.device("cpu")  # The wrapper takes "cpu:0" for another device.
 
     AcceleratorState.__init__ = begin
 

@@ -198,7 +198,7 @@ def test_5_a_closure_over_a_training_module_is_scored_in_evaluation_mode():
     )
 
 
-def test_5_ddp_is_unwrapped_and_a_sharded_model_refused(tmp_path):
+def test_5_ddp_is_unwrapped_and_a_sharded_model_stays_sharded(tmp_path):
     from torch.distributed.fsdp import fully_shard
 
     torch.distributed.init_process_group("gloo", init_method=f"file://{tmp_path}/store", rank=0, world_size=1)
@@ -206,8 +206,9 @@ def test_5_ddp_is_unwrapped_and_a_sharded_model_refused(tmp_path):
         wrapped = torch.nn.parallel.DistributedDataParallel(toys.Brightest())
         wrapped.register_forward_pre_hook(lambda *arguments: pytest.fail("DDP's forward would wait for other ranks"))
         assert Engine().evaluate(wrapped, toys.images()).metrics["accuracy"] > 0.6
-        with pytest.raises(InputError, match="sharded"):
-            Engine().evaluate(fully_shard(toys.Brightest()), toys.images())
+        shards = list((sharded := fully_shard(toys.Brightest())).parameters())
+        assert Engine().evaluate(sharded, toys.images()).metrics["accuracy"] > 0.6
+        assert list(map(id, sharded.parameters())) == list(map(id, shards))
         assert torch.distributed.is_initialized()
     finally:
         torch.distributed.destroy_process_group()

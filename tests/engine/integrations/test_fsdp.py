@@ -51,6 +51,13 @@ def test_lightnings_callback_leaves_the_weights_the_same_to_the_bit(kind):
 
 
 @pytest.mark.slow
+def test_a_sharded_library_model_keeps_its_answers_and_its_speed_ups():
+    for (expected, speedups), *others in ranks.results(2, training_jobs.a_library_model):
+        assert "fold" in speedups and others[0][1] == speedups
+        assert all(found == pytest.approx(expected, abs=1e-4, nan_ok=True) for found, _ in others)
+
+
+@pytest.mark.slow
 def test_no_call_strands_a_rank():
     first, second = ranks.results(2, training_jobs.awkward_calls)
     assert "distributed=True" in first["alone"]

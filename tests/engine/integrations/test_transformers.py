@@ -12,6 +12,7 @@ from assay.integrations.transformers import RobustnessCallback
 from tests import ranks, training_jobs
 from tests.training_jobs import PLAN, Pictures, hugging_face_trainer
 
+BY_LAYER = {"transformer_layer_cls_to_wrap": ["ViTLayer"]}
 TOTALS = ("clean", "mpc", "rpc", "robustness")
 
 
@@ -31,9 +32,10 @@ def logged(history):
     [
         {},
         {"bf16": True, "gradient_accumulation_steps": 2},
-        {"fsdp": True, "fsdp_config": {"version": 2, "transformer_layer_cls_to_wrap": ["ViTLayer"]}},
+        {"fsdp": True, "fsdp_config": {"version": 2, **BY_LAYER}},
+        {"fsdp": True, "fsdp_config": {"version": 1, "sync_module_states": False, **BY_LAYER}},
     ],
-    ids=["ddp", "bfloat16", "fsdp"],
+    ids=["ddp", "bfloat16", "fully_shard", "wrapper"],
 )
 def test_two_ranks_train_to_the_same_bits_with_and_without_it(options, tmp_path):
     outcomes = ranks.results(2, training_jobs.train_under_the_trainer, tmp_path, options)
@@ -66,6 +68,7 @@ def test_it_chooses_the_best_checkpoint_and_reaches_the_trainers_trackers(tmp_pa
     assert logged(json.loads((tmp_path / "checkpoint-6/trainer_state.json").read_text())["log_history"])
 
 
+@pytest.mark.slow
 def test_each_evaluation_set_is_swept_under_its_own_name(tmp_path):
     sets = {"few": Pictures(7), "many": Pictures(20)}
     trainer = hugging_face_trainer(tmp_path, [RobustnessCallback(PLAN)], sets, num_train_epochs=1)
@@ -92,6 +95,7 @@ def test_an_unstated_normalisation_ends_the_run_before_its_first_step(tmp_path):
     assert trainer.state.global_step == 0
 
 
+@pytest.mark.slow
 def test_it_says_when_it_will_never_run(tmp_path):
     with pytest.warns(UserWarning, match="eval_strategy"):
         hugging_face_trainer(tmp_path, [RobustnessCallback()], eval_strategy="no", max_steps=1).train()

@@ -258,7 +258,7 @@ def test_every_kind_of_result_can_be_logged(tracker, tmp_path, store):
         engine.fid(scans, scans, network=toys.Spy(), metrics="all"),
         engine.detections(root / "labels", root / "found", confidence="last", metadata=table, by="patient"),
     ]
-    assert all(result.log(tracker) for result in private)
+    assert all(replace(result, folder=None).log(tracker) for result in private)  # Not into their run folders.
     assert not any("data:image/jpeg" in run.reports[0] for run in READERS[tracker](store))
     others = [
         engine.evaluate(toys.bright_pixels, (slices, masks)),
