@@ -36,7 +36,7 @@ class Case(NamedTuple):
     size: int
 
 
-CASES = Case(6000, 32, 32, "png", "small", 32), Case(800, 375, 500, "jpg", "small", 224)
+CASES = Case(10_000, 32, 32, "png", "small", 32), Case(1000, 375, 500, "jpg", "small", 224)
 SHARDS = 8
 LARGE = 1280, 1000
 """Shards, and the samples in each."""
@@ -48,18 +48,23 @@ def _table(names: Sequence[str], contents: Sequence[bytes], labels: Sequence[int
     return pa.table({"image": images, "label": labels})
 
 
+def _write_parquet(table: pa.Table, path: Path) -> None:
+    """As Hugging Face's library writes images: uncompressed, in row groups of 100."""
+    pq.write_table(table, path, row_group_size=100, compression="none", use_dictionary=False)
+
+
 def write_shards(folder: Path, out: Path) -> None:
-    """The files of class folders as tar shards, and as Parquet with Hugging Face's row groups of 100."""
+    """The files of class folders as tar shards, and as Parquet."""
     for number, paths in enumerate(np.array_split(np.array(sorted(folder.glob("*/*"))), SHARDS)):
         names, labels = [str(path.relative_to(folder)) for path in paths], [int(path.parent.name) for path in paths]
         contents = [path.read_bytes() for path in paths]
-        pq.write_table(_table(names, contents, labels), out / f"{number}.parquet", row_group_size=100)
+        _write_parquet(_table(names, contents, labels), out / f"{number}.parquet")
         with webdataset.TarWriter(str(out / f"{number}.tar")) as writer:
             for name, content, label in zip(names, contents, labels, strict=True):
                 writer.write({"__key__": name[:-4], name[-3:]: content, "cls": label})
 
 
-def _best_loader(case: Case, root: Path, device: torch.device) -> partial[tuple[float, dict[str, int]]]:
+def _best_loader(case: Case, root: Path, device: torch.device) -> partial[tuple[list[float], dict[str, int]]]:
     """webdataset with its best reader and number of workers, and then its best batch size."""
     loop = partial(peer.score, case.network, sorted(map(str, root.glob("*.tar"))), case.size)
     usual, ways = 256 if case.size <= 64 else 16, itertools.product(peer.READERS, (0, torch.get_num_threads()))
@@ -78,7 +83,7 @@ def _speed(engine: assay.Engine, case: Case, root: Path) -> Row:
     assert all(map(of_tar.equals, others))
     theirs = peer.score(*loader.args[:3], "Pillow", 0, 16)[1]
     assert np.mean(of_tar["prediction"].astype(int) == of_tar["id"].str[:-4].map(theirs)) > 0.998
-    times = race(ours | {"webdataset": loader}, engine.device, 5, warm=False)
+    times = race(ours | {"webdataset": loader}, engine.device, 3, warm=False)
     return {
         "data": f"{case.images:,} {case.suffix.upper()}, {case.height} x {case.width}",
         "network": f"{case.network}, {case.size} px",
@@ -99,7 +104,7 @@ def write_many(root: Path, shards: int, each: int) -> None:
         start = f"n{number:04}{9999 - number:04}_"
         (root / f"{number:04}.tar").write_bytes(first.getvalue().replace(b"n00009999_", start.encode()))
         table = _table([f"{start}{at:06}.png" for at in range(each)], [image.getvalue()] * each, np.arange(each) % 1000)
-        pq.write_table(table, root / f"{number:04}.parquet", row_group_size=100)
+        _write_parquet(table, root / f"{number:04}.parquet")
 
 
 def _megabytes(name: str) -> float:

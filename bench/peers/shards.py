@@ -13,6 +13,7 @@ from torchvision.io import decode_image
 from torchvision.transforms.v2 import functional
 
 from bench import networks
+from bench.peers.classifiers import _four
 
 
 def _pillow(content: bytes, size: int) -> torch.Tensor:
@@ -35,15 +36,16 @@ def _sample(reader: str, size: int, fields: dict[str, Any]) -> tuple[torch.Tenso
 @torch.inference_mode()
 def score(
     network: str, shards: Sequence[str], size: int, reader: str, workers: int, batch: int
-) -> tuple[float, dict[str, int]]:
-    """The accuracy, and each sample's predicted class."""
+) -> tuple[list[float], dict[str, int]]:
+    """Accuracy, precision, recall and AUC, as the peers on files give them; and each sample's predicted class."""
     module, threads = getattr(networks, network)().to(memory_format=torch.channels_last), torch.get_num_threads()
     samples = webdataset.WebDataset(list(shards), shardshuffle=False).map(partial(_sample, reader, size))
-    correct, predicted = 0, dict[str, int]()
+    outputs, truth, names = [], [], list[str]()
     torch.set_num_threads(1 if workers else threads)  # Threads that spin beside busy workers slow everything.
     for pixels, labels, keys in DataLoader(samples, batch, num_workers=workers):
-        classes = module(pixels.to(memory_format=torch.channels_last) / 255).argmax(dim=1)
-        correct += int((classes == labels).sum())
-        predicted.update(zip(keys, classes.tolist(), strict=True))
+        outputs.append(module(pixels.to(memory_format=torch.channels_last) / 255))
+        truth.append(labels)
+        names += keys
     torch.set_num_threads(threads)
-    return correct / len(predicted), predicted
+    chances = torch.cat(outputs).double().softmax(1).numpy()
+    return _four(torch.cat(truth).numpy(), chances), dict(zip(names, chances.argmax(axis=1).tolist(), strict=True))

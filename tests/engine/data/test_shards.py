@@ -4,6 +4,7 @@ import io
 import shutil
 import subprocess
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,10 @@ import assay
 from assay import Data, Engine, InputError, Model
 from assay.core.errors import DataChanged
 from assay.data.headers import Unreadable
+from assay.data.shards.parquet import index_parquet
 from assay.data.shards.tar import members
 from assay.data.sources.registry import open_source
+from assay.runner.ranks import Ranks
 from tests import rank_jobs, ranks, shards, toys
 from tests.conftest import slow
 from tests.engine.data.test_privacy import MARK, leaks, light, write_study
@@ -215,6 +218,25 @@ def test_members_are_those_of_tarfile_and_no_cut_passes(tmp_path_factory, files,
     path.write_bytes(path.read_bytes()[: data.draw(st.integers(0, end // 256)) * 256])
     with path.open("rb") as file, pytest.raises(Unreadable, match="cut off"):
         list(members(file))
+
+
+@given(st.integers(1, 90), st.lists(st.integers(0, 199), max_size=40, unique=True), st.booleans())
+def test_parquet_rows_can_be_read_in_any_order_and_none_is_kept(tmp_path_factory, group, rows, are_expected):
+    folder, cells = tmp_path_factory.getbasetemp() / "rows", [b"cell %d" % row for row in range(200)]
+    shards.write_parquet(folder, {"image": cells}, group=group)
+    contents = index_parquet(sorted(folder.iterdir()), lambda name: None).pictures["image"].contents
+    with contents.expecting(np.array(rows * are_expected, np.int64)) as release, ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(contents.__getitem__, rows)) == [cells[row] for row in rows]
+        release(np.array(rows, np.int64))
+        assert not contents._held
+
+
+def test_a_rank_reads_only_its_own_row_groups(tmp_path, monkeypatch):
+    sets, turns = toy_sets(tmp_path, 24), []
+    monkeypatch.setattr(Ranks, "share", lambda self, indices, run_length=1: turns.append(run_length) or indices)
+    Engine().evaluate(toys.Brightest(), sets["parquet"])
+    Engine().fid(sets["parquet"], sets["parquet"], network=Model(toys.Brightest(), size=8))
+    assert len(turns) >= 3 and min(turns[:3]) >= 4
 
 
 def test_a_bad_sample_is_named_with_its_shard(tmp_path):
