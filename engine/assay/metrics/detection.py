@@ -92,6 +92,16 @@ class Rules:
         if not (isinstance(self.max_detections, int) and 0 < self.max_detections < 2**31):
             raise InputError(f"max_detections must be a positive whole number, not {self.max_detections!r}.")
 
+    def check_scale(self, scores: np.ndarray | None) -> None:
+        """Refuse the default `min_confidence`, which is a probability, for confidences that are on another scale."""
+        highest = 0 if scores is None else scores.max(initial=0)
+        if highest > 1.01 and self.min_confidence == Rules.min_confidence:
+            raise InputError(
+                f"The confidences reach {highest:g}, but the default min_confidence of {self.min_confidence} is a "
+                "probability. Give a threshold on their own scale, such as --min-confidence 25 (min_confidence=25) "
+                "for percentages."
+            )
+
 
 @dataclass
 class Comparison:

@@ -56,6 +56,21 @@ def scenes(count=8):
     return images, targets
 
 
+def test_confidences_in_per_cent_are_not_cut_at_the_default_probability():
+    def in_per_cent(images):
+        return [own | {"scores": 100 * own["scores"]} for own in Blobs()(images)]
+
+    (images, truth), model = scenes(), Model(in_per_cent, task="detection")
+    with pytest.raises(InputError, match="--min-confidence 25"):
+        Engine().evaluate(model, (images, truth))
+    stated = Engine().evaluate(model, (images, truth), min_confidence=25, metrics="matching")
+    assert stated.metrics == Engine().evaluate(Blobs(), (images, truth), metrics="matching").metrics
+    saved = [in_per_cent(image[None] / 255)[0] for image in images]
+    with pytest.raises(InputError, match="--min-confidence 25"):
+        Engine().detections(truth, saved)
+    assert Engine().detections(truth, saved, metrics="ap50").metrics["ap50"] > 0.9
+
+
 @pytest.fixture
 def sets(tmp_path):
     """The same scenes in YOLO's, VOC's and COCO's layouts; YOLO's lists its classes in another order."""

@@ -257,6 +257,7 @@ class Breakdown:
         if (causes := self.errors()) is not None:
             tables["errors"] = causes
         if self.matches:
+            self.comparison.rules.check_scale(self.comparison.predictions.scores)
             tables |= {"pairs": self.pairs(), "mistakes": self.mistakes(), **self._confusions()}
             errors = self.per_image["misses"] + self.per_image["false_alarms"] + self.per_image["confused"]
             worst = [row for row in np.argsort(-errors, kind="stable")[:_SHOWN].tolist() if errors[row]]

@@ -241,6 +241,7 @@ class Detection(Task):
             raise InputError(
                 f"The model's boxes must be pixel xyxy, but on {ids[found.images[invalid[0]]]} {invalid[1]}."
             )
+        self._options.rules.check_scale(found.scores)
         if (
             len(found.labels)
             and found.xyxy.max() <= 1.5 < 8 <= clean["size"].combine_chunks().flatten().to_numpy().min()
