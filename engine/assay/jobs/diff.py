@@ -37,7 +37,7 @@ _SHARED = (
     *("split", "samples", "samples_in_data", "groups", "task", "per_group", "unlabelled", "positive"),
     *("perturbations", "attacks", "perturb_at", "seed"),
 )
-_OWN = ("preprocessing", "threshold", "dtype", "loader", "device")
+_OWN = ("model", "preprocessing", "threshold", "dtype", "loader", "device")
 _UNPAIRED = (
     "At least one run was saved without its outcome for each sample, so the intervals come from each run's own and are "
     "wider than paired ones. Running it again gives paired intervals and the samples that changed."

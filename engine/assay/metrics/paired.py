@@ -6,7 +6,7 @@ where a mean over classes has classes that lie in a few units.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -16,8 +16,23 @@ from assay.core.hashing import key_of
 from assay.metrics.intervals import DRAWS, Rates, drawn_weights, evaluator
 from assay.metrics.proportions import LEAST_UNITS, ratio, student
 
+MOST_UNITS = 2048
+"""More samples or groups are dealt at random into this many lots, which are drawn whole. The lots are as independent as
+what is in them, and that many tell the spread more exactly than the draws do."""
 _UNSEEN_UNITS = 2
 """Where the runs differ on no unit, the spread is taken as if they did on this many, as by Bonett and Price (2012)."""
+
+
+def dealt(units: np.ndarray, seed: int) -> np.ndarray:
+    """Each sample's unit as it is drawn: its own, or its lot."""
+    if (count := units.max() + 1) <= MOST_UNITS:
+        return units
+    return np.random.default_rng(seed % 2**64).permutation(count)[units] % MOST_UNITS
+
+
+@lru_cache(maxsize=2**12)
+def _critical(units: float) -> float:
+    return float(student(units))
 
 
 def _effective_units(sizes: Any) -> np.ndarray:
@@ -52,6 +67,8 @@ class Figure:
     @classmethod
     def of_rates(cls, rates: Rates, classes: Sequence[str] = ("",), counted: Any = None) -> "Figure":
         """By default, the mean covers the classes that have a value."""
+        if not isinstance(rates.top, np.ndarray) and np.prod(rates.top.shape) < 20 * rates.bottom.nnz:
+            rates = replace(rates, top=rates.top.toarray(), bottom=rates.bottom.toarray())  # BLAS is then the faster.
         is_plain = rates.sizes is None and isinstance(rates.top, np.ndarray) and len(classes) == 1
         return cls(
             by_class=rates.by_class,
@@ -111,8 +128,8 @@ def _unseen_spread(figure: Figure) -> np.ndarray | float:
     Such a class is taken to vary by as much as it lies from the mean. Every run gives it the same noise, so what is
     left in a difference is how unevenly those classes changed.
     """
-    count, units = len(figure.counted), figure.units[figure.counted]
-    if count < 2 or not (is_rare := (units > 0) & (units < LEAST_UNITS)).any():
+    count, units = len(figure.counted), np.maximum(figure.units[figure.counted], 1)
+    if count < 2 or not (is_rare := units < 2 * LEAST_UNITS).any():
         return 0.0
     values = np.nan_to_num(figure.values[figure.counted])
     scales = (values - values.mean())[is_rare] / np.sqrt(units[is_rare] * count * (count - 1))
@@ -166,7 +183,7 @@ def resample_together(runs: Sequence[Figures], units: int, seed: int) -> list[di
         for key, row in zip(plain, of_plain(weights) if of_plain else (), strict=True):
             parts[key].append(row[None])
         by_unit = np.asfortranarray(weights) if len(plain) < len(figures) else weights  # As sparse products want it.
-        for key in figures.keys() - plain.keys():
+        for key in [key for key in figures if key not in plain]:
             parts[key].append(_evaluated(figures[key], by_unit))
     drawn: list[dict[str, Drawn]] = [{} for _ in runs]
     for number, name in figures:
@@ -175,8 +192,13 @@ def resample_together(runs: Sequence[Figures], units: int, seed: int) -> list[di
     return drawn
 
 
-def change_bounds(change: float, before: Drawn, after: Drawn, differs: np.ndarray) -> tuple[float, float]:
-    """The 95% interval of `change`. `differs` says on which units the two runs' outcomes differ."""
+def change_bounds(
+    change: float, before: Drawn, after: Drawn, differs: np.ndarray, lot: float = 1
+) -> tuple[float, float]:
+    """The 95% interval of `change`. `differs` says on which units the two runs' outcomes differ.
+
+    `lot` is how many samples or groups were dealt into each unit.
+    """
     units, differences, span = min(before.units, after.units), after.draws - before.draws, after.span
     differences = differences[~np.isnan(differences)]
     if np.isnan(change) or not len(differences) or units < (LEAST_UNITS if span is None else 1 - 1e-9):
@@ -187,8 +209,9 @@ def change_bounds(change: float, before: Drawn, after: Drawn, differs: np.ndarra
             np.count_nonzero(differs if own.members is None else differs[own.members]) for own in (before, after)
         )
         unseen = _UNSEEN_UNITS * max(0.0, 1 - (units if after.is_smooth else min(seen, units)) / LEAST_UNITS)
-        variance += unseen * (span / (units + _UNSEEN_UNITS)) ** 2
-    reach, limit = float(student(units) * np.sqrt(variance)), np.inf if span is None else max(span, abs(change))
+        count = units * lot if before.members is None and after.members is None else units
+        variance += unseen * (span / (count + _UNSEEN_UNITS)) ** 2
+    reach, limit = _critical(units) * float(np.sqrt(variance)), np.inf if span is None else max(span, abs(change))
     return max(change - reach, -limit), min(change + reach, limit)
 
 

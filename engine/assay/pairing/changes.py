@@ -11,7 +11,7 @@ from assay.metrics import robustness
 from assay.metrics.comparison import PARTS, Blend
 from assay.metrics.corruption_error import ALEXNET, corruption_error, relative_corruption_error
 from assay.metrics.names import ALIASES, lower_is_better, split_metric
-from assay.metrics.paired import Drawn, Figure, Figures, change_bounds, independent_bounds, resample_together
+from assay.metrics.paired import Drawn, Figure, Figures, change_bounds, dealt, independent_bounds, resample_together
 from assay.metrics.proportions import LEAST_UNITS
 from assay.pairing.runs import Run
 from assay.tasks.scorecard import Scorecard
@@ -75,10 +75,10 @@ class Side:
                 figures[name] = replace(figure, each=name) if has_classes else figure, (0,)
         if not run.is_swept:
             return figures
+        names, perturbations = (run.conditions[own].tolist() for own in ("metric", "perturbation"))
         under = {at: own for at in range(1, len(run.conditions)) if (own := self._figure(run.metric, at))}
-        figures |= {run.conditions["metric"][at]: (own, (at,)) for at, own in under.items()}
-        is_run = run.conditions["perturbation"].isin(list(run.settings["perturbations"]))
-        direct = {at: own for at, own in under.items() if is_run[at]}
+        figures |= {names[at]: (own, (at,)) for at, own in under.items()}
+        direct = {at: own for at, own in under.items() if perturbations[at] in run.settings["perturbations"]}
         if by_class and direct and (mean := card.perturbed(direct)):
             figures["perturbed"] = replace(mean, each="perturbed", counted=np.arange(0)), tuple(direct)
         return figures
@@ -136,9 +136,11 @@ class Pairing:
         self.sides: dict[Run, Side] = {}
         if len(kept) < 2:
             return
-        self._units = kept[0][1].rows["unit"].to_numpy()
+        units, seed = kept[0][1].rows["unit"].to_numpy(), min(run.seed for run in runs)
+        self._units = dealt(units, seed)
+        self._lot = (units.max() + 1) / self.units
         self.sides = {run: Side(run, run.scorecard(self._units)) for run, _ in kept}
-        sides, seed = list(self.sides.values()), min(run.seed for run in runs)
+        sides = list(self.sides.values())
         for at in range(0, len(sides), _AT_ONCE):
             some = sides[at : at + _AT_ONCE]
             figures = [side.figures([*(side.card.metrics if in_full else ()), *metrics], in_full) for side in some]
@@ -148,7 +150,7 @@ class Pairing:
 
     @cached_property
     def units(self) -> int:
-        """How many samples or groups are drawn from."""
+        """How many samples, groups or lots are drawn from."""
         return int(self._units.max() + 1)
 
     def _units_that_differ(self, first: Side, second: Side, conditions: tuple[int, ...], whole: bool) -> np.ndarray:
@@ -187,7 +189,7 @@ class Pairing:
         if change == 0 and self._identical(baseline, candidate):
             return 0.0, 0.0
         is_whole = before.members is not None or after.members is not None
-        return change_bounds(change, before, after, self._differs(first, second, after.conditions, is_whole))
+        return change_bounds(change, before, after, self._differs(first, second, after.conditions, is_whole), self._lot)
 
     def change(self, baseline: Run, candidate: Run, metric: str) -> Change:
         before, after = self.value(baseline, metric), self.value(candidate, metric)

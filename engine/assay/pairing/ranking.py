@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from assay.pairing.changes import Pairing
 from assay.pairing.runs import Run, runs_of
 from assay.pairing.terms import Terms
 from assay.results.environment import environment
+from assay.results.report import facts
 from assay.results.result import Result, load
 from assay.store.samples import ListedSamples
 
@@ -46,7 +48,6 @@ def _row(run: Run, folder: str) -> dict[str, Any]:
     value, low, high = known.get(run.ranked_by, _NONE)
     row = {
         "model": run.name,
-        "data": run.data_name,
         "conditions": listing(settings.get("perturbations") or ["clean"], 4),
         "metric": run.metric,
         "samples": run.result.table["samples"].iloc[1] if run.kind == "fid" else settings["samples"],
@@ -75,6 +76,7 @@ def _ties(runs: Sequence[Run]) -> np.ndarray:
 
 def _ranked(runs: Sequence[Run], folders: Mapping[Run, str]) -> pd.DataFrame:
     table = pd.DataFrame([_row(run, folders[run]) for run in runs])
+    table["data"] = max(runs, key=lambda run: run.is_private).data_name
     ranks = (
         table["value"].round(12).rank(ascending=lower_is_better(runs[0].ranked_by), method="min", na_option="bottom")
     )
@@ -85,6 +87,16 @@ def _ranked(runs: Sequence[Run], folders: Mapping[Run, str]) -> pd.DataFrame:
         ties_best=pd.array(np.where(table["value"].isna(), np.nan, ties[0]), "boolean"),
         tied_with=[", ".join(map(str, dict.fromkeys(own))) for own in others],
     )
+
+
+def _facts(runs: Sequence[Run]) -> dict[str, str]:
+    """What a board's runs were done on. Where they differ, each run's own report says more."""
+    each = [facts.of(replace(run.result, settings=run.settings)) for run in runs]
+    private = next((own for run, own in zip(runs, each, strict=True) if run.is_private), each[0])
+    shared = {heading: text for heading, text in private.items() if heading != "Intervals"}
+    if len({own.get("Preprocessing") for own in each}) > 1:
+        shared["Preprocessing"] = "It differs between the models. Each run's own report states it."
+    return shared
 
 
 def _metrics(table: pd.DataFrame) -> Iterator[tuple[str, float]]:
@@ -106,7 +118,9 @@ def leaderboard(folders: Sequence[Path], title: str, root: Path) -> Result:
         name, runs = printable(folder.relative_to(root).as_posix()), runs_of(load(folder))
         named |= dict.fromkeys(runs, name)
         others += [name] * (not runs)
-    boards = [_ranked(runs, named).assign(board=at) for at, runs in enumerate(_boards(list(named)), 1)]
+    members = dict(enumerate(_boards(list(named)), 1))
+    boards = [_ranked(runs, named).assign(board=at) for at, runs in members.items()]
+    stated = [(at, *own) for at, runs in members.items() for own in _facts(runs).items()]
     table = pd.concat(boards, ignore_index=True) if boards else pd.DataFrame()
     table = table.reindex(columns=list(dict.fromkeys([*_FIRST, *_LAST, *table])))
     table = table.astype({"samples": "Int64", "ties_best": "boolean", **dict.fromkeys(_SCORES, float)})
@@ -115,7 +129,7 @@ def leaderboard(folders: Sequence[Path], title: str, root: Path) -> Result:
         metrics=dict(_metrics(table)),
         undefined={},
         table=table,
-        tables={},
+        tables={"facts": pd.DataFrame(stated, columns=["board", "heading", "text"])},
         notes=[f"Diffs and leaderboards are not ranked, so this leaves out {listing(others)}."] * bool(others),
         settings={"title": title, "runs": len(folders) - len(others)},
         identify={"job": "report", "runs": digest([table.to_json()])}.copy,

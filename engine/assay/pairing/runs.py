@@ -135,12 +135,12 @@ class Run:
     def why_undefined(self, metric: str) -> str | None:
         return self.result.undefined.get(metric if self.model is None else f"{metric}/{self.model}")
 
-    @property
+    @cached_property
     def has_clean_scores(self) -> bool:
         """Unlabelled data has none, nor has a corrupted data set that came without its originals."""
         if self.settings.get("unlabelled"):
             return False
-        return not (self.is_swept and self.conditions.iloc[0][["value", "non_finite"]].isna().all())
+        return not (self.is_swept and all(pd.isna(self.conditions.at[0, own]) for own in ("value", "non_finite")))
 
     @cached_property
     def outcomes(self) -> Outcomes | None:

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 import pandas as pd
+import pyarrow.parquet as pq
 
 from assay.core.errors import InputError
 from assay.store.files import as_json, atomic, write_csv, write_text
@@ -60,14 +61,20 @@ def write_run(folder: Path, run: SavedRun, report: str) -> None:
     write_text(folder / SUMMARY, as_json({**run.summary, "tables": list(run.tables)}))
 
 
+def _read_frame(path: Path) -> pd.DataFrame:
+    """pandas opens a file as a data set, which takes several times as long as reading a small table."""
+    with pq.ParquetFile(path) as file:
+        return file.read().to_pandas()
+
+
 def read_run(folder: Path) -> SavedRun:
     summary = read_summary(folder)
     try:
         return SavedRun(
             summary={name: summary[name] for name in FIELDS},
-            table=pd.read_parquet(folder / "table.parquet"),
-            tables={name: pd.read_parquet(folder / f"{_table_file(name)}.parquet") for name in summary["tables"]},
-            pictures=pd.read_parquet(folder / "pictures.parquet"),
+            table=_read_frame(folder / "table.parquet"),
+            tables={name: _read_frame(folder / f"{_table_file(name)}.parquet") for name in summary["tables"]},
+            pictures=_read_frame(folder / "pictures.parquet"),
             samples=SavedSamples(folder.resolve() / "samples.parquet"),
         )
     except (OSError, KeyError, ValueError) as error:

@@ -7,10 +7,12 @@
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +55,9 @@ class Outcomes(ABC):
     def column(self, condition: int, name: str) -> pa.ChunkedArray | None:
         """None if that condition has no such column."""
 
+    def has(self, condition: int, name: str) -> bool:
+        return self.column(condition, name) is not None
+
     def image_folder(self) -> Path | None:
         """The folder of the images, if the run may show them and they are still there."""
         if "images" not in self.about:
@@ -75,43 +80,66 @@ class HeldOutcomes(Outcomes):
         return records[name] if name in self.columns and name in records.column_names else None
 
 
-@dataclass(frozen=True)
-class _Files:
-    samples: Path
-    _columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+@dataclass
+class _File:
+    """A Parquet file that is read a few rows and columns at a time, and not held open."""
 
-    def group(self, number: int, columns: Sequence[str]) -> pa.Table:
+    path: Path
+
+    @contextmanager
+    def _checked(self) -> Iterator[None]:
         try:
-            with pq.ParquetFile(self.samples.with_name(OUTCOMES)) as file:
-                return file.read_row_group(number, columns)
-        except (OSError, ValueError) as error:
-            raise InputError(f"The run folder {self.samples.parent} is damaged: {error}") from error
+            yield
+        except (OSError, KeyError, TypeError, ValueError, IndexError) as error:
+            raise InputError(f"The run folder {self.path.parent} is damaged: {error}") from error
 
-    def of_samples(self, name: str) -> pa.ChunkedArray:
-        if name not in self._columns:
-            try:
-                with pq.ParquetFile(self.samples) as file:
-                    self._columns[name] = file.read([name])[name]
-            except (OSError, KeyError, ValueError) as error:
-                raise InputError(f"The run folder {self.samples.parent} is damaged: {error}") from error
-        return self._columns[name]
+    @cached_property
+    def _metadata(self) -> pq.FileMetaData:
+        return pq.read_metadata(self.path)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(self._metadata.row_group(at).num_rows for at in range(self._metadata.num_row_groups))]
+
+    def about(self) -> Any:
+        with self._checked():
+            return json.loads(self._metadata.metadata[_ABOUT])
+
+    def groups(self, numbers: Sequence[int], columns: Sequence[str]) -> pa.Table:
+        with self._checked(), pq.ParquetFile(self.path, metadata=self._metadata, memory_map=True) as file:
+            return file.read_row_groups(numbers, columns, use_threads=False).select(columns)
+
+    def rows(self, first: int, count: int, columns: Sequence[str]) -> pa.Table:
+        with self._checked():
+            numbers = range(bisect_right(self._starts, first) - 1, bisect_left(self._starts, first + count))
+        return self.groups(numbers, columns).slice(first - self._starts[numbers[0]], count)
 
 
 class _SavedOutcomes(Outcomes):
     """Each of the `places` says where the rows, or one condition's columns, lie in the two files."""
 
-    def __init__(self, files: _Files, about: dict[str, Any], places: Sequence[dict[str, Any]]) -> None:
-        self.about, self._files, (self._first, *self._places) = about, files, places
+    def __init__(self, own: _File, samples: _File, about: dict[str, Any], places: Sequence[dict[str, Any]]) -> None:
+        self.about, self._own, self._samples, (self._first, *self._places) = about, own, samples, places
+        self._read: dict[tuple[int, str], pa.ChunkedArray] = {}
 
     @cached_property
     def rows(self) -> pa.Table:  # type: ignore[override]
-        return self._files.group(self._first["group"], self._first["own"])
+        return self._own.groups([self._first["group"]], self._first["own"])
+
+    def has(self, condition: int, name: str) -> bool:
+        return name in self._places[condition]["in_samples"] or name in self._places[condition]["own"]
 
     def column(self, condition: int, name: str) -> pa.ChunkedArray | None:
+        """Columns of single values are small and often wanted, so they are read together and kept."""
         place = self._places[condition]
-        if name in place["in_samples"]:
-            return self._files.of_samples(name).slice(place["first_sample"], len(self.rows))
-        return self._files.group(place["group"], [name])[name] if name in place["own"] else None
+        if (condition, name) in self._read or not self.has(condition, name):
+            return self._read.get((condition, name))
+        if name in place["own"]:
+            return self._own.groups([place["group"]], [name])[name]
+        names = [name] if name not in place["flat"] else place["flat"]
+        table = self._samples.rows(place["first_sample"], len(self.rows), names)
+        self._read |= {(condition, own): table[own] for own in names if own in place["flat"]}
+        return table[name]
 
 
 def write_outcomes(path: Path, models: Sequence[HeldOutcomes], in_samples: Sequence[pa.Table]) -> None:
@@ -127,7 +155,8 @@ def write_outcomes(path: Path, models: Sequence[HeldOutcomes], in_samples: Seque
         number = len(groups)
         if own := [name for name in kept if name not in shared]:
             groups.append(table.select(own))
-        return {"group": number, "own": own, "in_samples": shared, "first_sample": starts.get(id(table))}
+        flat = [name for name in shared if not pa.types.is_nested(table[name].type)]
+        return {"group": number, "own": own, "in_samples": shared, "flat": flat, "first_sample": starts.get(id(table))}
 
     def portable(about: dict[str, Any]) -> dict[str, Any]:
         """A run folder is shared, so it holds the way to the images and not their whole path."""
@@ -150,10 +179,8 @@ def read_outcomes(samples: Path) -> list[Outcomes]:
     """Of the run whose samples table is that file; none if the run kept none."""
     if not (path := samples.with_name(OUTCOMES)).is_file():
         return []
-    try:
-        described, files = json.loads(pq.read_schema(path).metadata[_ABOUT]), _Files(samples)
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"The run folder {samples.parent} is damaged: {error}") from error
+    described = (own := _File(path)).about()
     for about, _ in described:
         about |= {"images": str(samples.parent / about["images"])} if "images" in about else {}
-    return [_SavedOutcomes(files, about, places) for about, places in described]
+    table = _File(samples)
+    return [_SavedOutcomes(own, table, about, places) for about, places in described]

@@ -36,14 +36,17 @@ class Scorecard(ABC):
 
     def __init__(self, outcomes: Outcomes, units: np.ndarray) -> None:
         self.outcomes, self.about, self.units = outcomes, outcomes.about, units
+        self._arrays: dict[tuple[int, str], np.ndarray] = {}
 
     def _has(self, condition: int, name: str) -> bool:
-        return self.outcomes.column(condition, name) is not None
+        return self.outcomes.has(condition, name)
 
     def _array(self, condition: int, name: str) -> np.ndarray:
-        column = self.outcomes.column(condition, name)
-        assert column is not None
-        return column.to_numpy()
+        if (condition, name) not in self._arrays:
+            column = self.outcomes.column(condition, name)
+            assert column is not None
+            self._arrays[condition, name] = column.to_numpy()
+        return self._arrays[condition, name]
 
     def _matrix(self, condition: int, name: str) -> np.ndarray:
         column = self.outcomes.column(condition, name)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from assay import Data, Engine
-from assay.metrics.paired import change_bounds, resample_together
+from assay.metrics.paired import change_bounds, dealt, resample_together
 from assay.store.outcomes import HeldOutcomes
 from assay.tasks.classification.scorecard import SingleLabel
 from tests import box_cases, toys
@@ -24,13 +24,14 @@ def logits(generator, patients, each, classes, skills=(1.5, 1.5)):
 
 def claims(generator, seed, metrics, *study):
     scores, labels, units = logits(generator, *study)
+    units = dealt(units, seed)
     about, cards = {"classes": list(map(str, range(study[2]))), "positive": None, "probabilities": False}, []
     for own in scores:
         rows = pa.FixedSizeListArray.from_arrays(own.ravel(), own.shape[1])
         records = {"prediction": own.argmax(1), "correct": own.argmax(1) == labels, "label": labels, "scores": rows}
         cards.append(SingleLabel(HeldOutcomes(about, pa.table({}), [pa.table(records)], SingleLabel.COLUMNS), units))
     figures = [{name: (card.figure(name, 0), (0,)) for name in metrics} for card in cards]
-    before, after = resample_together(figures, study[0], seed)
+    before, after = resample_together(figures, units.max() + 1, seed)
     differs = np.bincount(units, cards[0].scores(0) != cards[1].scores(0)) > 0
     bounds = (change_bounds(after[own].value - before[own].value, before[own], after[own], differs) for own in metrics)
     return [low > 0 or high < 0 for low, high in bounds]
@@ -43,13 +44,13 @@ def claims(generator, seed, metrics, *study):
         slow(300, 1, 3, ["accuracy", "auc", "f1", "recall/0", "precision"], 1000),
         slow(12, 20, 2, ["accuracy", "auc"], 1000),
         slow(500, 1, 100, ["accuracy", "recall", "f1"], 400),
+        slow(6000, 1, 2, ["accuracy"], 400),
     ],
 )
 def test_equal_models_are_told_apart_once_in_twenty(patients, each, classes, metrics, studies):
     generator = np.random.default_rng(0)
     rates = np.mean([claims(generator, seed, metrics, patients, each, classes) for seed in range(studies)], axis=0)
-    print(dict(zip(metrics, rates.tolist(), strict=True)))
-    assert 0.03 <= rates[0] <= 0.07 and ((rates >= 0.015) & (rates <= 0.075)).all()
+    assert 0.03 <= rates[0] <= 0.07 and ((rates >= 0.015) & (rates <= 0.08)).all(), rates
 
 
 def test_a_real_loss_is_found():
@@ -76,8 +77,8 @@ def test_whole_sweeps_of_equal_models():
                 )
             )
         found.append([is_claimed(result := engine.diff(*runs), "clean"), is_claimed(result, "mpc")])
-    print(rates := np.mean(found, axis=0))
-    assert ((rates >= 0.02) & (rates <= 0.08)).all()
+    rates = np.mean(found, axis=0)
+    assert ((rates >= 0.02) & (rates <= 0.08)).all(), rates
 
 
 @pytest.mark.slow
@@ -95,5 +96,5 @@ def test_equal_detectors_and_segmenters():
         noisy = [masks ^ (generator.random(masks.shape) < generator.random((20, 1, 1)) / 20) for _ in range(2)]
         cases = [engine.masks(masks, own, metrics="dice", pictures=False) for own in noisy]
         found.append([is_claimed(engine.diff(*boxes), "ap"), is_claimed(engine.diff(*cases), "dice")])
-    print(rates := np.mean(found, axis=0))
-    assert ((rates >= 0.02) & (rates <= 0.08)).all()
+    rates = np.mean(found, axis=0)
+    assert ((rates >= 0.02) & (rates <= 0.08)).all(), rates

@@ -127,6 +127,16 @@ def test_patients_are_resampled_whole():
     assert width(20, np.arange(40).repeat(20)) == pytest.approx(single, rel=0.1) and width(20, None) < single / 3
 
 
+def test_many_samples_are_drawn_in_lots_and_keep_their_interval():
+    """Every other sample is much harder for the candidate, so lots that followed the data's order would show it."""
+    generator, labels = np.random.default_rng(0), np.arange(8192) // 2 % 2
+    right = generator.random((2, 8192)) < np.array([[0.9, 0.9], [0.9, 0.2]])[:, np.arange(8192) % 2]
+    pairs = (toys.lookup(np.where(own == labels, 3, -3)[:, None]) for own in right)
+    result = ENGINE.diff(*(ENGINE.evaluate(own, (pixels, labels), pictures=False) for own, pixels in pairs))
+    expected = stats.ttest_1samp(right[1] - 1.0 * right[0], 0).confidence_interval()
+    assert interval(result, "accuracy")[1:] == pytest.approx(expected, abs=0.04 * np.ptp(expected))
+
+
 def test_gates_on_totals_conditions_and_classes(nights, cli, tmp_path):
     def code(*gates, runs=("old", "new")):
         return cli("diff", *(nights / own for own in runs), *(f"--require={gate}" for gate in gates))

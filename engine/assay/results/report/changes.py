@@ -190,7 +190,11 @@ def most_changed(rows: pd.DataFrame, most: int) -> pd.DataFrame:
 def stated(result: Contents) -> dict[str, str]:
     """What the two runs were done on, as their own reports say it."""
     settings = result.settings
-    runs = {"Baseline": settings["baseline"], "Candidate": settings["candidate"]}
+    models = settings.get("model", {})
+    runs = {}
+    for side in ("baseline", "candidate"):
+        names = dict.fromkeys(own for own in (settings[side], models.get(side)) if own not in (None, f"the {side}"))
+        runs |= {side.capitalize(): ", a run of ".join(names)} if names else {}
     return runs | (facts.of(replace(result, job=settings["job"])) or {"Data": f"{settings['data']}."})
 
 

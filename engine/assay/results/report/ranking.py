@@ -34,7 +34,7 @@ def score_title(result: Contents) -> str:
 def _leader(result: Contents, table: pd.DataFrame) -> str:
     best, scope = table.iloc[0], wording.scope(result.settings)
     first = table["model"][table["rank"] == 1].tolist()
-    who = f"{listing(first)} rank" if len(first) > 1 else f"{best['model']} ranks"
+    who = f"{wording.joined(first)} rank" if len(first) > 1 else f"{best['model']} ranks"
     if score(result) != "L":
         opening = f"On {scope}, {who} first:" if len(table) > 1 else f"On {scope},"
         return f"{opening} {score_title(result)} is {formatting.percent(best[score(result)])}."
@@ -51,7 +51,7 @@ def _under_perturbation(result: Contents, table: pd.DataFrame) -> str:
     steadiest, pairs = table.loc[table["mpc"].idxmax()], result.tables["differences"].query("metric == 'mpc' and tie")
     name, pairs = steadiest["model"], pairs.dropna(subset="difference")
     rivals = [*pairs["other"][pairs["model"] == name], *pairs["model"][pairs["other"] == name]]
-    tie = f", in a tie with {listing(rivals)}" * bool(rivals)
+    tie = f", in a tie with {'the others' if len(rivals) == len(table) - 1 > 1 else listing(rivals)}" * bool(rivals)
     mean = f"a mean {wording.title(result.settings['metric'])} of {formatting.percent(steadiest['mpc'])}"
     return f"Under perturbation {name} {'leads, with' if len(table) > 1 else 'has'} {mean}{tie}."
 
@@ -62,14 +62,12 @@ def verdict(result: Contents) -> str:
     if not is_ranked.any():
         return f"On {wording.scope(result.settings)}, no model has a {score_title(result)}: see the notes."
     sentences = [_leader(result, table)]
-    if len(tied) > 1:
-        sentences.append(
-            f"This data cannot tell {tied['model'].iloc[0]} from {listing(tied['model'].iloc[1:].tolist())}."
-        )
-        if tied["parameters"].notna().all() and tied["parameters"].nunique() > 1:
-            smallest = tied.loc[tied["parameters"].idxmin()]
-            parameters = formatting.count(int(smallest["parameters"]), "parameter")
-            sentences.append(f"The smallest of those is {smallest['model']}, with {parameters}.")
+    if len(close := tied["model"][tied["rank"] > 1]):
+        sentences.append(f"This data cannot tell {tied['model'].iloc[0]} from {listing(close.tolist())}.")
+    if tied["parameters"].notna().all() and tied["parameters"].nunique() > 1:
+        smallest = tied.loc[tied["parameters"].idxmin()]
+        parameters = formatting.count(int(smallest["parameters"]), "parameter")
+        sentences.append(f"The smallest of those is {smallest['model']}, with {parameters}.")
     if len(behind := table["model"][is_ranked & ~table["ties_best"]]):
         sentences.append(f"The lead over {listing(behind.tolist())} is beyond chance.")
     if len(unranked := table["model"][~is_ranked]):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from assay.core.errors import listing
 from assay.metrics import ranking
-from assay.metrics.classification import ALL_RATES, Tallies
+from assay.metrics.classification import Tallies
 from assay.metrics.intervals import Rates, Statistic
 from assay.metrics.multilabel import Answers
 from assay.metrics.names import ALIASES, CLASS_RATES, USUAL_SPECIFICITIES, specificity_in
@@ -33,7 +33,14 @@ class _Classifier(Scorecard):
     def metrics(self) -> Sequence[str]:
         if len(self.units) * len(self._names) > _LARGE:
             return ("accuracy", "label_accuracy", "top5", "recall", "precision", "f1")
-        return ("accuracy", "label_accuracy", "top5", *ALL_RATES, "auc", *USUAL_SPECIFICITIES)
+        return (
+            "accuracy",
+            "label_accuracy",
+            "top5",
+            *CLASS_RATES,
+            "auc",
+            *USUAL_SPECIFICITIES * (len(self._names) <= 2),
+        )
 
     @abstractmethod
     def _rankings(self, condition: int, classes: Sequence[int]) -> Iterator[ranking.Ranking]: ...
@@ -66,13 +73,23 @@ class SingleLabel(_Classifier):
 
     sample_score = "whether the answer is right"
     COLUMNS = ("prediction", "correct", "top5", "label", "scores")
+    _clean_tallies: Tallies | None = None
 
     @cached_property
     def _truth(self) -> np.ndarray:
         return self._array(0, "label" if self._has(0, "label") else "prediction")
 
     def _tallies(self, condition: int) -> Tallies:
-        return Tallies.of(self._truth, self._array(condition, "prediction"), len(self._names), self.units)
+        """The clean ones serve several metrics."""
+        if condition == 0 and self._clean_tallies:
+            return self._clean_tallies
+        tallies = Tallies.of(self._truth, self._array(condition, "prediction"), len(self._names), self.units)
+        self._clean_tallies = self._clean_tallies if condition else tallies
+        return tallies
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.bincount(self.units).astype(np.float64)[:, None]
 
     def _rankings(self, condition: int, classes: Sequence[int]) -> Iterator[ranking.Ranking]:
         scores, failed = self._matrix(condition, "scores"), self._array(condition, "prediction") < 0
@@ -81,8 +98,9 @@ class SingleLabel(_Classifier):
     def _figure(self, name: str, condition: int, of_class: str | None) -> Figure | None:
         positive = self.about["positive"]
         if column := {"accuracy": "correct", "agreement": "correct", "top5": "top5"}.get(name):
-            is_kept = self._has(condition, column)
-            return Figure.of_rates(Rates.mean(self._array(condition, column), self.units)) if is_kept else None
+            if not self._has(condition, column):
+                return None
+            return Figure.of_rates(Rates(np.bincount(self.units, self._array(condition, column))[:, None], self._sizes))
         if needs_scores(name):
             classes = np.unique(self._truth) if positive is None or name == "auc" else [positive]
             classes = classes if of_class is None else places_of(of_class, self._names)
