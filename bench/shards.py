@@ -81,7 +81,7 @@ def _speed(engine: assay.Engine, case: Case, root: Path) -> Row:
     ours = {name: partial(evaluate, own) for name, own in data.items()}
     loader, (of_tar, *others) = _best_loader(case, root, engine.device), [call().samples for call in ours.values()]
     assert all(map(of_tar.equals, others))
-    theirs = peer.score(*loader.args[:3], "Pillow", 0, 16)[1]
+    theirs = peer.score(case.network, loader.args[1], case.size, "Pillow", 0, 16)[1]
     assert np.mean(of_tar["prediction"].astype(int) == of_tar["id"].str[:-4].map(theirs)) > 0.998
     times = race(ours | {"webdataset": loader}, engine.device, 3, warm=False)
     return {
@@ -103,7 +103,9 @@ def write_many(root: Path, shards: int, each: int) -> None:
     for number in range(shards):
         start = f"n{number:04}{9999 - number:04}_"
         (root / f"{number:04}.tar").write_bytes(first.getvalue().replace(b"n00009999_", start.encode()))
-        table = _table([f"{start}{at:06}.png" for at in range(each)], [image.getvalue()] * each, np.arange(each) % 1000)
+        table = _table(
+            [f"{start}{at:06}.png" for at in range(each)], [image.getvalue()] * each, [at % 1000 for at in range(each)]
+        )
         _write_parquet(table, root / f"{number:04}.parquet")
 
 

@@ -5,7 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from assay.data.sources.spreadsheets import PEOPLE, plain_header
+from assay.data.paths import plain_header
+
+PEOPLE = [
+    person + kind
+    for person in ("patient", "subject", "subj", "participant")
+    for kind in ("", "id", "uid", "no", "nr", "num", "number", "code", "name")
+] + ["mrn", "pid", "ptid", "patid"]
+"""The plain headers of columns whose values stand for people."""
 
 
 def sample_pseudonyms(places: np.ndarray) -> np.ndarray:

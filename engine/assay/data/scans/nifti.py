@@ -33,12 +33,12 @@ def read_nifti(file: Path | bytes, as_stored: bool = False) -> Raw:
     Values are float32, unless they are wanted `as_stored`.
     """
     nibabel = import_extra("nibabel", "medical")
-    failures: tuple[type[Exception], ...] = (
+    failures = (
         nibabel.filebasedimages.ImageFileError,
         nibabel.spatialimages.HeaderDataError,
+        nibabel.wrapstruct.WrapStructError,
         zlib.error,
     )
-    failures += (nibabel.wrapstruct.WrapStructError,)
     if isinstance(file, Path):
         check_size(file)
     try:

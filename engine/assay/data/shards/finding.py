@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from assay.core.errors import InputError, listing, unknown
 from assay.data.paths import SPLIT_NAMES, is_sample, list_files, short_name
@@ -43,7 +43,7 @@ def _matches(pattern: Path) -> list[Path]:
         raise InputError(f"{pattern} stands for more than the limit of {MOST_SHARDS:,} shards.")
     try:
         paths = list(map(Path, braceexpand(str(pattern), escape=False)))
-    except UnbalancedBracesError as error:
+    except ValueError as error:
         raise InputError(f"The braces in {pattern} do not pair up. Write a range as {{000..063}}.") from error
     found = []
     for path in paths:

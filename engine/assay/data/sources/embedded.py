@@ -43,7 +43,10 @@ def embedded_images(frame: pd.DataFrame, places: Mapping[str, int]) -> tuple[pd.
             contents[role] = HeldContents(own.fillna(b"").tolist())
             frame.isetitem(at, [f"row {number}" for number in frame.index])
     if contents and len(contents) < len(places):
-        raise InputError("A table must hold both the images and their masks, or name files for both.")
+        raise InputError(
+            f"The table holds the files' contents under {frame.columns[places[next(iter(contents))]]}, but only names "
+            "in its other column. It must hold both the images and their masks, or name files for both."
+        )
     return frame, contents
 
 

@@ -60,5 +60,7 @@ def per_image(images: Sequence[str], by: Any, metadata: Any, truth: Any) -> Meta
     if (place := find_column(frame, "group", None, GROUP_HEADERS)) is None:
         return Metadata(strata, None)
     if ((groups := cells_at(frame, place).to_numpy(str)[rows]) == "").any():
-        raise InputError(f"The metadata has no {frame.columns[place]} for {(groups == '').sum():,} of the images.")
+        # The images' names may be patients', so the message gives the table's rows.
+        empty = frame.index[rows[groups == ""]]
+        raise InputError(f"The metadata has no {frame.columns[place]} in row {listing(empty)}. Fill in each such row.")
     return Metadata(strata, groups)

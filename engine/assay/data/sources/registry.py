@@ -86,7 +86,7 @@ def _open_memory(given: Any, options: Data) -> Source:
     else:
         raise InputError(f"Data must be a path, tensors, a Dataset or a DataLoader, not {type(given).__name__}.")
     if not len(source):
-        raise InputError("The data holds no images.")
+        raise InputError(f"The data ({source.name}) holds no images.")
     source.normalised = per_channel(options.mean, options.std)
     if source.normalised and options.window:
         raise InputError("A window applies to a scan's own values, not to normalised ones.")

@@ -49,8 +49,8 @@ def _read(source: ShardSource, index: Index, field: str, options: Data) -> Annot
         return read_voc(source.root, [f"{own}.xml" for own in names], hints, [own or "<annotation/>" for own in texts])
     headers = [header for header in index.cells if header.lower() in OBJECT_KEYS] if kind == "lists" else [field]
     columns = {header.lower(): list(map(_decoded, cells(header))) for header in headers}
-    objects = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    objects = objects if kind == "lists" else [own or [] for own in columns[field.lower()]]
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    objects = [row if kind == "lists" else row[field.lower()] or [] for row in rows]
     classes = next((index.class_names[header] for header in headers if header in index.class_names), None)
     read = read_objects(objects, source.name, hints, classes, lambda at: f"{source.name}, {names[at]}")
     if not all(sides := [named(side, index.cells) for side in SIZES]):

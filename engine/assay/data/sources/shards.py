@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from assay.core.errors import InputError, unknown
 from assay.data.options import TABLE_OPTIONS, Data, allow
 from assay.data.paths import plain_header, printable, stem
+from assay.data.pseudonyms import PEOPLE
 from assay.data.shards.finding import TAR, Shards
 from assay.data.shards.index import Header, Index, Pictures
 from assay.data.shards.parquet import index_parquet
@@ -25,7 +26,7 @@ from assay.data.sources.embedded import ShardSource
 from assay.data.sources.files import FileSource, stamp
 from assay.data.sources.metadata import per_image
 from assay.data.sources.shard_boxes import with_annotations, with_own_boxes
-from assay.data.sources.spreadsheets import GROUP_HEADERS, PEOPLE
+from assay.data.sources.spreadsheets import GROUP_HEADERS
 from assay.data.sources.tables import label_question, listed_source, open_table
 
 _ID = "id of the sample"
@@ -159,7 +160,7 @@ def open_shards(shards: Shards, options: Data) -> FileSource:
     allow(options, "shards", "split", "columns", "by", "blank", "annotations", "format", "metadata")
     image, is_private = image_field(index, stated, shards.name), _is_private(index, options)
     found = [] if options.unlabelled or options.annotations else label_fields(index, image, stated)
-    role, field = found[0] if len(found) == 1 else (None, None)
+    role, field = found[0] if len(found) == 1 else (None, "")
     if role == "label" and field in index.class_names and pc.all(pc.equal(index.cells[field], "-1")).as_py():
         role, options = None, replace(options, unlabelled=True)  # So Hugging Face marks a split without labels.
     others = [*index.others, *(own for own in index.pictures if own != image)]

@@ -16,6 +16,7 @@ from assay.core.errors import InputError, listing, unknown
 from assay.core.text import as_text
 from assay.data.headers import MAX_TEXT_BYTES, Unreadable, check_size
 from assay.data.paths import SAMPLE_SUFFIXES, plain_header, suffix
+from assay.data.pseudonyms import PEOPLE
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SEPARATORS = ",;\t|"
@@ -24,11 +25,6 @@ _FILE = "|".join(map(re.escape, SAMPLE_SUFFIXES))
 _LISTED = re.compile(rf'"?(.+?(?:{_FILE}))"?(?:[\s{_SEPARATORS}]+"?(.*?)"?)?', re.IGNORECASE)
 """A line of a list without a header: a file, and perhaps its label."""
 
-PEOPLE = [
-    person + kind
-    for person in ("patient", "subject", "subj", "participant")
-    for kind in ("", "id", "uid", "no", "nr", "num", "number", "code", "name")
-] + ["mrn", "pid", "ptid", "patid"]
 GROUP_HEADERS = ("group", "groupid", "caseid", *PEOPLE)
 
 

@@ -86,7 +86,9 @@ def _parts(sample: Any) -> Iterator[Any]:
 
 
 def _has_label_each(images: Any, labels: Any) -> bool:
-    return labels is None or (np.iterable(labels) and not isinstance(labels, dict | str) and len(labels) == len(images))
+    return labels is None or (
+        np.iterable(labels) and not isinstance(labels, dict | str) and len([*labels]) == len(images)
+    )
 
 
 def _is_batch(images: Any, labels: Any) -> bool:

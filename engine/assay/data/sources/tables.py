@@ -132,7 +132,10 @@ def _places(frame: pd.DataFrame, given: Mapping[str, str | None]) -> dict[str, i
     }
     if "label" in places and "mask" in places:
         if len(named := {"label", "mask"} & given.keys()) != 1:
-            raise InputError("The table has labels and masks. Choose with --column label=NAME or --column mask=NAME.")
+            raise InputError(
+                f"The table has labels and masks. Choose with --column label={frame.columns[places['label']]} "
+                f"or --column mask={frame.columns[places['mask']]}."
+            )
         del places[({"label", "mask"} - named).pop()]
     return places
 
