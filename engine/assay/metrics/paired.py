@@ -208,7 +208,8 @@ def change_bounds(
         seen = max(
             np.count_nonzero(differs if own.members is None else differs[own.members]) for own in (before, after)
         )
-        unseen = _UNSEEN_UNITS * max(0.0, 1 - (units if after.is_smooth else min(seen, units)) / LEAST_UNITS)
+        evidence = 0 if variance < 1e-24 else units if after.is_smooth else min(int(seen), units)
+        unseen = _UNSEEN_UNITS * max(0.0, 1 - evidence / LEAST_UNITS)
         count = units * lot if before.members is None and after.members is None else units
         variance += unseen * (span / (count + _UNSEEN_UNITS)) ** 2
     reach, limit = _critical(units) * float(np.sqrt(variance)), np.inf if span is None else max(span, abs(change))

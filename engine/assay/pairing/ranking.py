@@ -89,9 +89,14 @@ def _ranked(runs: Sequence[Run], folders: Mapping[Run, str]) -> pd.DataFrame:
     )
 
 
+def _about_data(run: Run) -> dict[str, Any]:
+    """Its settings, with the data named apart from the run's own predictions."""
+    return {name: own for name, own in run.settings.items() if name != "truth"} | {"data": run.data_name}
+
+
 def _facts(runs: Sequence[Run]) -> dict[str, str]:
     """What a board's runs were done on. Where they differ, each run's own report says more."""
-    each = [facts.of(replace(run.result, settings=run.settings)) for run in runs]
+    each = [facts.of(replace(run.result, settings=_about_data(run))) for run in runs]
     private = next((own for run, own in zip(runs, each, strict=True) if run.is_private), each[0])
     shared = {heading: text for heading, text in private.items() if heading != "Intervals"}
     if len({own.get("Preprocessing") for own in each}) > 1:

@@ -175,7 +175,8 @@ class Predictions:
         columns, about = self.task.kept_for_pairing(self.records)
         names = self.conditions["perturbation"] + "@" + self.conditions["severity"].astype(str)
         about |= {"model": model, "conditions": ["clean", *names[1:]]}
-        is_shown = options.pictures and not (options.per_group or source.pseudonymise or source.has_scans)
+        is_shown = options.pictures and self.evaluation.request.has_clean
+        is_shown = is_shown and not (options.per_group or source.pseudonymise or source.has_scans)
         if (
             is_shown
             and isinstance(source, FileSource)

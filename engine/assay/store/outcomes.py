@@ -123,7 +123,7 @@ class _SavedOutcomes(Outcomes):
         self._read: dict[tuple[int, str], pa.ChunkedArray] = {}
 
     @cached_property
-    def rows(self) -> pa.Table:  # type: ignore[override]
+    def rows(self) -> pa.Table:
         return self._own.groups([self._first["group"]], self._first["own"])
 
     def has(self, condition: int, name: str) -> bool:

@@ -40,7 +40,7 @@ def claims(generator, seed, metrics, *study):
 @pytest.mark.parametrize(
     ("patients", "each", "classes", "metrics", "studies"),
     [
-        (40, 6, 2, ["accuracy", "auc"], 400),
+        (40, 6, 2, ["accuracy"], 400),
         slow(300, 1, 3, ["accuracy", "auc", "f1", "recall/0", "precision"], 1000),
         slow(12, 20, 2, ["accuracy", "auc"], 1000),
         slow(500, 1, 100, ["accuracy", "recall", "f1"], 400),

@@ -44,6 +44,27 @@ def test_saved_boxes_of_a_real_detector(shared, tmp_path):
         ENGINE.diff(*(ENGINE.detections(*box_cases.random_case(seed), metrics="ap") for seed in (0, 1)))
 
 
+def test_a_metric_that_no_draw_moves_is_still_uncertain():
+    truth = [{"boxes": np.array([[0.0, 0, 9, 9], [20, 0, 29, 9]]), "labels": np.zeros(2, int)}] * 12
+    half = [{name: own[:1] for name, own in truth[0].items()}] * 12
+    rows = ENGINE.diff(*(ENGINE.detections(truth, own, metrics="matching") for own in (truth, half))).table
+    alarms = rows.set_index("metric").loc["false_alarm_rate"]
+    assert alarms["low"] < alarms["change"] == 0 < alarms["high"]
+
+
+def test_datasets_are_paired_by_what_they_gave():
+    pixels, labels = toys.images()
+    sets = (torch.utils.data.TensorDataset(own, labels) for own in (pixels, pixels.clone(), pixels.flip(2)))
+    runs = [
+        ENGINE.evaluate(Model(toys.Brightest(), size=size), own) for size, own in zip((20, 2, 2), sets, strict=True)
+    ]
+    assert (
+        ENGINE.diff(*runs[:2]).metrics["accuracy_change"] == runs[1].metrics["accuracy"] - runs[0].metrics["accuracy"]
+    )
+    with pytest.raises(InputError, match="the data"):
+        ENGINE.diff(*runs[1:])
+
+
 def test_saved_masks_where_lower_is_better():
     truth = toys.blobs(12)[1].numpy()
     near, far = (ENGINE.masks(truth, np.roll(truth, shift, 2)) for shift in (1, 3))

@@ -115,9 +115,8 @@ def _details(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any]) ->
             where = f"{row['perturbation']} {strengths.phrase(row['strength'], row['unit'])}"
             yield f"The greatest loss is under {where}, where {metric} {_movement(row, settings)}."
     if "classes" in tables and len(classes := class_rows(tables["classes"], settings)) > 1:
-        yield _tally(classes, "class").replace(
-            ", it is", " on clean data, it is" if "conditions" in tables else ", it is"
-        )
+        tally = _tally(classes, "class")
+        yield f"On clean data, {tally[0].lower()}{tally[1:]}" if tally and "conditions" in tables else tally
         if (row := _worst(classes)) is not None:
             yield f"The {title(row['metric'])} {_movement(row, settings)}."
 
@@ -161,7 +160,7 @@ def samples(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any]) -> 
 def shown(rows: pd.DataFrame, names: Mapping[str, Any]) -> pd.DataFrame:
     """`names` are the leading columns, which say what each row is."""
     cells = {side: list(map(number, rows[side])) for side in ("baseline", "candidate")}
-    cells["change"] = [with_interval(*own, "+") for own in rows[["change", "low", "high"]].to_numpy()]
+    cells["change"] = [with_interval(own.change, own.low, own.high, "+") for own in rows.itertuples()]
     table = pd.DataFrame({name: list(own) for name, own in names.items()} | cells)
     return table.assign(outcome=rows["outcome"].tolist()) if rows["outcome"].any() else table
 
@@ -191,7 +190,7 @@ def stated(result: Contents) -> dict[str, str]:
     """What the two runs were done on, as their own reports say it."""
     settings = result.settings
     models = settings.get("model", {})
-    runs = {}
+    runs: dict[str, str] = {}
     for side in ("baseline", "candidate"):
         names = dict.fromkeys(own for own in (settings[side], models.get(side)) if own not in (None, f"the {side}"))
         runs |= {side.capitalize(): ", a run of ".join(names)} if names else {}

@@ -90,7 +90,11 @@ def _notes(decisions: _Decisions) -> list[str]:
         )
     if accuracy < 0.9 and wilson(hits.sum(), len(truth))[0] <= min(2 / count, 0.05 + 1 / count):
         notes.append(f"Clean accuracy, {accuracy:.1%}, is near chance. Check the class order and the normalisation.")
-    if count > 2 and decisions.macro_matters and len(one_sided := np.flatnonzero((members > 0) != (calls > 0))):
+    if (
+        count > 2
+        and decisions.macro_matters
+        and len(one_sided := np.flatnonzero((members > 0) != (calls > 0)).tolist())
+    ):
         notes.append(
             f"There are no predictions, or no samples, of {listing([decisions.names[at] for at in one_sided], 4)}. "
             "As in scikit-learn, the macro precision and recall count their undefined terms as 0."

@@ -178,7 +178,7 @@ def saved_box_outcomes(
         texts = [" ".join(codes[start:stop]) for start, stop in pairwise(boxes.offsets.tolist())]
         columns[name] = pa.array(texts, pa.large_string())
         columns[extents] = ragged(boxes.offsets, np.column_stack([own.areas, own.boxes]))
-    units = np.arange(len(paired.images)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    units = np.arange(len(paired.images)) if groups is None else pd.factorize(groups)[0]
     rows: dict[str, Any] = {"id": paired.images, "unit": units}
     places = np.arange(len(paired.names)).repeat(2).reshape(-1, 2)
     about = about_boxes(paired.names, places, places, rules) | {
@@ -186,7 +186,7 @@ def saved_box_outcomes(
         "truth": digest([truth.offsets, truth.xyxy.round(4).ravel(), pd.factorize(truth.labels)[0], truth.is_crowd]),
     }
     if images is not None and any(paired.files):
-        files = [own and str(own).removeprefix(f"{images}{os.sep}") for own in paired.files]
+        files = [str(own).removeprefix(f"{images}{os.sep}") if own else None for own in paired.files]
         about |= about_images(images, next(filter(None, files)))
         rows["file"] = pa.array(files, pa.string())
     return HeldOutcomes(about, pa.table(rows), [pa.table(columns)], list(columns))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from assay.core.boxes import offsets_of
@@ -81,4 +82,6 @@ def saved_mask_outcomes(
         "truth": digest([np.stack(sizes.nonzero()).ravel(), sizes[sizes > 0]]),
         "spacing": None if spacing is None else np.ravel(spacing).astype(float).tolist(),
     }
-    return HeldOutcomes(about, pa.table({"id": ids, "unit": cases.units}), [pa.table(columns)], list(columns))
+    return HeldOutcomes(
+        about, pa.table({"id": ids, "unit": pd.factorize(cases.units)[0]}), [pa.table(columns)], list(columns)
+    )

@@ -122,7 +122,7 @@ class MaskScoring:
 
     def _notes(self) -> list[str]:
         clean, notes = self.clean, []
-        if clean.surfaces and (unspaced := np.count_nonzero(~self.in_mm)):
+        if clean.surfaces and (unspaced := int(np.count_nonzero(~self.in_mm))):
             notes.append(
                 f"There is no spacing for {count(unspaced, 'sample')}, so distances there are in pixels. "
                 "Give it with --spacing."
