@@ -36,7 +36,8 @@ class Neighbourhoods:
         nearest: For each generated sample, the row of the nearest real one.
         distance: The distance to that one.
         realism: For each generated sample, the greatest ratio of a real ball's radius to the distance from its
-            centre. Only the smaller half of the balls counts, as in Kynkäänniemi et al. (2019).
+            centre. Kynkäänniemi et al. (2019) leave out the larger half of the balls. Here all count, since a copy of
+            an unusual real sample would otherwise rank among the least realistic.
     """
 
     generated_in_ball: torch.Tensor
@@ -195,8 +196,7 @@ def neighbourhoods(real: torch.Tensor, generated: torch.Tensor, k: int) -> Neigh
     around_real, around_made = _Balls(reals, k), _Balls(made, k)
     in_ball, real_balls, made_balls = (torch.zeros_like(each.norms, dtype=torch.int64) for each in (reals, made, reals))
     nearest, most_real, radii = _Least(made.norms), _Least(made.norms), around_real.radii
-    counted = torch.where(radii <= radii.median(), radii, 0)
-    divisors = counted.float()
+    divisors = radii.float()
     for rows, columns, block in _rough_blocks(made, reals):
         near = (block <= around_real.outer[columns]).logical_or_(block <= around_made.outer[rows, None])
         row, column = near.nonzero(as_tuple=True)
@@ -213,7 +213,7 @@ def neighbourhoods(real: torch.Tensor, generated: torch.Tensor, k: int) -> Neigh
         nearest.add(rows, columns.start, block)
         most_real.add(rows, columns.start, block.clamp_(min=torch.finfo(block.dtype).tiny).div_(divisors[columns]))
     each = torch.arange(len(generated), device=generated.device)
-    realism = counted[most_real.rows] / _exact_pairs(made, reals, each, most_real.rows)
+    realism = radii[most_real.rows] / _exact_pairs(made, reals, each, most_real.rows)
     return Neighbourhoods(
         generated_in_ball=in_ball,
         real_balls=real_balls,

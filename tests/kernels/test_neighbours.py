@@ -63,14 +63,18 @@ def test_nearest_and_realism_follow_their_definitions(small_blocks, device):
     found, across, radii = check(real, generated, 3, device)
     assert found.nearest.tolist() == across.argmin(1).tolist()
     np.testing.assert_allclose(found.distance.cpu(), across.min(1))
-    np.testing.assert_allclose(found.realism.cpu(), (radii / across)[:, radii <= np.median(radii)].max(1), rtol=1e-5)
+    np.testing.assert_allclose(found.realism.cpu(), (radii / across).max(1), rtol=1e-5)
     distances, rows = nearest_rows(torch.from_numpy(real).to(device), torch.from_numpy(generated[7]).to(device), 4)
     assert rows.tolist() == across[7].argsort()[:4].tolist()
     np.testing.assert_allclose(distances.cpu(), np.sort(across[7])[:4], rtol=1e-5)
 
 
 @pytest.mark.gpu
-def test_tf32_changes_no_count(monkeypatch):
+def test_tf32_changes_no_count():
     """In few dimensions float32's error bound is tight, and TF32 would break it a hundred times over."""
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
-    check(*[3 * normal(4, 16, 9).repeat(500, 0) + normal(2000, 16, at) for at in (0, 1)], 5, "cuda")
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        check(*[3 * normal(4, 16, 9).repeat(500, 0) + normal(2000, 16, at) for at in (0, 1)], 5, "cuda")
+    finally:
+        matmul.fp32_precision = before

@@ -23,7 +23,7 @@ class Comparison:
     Attributes:
         real: ``covered``, whether its ball holds a generated sample; ``recalled``, whether a generated ball holds it.
         generated: ``precise``, whether a real ball holds it; ``density``, how many do, over k; its ``realism``; the
-            id of the ``nearest`` real sample, and the ``distance`` to that.
+            id of the ``nearest`` real sample, and the ``distance`` to that. ``_nearest`` is that sample's number.
         neighbours: For a few generated samples, why each was chosen, and its nearest real ones with their distances.
     """
 
@@ -32,24 +32,25 @@ class Comparison:
     neighbours: dict[int, tuple[str, list[tuple[int, float]]]]
 
     @classmethod
-    def of(cls, real: FeatureSet, generated: FeatureSet, k: int, order: np.ndarray) -> "Comparison":
-        """`order` has the generated samples, or some of them, in a random order."""
-        taken = ((side.kept(), side.take_kept()) for side in (real, generated))
-        (reals, x), (made, y) = ((samples, send(rows, real.device)) for samples, rows in taken)
+    def of(cls, real: FeatureSet, generated: FeatureSet, k: int, order: np.ndarray | None) -> "Comparison":
+        """For the pictures, `order` has some generated samples in a random order. Without it none are chosen."""
+        reals, made = real.kept(), generated.kept()
+        x, y = (send(side.take_kept(), side.device) for side in (real, generated))
         found = {name: values.cpu().numpy() for name, values in vars(neighbourhoods(x, y, k)).items()}
-        of_real = pd.DataFrame({"covered": found["generated_in_ball"] > 0, "recalled": found["generated_balls"] > 0})
-        of_made = pd.DataFrame({"precise": found["real_balls"] > 0, "density": found["real_balls"] / k}, made).assign(
-            realism=found["realism"], nearest=real.ids[reals[found["nearest"]]].astype(str), distance=found["distance"]
-        )
-        of_made["_nearest"] = reals[found["nearest"]]
-        chosen = dict.fromkeys(_least(of_made["distance"], generated, _CLOSEST), "closest")
+        nearest = reals[found["nearest"]]
+        of_real = {"covered": found["generated_in_ball"] > 0, "recalled": found["generated_balls"] > 0}
+        of_made = {"precise": found["real_balls"] > 0, "density": found["real_balls"] / k, "realism": found["realism"]}
+        of_made |= {"nearest": real.ids[nearest].astype(str), "distance": found["distance"], "_nearest": nearest}
+        comparison = cls(pd.DataFrame(of_real, reals), pd.DataFrame(of_made, made), {})
+        if order is None:
+            return comparison
+        chosen = dict.fromkeys(_least(comparison.generated["distance"], generated, _CLOSEST), "closest")
         others = order[np.isin(order, made) & ~np.isin(order, list(chosen))]
-        chosen |= dict.fromkeys(others[:_AT_RANDOM].tolist(), "at_random")
-        neighbours = {}
-        for sample, why in chosen.items():
+        for sample, why in (chosen | dict.fromkeys(others[:_AT_RANDOM].tolist(), "at_random")).items():
             distances, rows = nearest_rows(x, y[int(np.searchsorted(made, sample))], _NEIGHBOURS)
-            neighbours[sample] = why, list(zip(reals[rows.tolist()].tolist(), distances.tolist(), strict=True))
-        return cls(of_real.set_index(reals), of_made, neighbours)
+            near = zip(reals[rows.tolist()].tolist(), distances.tolist(), strict=True)
+            comparison.neighbours[sample] = why, list(near)
+        return comparison
 
     def metrics(self) -> dict[str, float]:
         columns = self.generated["precise"], self.real["recalled"], self.generated["density"], self.real["covered"]

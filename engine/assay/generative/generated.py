@@ -89,7 +89,7 @@ class GeneratedSet(ExtractedSet):
         function = unwrap(given)
         name = getattr(function, "__name__", type(function).__name__).replace("<lambda>", "the generator")
         super().__init__(name, np.arange(samples), np.arange(samples), settings.device)
-        self.per_sample, self._reading, self._first_seed = batch, backbone.reading, key_of(f"{settings.seed}/{side}")
+        self.together, self._reading, self._first_seed = batch, backbone.reading, key_of(f"{settings.seed}/{side}")
         self._function: Callable[[int], Any] = function
         self._scope = script.active if script else nullcontext
         self._mode = EvalMode(function, context.undo)
@@ -108,7 +108,7 @@ class GeneratedSet(ExtractedSet):
     def _tried(self) -> tuple[torch.Tensor, set[str]]:
         """A first call, whose images do not count. It shows which random generators the function draws from."""
         try:
-            return rng.watched(partial(self._call, min(2, self.per_sample)), self.device)
+            return rng.watched(partial(self._call, min(2, self.together)), self.device)
         except (TypeError, AttributeError, IndexError) as error:
             raise InputError(f"The function ({self.name}) failed: {error}\n{_CONTRACT}") from error
 
@@ -136,7 +136,7 @@ class GeneratedSet(ExtractedSet):
         return send(pixels, self.device).clone(memory_format=torch.contiguous_format)  # It may reuse its buffer.
 
     def _batches(self, indices: np.ndarray) -> Iterator[Batch]:
-        size = self.per_sample
+        size = self.together
         for wanted in np.split(indices, np.flatnonzero(np.diff(indices // size)) + 1) if len(indices) else ():
             call = int(wanted[0]) // size
             with rng.forked(self._generators, self.device) as generators:
@@ -168,7 +168,7 @@ class GeneratedSet(ExtractedSet):
     def add(self, piece: Piece) -> None:
         super().add(piece)
         for row in piece[0].select(["sample", "signature", "picture"]).to_pylist():
-            self._note_call(row["signature"], row["sample"] // self.per_sample)
+            self._note_call(row["signature"], row["sample"] // self.together)
             if row["picture"]:
                 self.sums.pictures[row["sample"]] = row["picture"]
 
@@ -184,7 +184,7 @@ class GeneratedSet(ExtractedSet):
 
     def describe(self) -> dict[str, Any]:
         """What is known of its images beforehand."""
-        return {"samples": len(self), "batch": self.per_sample, "weights": self.weights}
+        return {"samples": len(self), "batch": self.together, "weights": self.weights}
 
     def check_same(self, ranks: Ranks) -> None:
         ranks.agree({"generator": self.describe()})

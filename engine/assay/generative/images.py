@@ -65,7 +65,7 @@ class ExtractedSet(FeatureSet):
 
         # Images of mixed sizes arrive a few at a time, and fill batches only once they are resized.
         resized = (Batch(batch.indices, backbone.resized(batch.pixels)) for batch in batches)
-        return Stream(batches=regroup(resized, size), step=step, records=self.per_sample, sink=sink, batch_size=size)
+        return Stream(batches=regroup(resized, size), step=step, records=1, sink=sink, batch_size=size)
 
 
 class ImageSet(ExtractedSet):

@@ -148,7 +148,7 @@ class _Fid(Job):
         pictures = comparison.pictures(*self.sets) if comparison and self._has_pictures else pd.DataFrame()
         skipped, origin = self._skipped(), self.sets[0].origin or self.sets[1].origin
         table = {"set": ["a", "b"]} | {key: [getattr(side, key) for side in self.sets] for key in ("name", "kind")}
-        generated = [side.per_sample for side in self.sets if isinstance(side, GeneratedSet)]
+        generated = [side.together for side in self.sets if isinstance(side, GeneratedSet)]
         return Result(
             job="fid",
             metrics=measures.public(),
@@ -199,7 +199,8 @@ class _Fid(Job):
         k, fewest = int(self._request.nearest_k), min(len(side.kept()) for side in self.sets)
         values, comparison = {}, None
         if (self._has_all and fewest > k) or (self._has_pictures and fewest > 1):
-            comparison = fidelity.Comparison.of(self.sets[0], self.sets[1], min(k, fewest - 1), self._chosen[1])
+            order = self._chosen[1] if self._has_pictures else None
+            comparison = fidelity.Comparison.of(self.sets[0], self.sets[1], min(k, fewest - 1), order)
             values = comparison.metrics() if fewest > k else {}
         reason = f"each set needs more than {count(k, 'sample')} (nearest_k)" if self._has_features else _NO_FEATURES
         for name in fidelity.METRICS if self._has_all else ():

@@ -277,7 +277,7 @@ def test_the_builder_segments_and_says_what_it_lacks(scene, cli, tmp_path):
     line = "face-sets", tmp_path / "people", tmp_path / "again", "--weights", scene.weights
     assert "no detection network" in cli(*line[:4], tmp_path)[2] and not (tmp_path / "again").exists()
     code, out, _ = cli(*line, "--size", "natural=1")
-    assert code == 0 and "natural: 1 pairs" in out and "Not built, since there is no segmentation network" in out
+    assert code == 0 and "natural: 1 pair of" in out and "Not built, since there is no segmentation network" in out
     assert "already holds other files" in cli(*line)[2]
 
 
@@ -348,7 +348,7 @@ def test_a_table_as_a_spreadsheet_saves_it(scene, tmp_path):
         ("id,set,source,template\n1,pose,,b.png", "no source in row 2"),
         ("id,set,source,template\n1,poses,a.png,b.png", "row 2 .* 'poses'. Did you mean 'pose'"),
         ("id,set,source,template\n1,pose,a.png,b.png\n1,natural,a.png,b.png", "several pairs with the id 1"),
-        ("id,set,source,template,mask\n1,pose,a.png,b.png,z.png", "1 mask file.* do not exist: z.png"),
+        ("id,set,source,template,mask\n1,pose,a.png,b.png,z.png", "1 mask file that cannot be found: z.png"),
     ],
 )
 def test_bad_tables(scene, tmp_path, text, message):

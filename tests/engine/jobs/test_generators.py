@@ -223,7 +223,7 @@ def test_the_verdict_follows_the_interval():
     a, b = features(300, 8, 0), features(300, 8, 0)[::-1]
     alike = np.random.default_rng(0).normal(size=(2, 300, 200))
     assert "differ by more than chance" in ENGINE.fid(a, b + 1).html()
-    assert "do not show that the two sets differ" in ENGINE.fid(*alike).html()
+    assert "does not show that the two sets differ" in ENGINE.fid(*alike).html()
     assert "copies of the other" in ENGINE.fid(alike[0], alike[0]).html()
     assert "FID is 0.8927 between 6 generated samples" in assay.load(ROOT / "tests/fixtures/format-1/fid").html()
 

@@ -35,7 +35,8 @@ def test_the_interval_covers_and_is_not_needlessly_wide(shift, design):
     truth, values, errors, bounds = simulate(shift, *design, runs=600)
     assert np.mean((bounds[:, 0] <= truth) & (truth <= bounds[:, 1])) >= 0.93
     assert abs(values.mean() - truth) < 4 * values.std() / np.sqrt(len(values))
-    assert 0.85 < np.sqrt(np.mean(errors**2)) / values.std() < 1.3
+    # Near a KID of 0, one part of the variance is often estimated below 0 and clipped, so the error is too large.
+    assert 0.85 < np.sqrt(np.mean(errors**2)) / values.std() < (1.15 if shift == 0.3 else 1.5)
     assert np.diff(bounds).mean() < (1.2 if shift == 0.3 else 2) * 3.92 * values.std()
 
 

@@ -40,7 +40,7 @@ def _about_kid(metrics: Mapping[str, Any]) -> str:
         return f"{text}, so the two sets differ by more than chance."
     if metrics["kid_high"] < 0:
         return f"{text}. The sets are closer than independent samples would be: one may hold copies of the other."
-    return f"{text}, so these samples do not show that the two sets differ."
+    return f"{text}, so KID does not show that the two sets differ."
 
 
 def fid_verdict(result: Contents) -> str:
@@ -92,7 +92,7 @@ def fid_facts(result: Contents) -> dict[str, str]:
         "Generated set": _set(result, generated, "generated"),
         "Features": f"{settings['dimensions']:,} for each sample, from {source}.",
         "Preprocessing": _preprocessing(settings["resize"]) if settings["resize"] else "It was not recorded.",
-        "Comparable with": "Only figures from the same network, preprocessing and numbers of samples.",
+        "Comparisons": "These figures compare only with others from the same network, preprocessing and set sizes.",
     }
 
 
