@@ -21,6 +21,7 @@ from assay.perturb.catalogue import PERTURBATIONS
 from assay.runner import catalogue
 from tests import shards, toys
 from tests.conftest import ROOT
+from tests.faces import weights_folder
 from tests.scans import write_dicom
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -57,6 +58,17 @@ def write_masks(folder, seed):
         Image.fromarray(mask.numpy()).save(folder / f"case_{number}.png")
 
 
+def write_people(folder, shared):
+    for file in sorted(shared.glob("faces/*neutral_front.jpg"))[:2]:
+        (folder / file.stem).mkdir(parents=True)
+        Image.open(file).resize((256, 256)).save(folder / file.stem / "front.png")
+
+
+def write_face_weights(folder, shared):
+    folder.mkdir()
+    weights_folder(shared, folder)
+
+
 def pets(seed):
     return lambda folder, _: toys.write_folder(folder, ["cat", "dog"], 6, seed=seed)
 
@@ -81,6 +93,9 @@ FILES = {
     "val": pets(0),
     "real": pets(1),
     "generated": pets(2),
+    "people": write_people,
+    "face-weights": write_face_weights,
+    "swap.py": lambda path, _: path.write_text("def swap(sources, templates): return (sources + templates) / 2"),
     "imagenet": write_imagenet,
     "ImageNet-C": write_imagenet_c,
     "ct": write_ct,
