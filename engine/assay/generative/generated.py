@@ -96,6 +96,7 @@ class GeneratedSet(ExtractedSet):
         place(function, settings.device, context.undo, float32=False)
         self.weights = checksum([list(module.parameters()) for module in modules_behind(function)])
         self._waiting: dict[int, tuple[str, bytes]] = {}
+        """For each image whose features are on their way, its call's signature and its picture."""
         self._probe, self._generators = self._tried()
         pixels = math.prod(backbone.network.preprocessing.size or self._probe.shape[2:])
         self.batch_size = int(settings.batch_size or default_batch_size(pixels, settings.device))
@@ -142,10 +143,9 @@ class GeneratedSet(ExtractedSet):
             with rng.forked(self._generators, self.device) as generators:
                 rng.seed(generators, self._first_seed + call)
                 pixels = self._call(min(size, len(self) - call * size))
-            signature, small = _signature(pixels), _shrunk(pixels).cpu() if self.pictured[wanted].any() else None
+            signature, small = _signature(pixels), _shrunk(pixels).cpu() if self.pictured[wanted].any() else pixels
             for sample in wanted.tolist():
-                is_pictured = small is not None and self.pictured[sample]
-                self._waiting[sample] = signature, as_jpeg(small[sample % size]) if is_pictured else b""
+                self._waiting[sample] = signature, as_jpeg(small[sample % size]) if self.pictured[sample] else b""
             batch = Batch(call * size + np.arange(len(pixels)), fit(pixels, self._reading))
             yield batch if len(wanted) == len(batch) else batch.take(wanted % size)
 

@@ -146,6 +146,7 @@ class _Fid(Job):
             self._add_kid(measures, method["kid_pairs"])
         comparison = self._compare(measures)
         pictures = comparison.pictures(*self.sets) if comparison and self._has_pictures else pd.DataFrame()
+        searched = [len(comparison.real), len(comparison.generated)] if comparison else None
         skipped, origin = self._skipped(), self.sets[0].origin or self.sets[1].origin
         table = {"set": ["a", "b"]} | {key: [getattr(side, key) for side in self.sets] for key in ("name", "kind")}
         generated = [side.together for side in self.sets if isinstance(side, GeneratedSet)]
@@ -164,7 +165,7 @@ class _Fid(Job):
                 "splits": {name: side.split for name, side in zip("ab", self.sets, strict=True) if side.split} or None,
                 "kid_pairs": method["kid_pairs"] or None,
                 "nearest_k": method["nearest_k"],
-                "pictures_from": [len(comparison.real), len(comparison.generated)] if len(pictures) else None,
+                "pictures_from": searched if len(pictures) else None,
                 "generator_batch": generated[0] if generated else None,
                 "loader": ", ".join(dict.fromkeys(self._decoders)) or None,
                 "seed": settings.seed,
