@@ -177,6 +177,7 @@ class _Devices(TorchFunctionMode):
         if name == "pin_memory" or options.pop("pin_memory", False):
             streams.check_device_is_set()
         if name == "pin_memory":
+            torch.empty_strided(arguments[0].shape, arguments[0].stride()).add_(1)  # It fails for an expanded tensor.
             return arguments[0]
         if name in ("cpu", "cuda"):
             return _moved(arguments[0], name == "cuda")

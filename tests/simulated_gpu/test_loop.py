@@ -192,6 +192,12 @@ def test_models_that_stay_on_the_host(kind):
         assert got.settings["device"] == "cuda:0" and got.table["value"].equals(expected.table["value"])
 
 
+def test_expanded_tensors_reach_the_gpu():
+    pixels = torch.rand(6, 3, 1, 1).expand(-1, -1, 8, 8)
+    result = Engine().evaluate(lambda x: torch.tensor([5.0, 0, 0]).expand(len(x), 3), (pixels, [0, 1] * 3))
+    assert result.metrics["accuracy"] == 0.5
+
+
 def test_cudnn_does_not_time_its_algorithms_and_is_put_back(monkeypatch):
     seen = set()
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)

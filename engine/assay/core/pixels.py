@@ -39,7 +39,8 @@ def luma(images: torch.Tensor) -> torch.Tensor:
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to `device`; to a GPU through pinned memory, so that the host does not wait for its queue."""
     if tensor.is_cpu and device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
+        whole = tensor.contiguous() if 0 in tensor.stride() else tensor  # An expanded tensor cannot be pinned.
+        return whole.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 
