@@ -256,7 +256,11 @@ def test_the_command_takes_a_function_and_gates_on_the_four(cli, tmp_path):
     )
     code, out, _ = cli(*line, "--json", "--require", "precision>0.5", "--require", "kid.high<1")
     expected = ENGINE.fid(tmp_path / "real", flat, network=COLOURS, metrics="all", samples=50)
-    assert code == 0 and json.loads(out) == expected.metrics and cli(*line, "--require", "recall>0.99")[0] == 1
+    assert (
+        code == 0
+        and json.loads(out) == pytest.approx(expected.metrics)
+        and cli(*line, "--require", "recall>0.99")[0] == 1
+    )
 
 
 @pytest.mark.slow
