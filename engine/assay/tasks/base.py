@@ -60,7 +60,7 @@ class TaskOptions:
     def refuse(self, kind: str, *names: str) -> None:
         """Refuse options that this kind of model would ignore."""
         if idle := [name for name in names if getattr(self, name) != getattr(TaskOptions(), name)]:
-            shown = listing(idle).replace("rules", "low, high, min_confidence or max_detections")
+            shown = listing(idle).replace("rules", "--low, --high, --min-confidence or --max-detections")
             raise InputError(f"The option {shown} does not apply to {kind}.")
 
 

@@ -270,3 +270,16 @@ def test_unlabelled_sweeps_and_classes_in_another_order():
     flipped = Model(lambda x: network(x).flip(1), classes=toys.NAMES[::-1])
     result = ENGINE.diff(*(ENGINE.evaluate(own, data) for own in (Model(network, classes=toys.NAMES), flipped)))
     assert [result.metrics[f"precision/{name}_change"] for name in toys.NAMES] == [0, 0, 0] and result.samples.empty
+
+
+@pytest.mark.slow
+def test_diff_equals_compare_for_a_real_network_at_two_sizes(shared, tmp_path):
+    models = {str(size): Model("timm:mobilenetv3_small_100.lamb_in1k", size=size) for size in (224, 96)}
+    data, plan = shared / "photos/labels.csv", {"gaussian_noise": [0.08]}
+    for name, own in models.items():
+        ENGINE.sweep(own, data, plan, tmp_path / name)
+    changed = Engine().diff(tmp_path / "96", tmp_path / "224")
+    pairs = ENGINE.compare(models, data, plan).tables["differences"].set_index("metric")
+    for name in ("accuracy", "precision", "recall", "auc", "mpc"):
+        assert interval(changed, name) == pytest.approx(pairs.loc[name, ["difference", "low", "high"]].tolist())
+    assert "the candidate is better" in text(changed) and len(changed.pictures)

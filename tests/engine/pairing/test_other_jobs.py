@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from scipy import stats
 
 import assay
 from assay import Engine, InputError, Model
@@ -140,9 +141,9 @@ def test_imagenet_c_without_its_clean_images(tmp_path, monkeypatch):
     row = result.table.set_index("metric").loc["mce"]
     assert row["change"] == runs[1].metrics["mce"] - runs[0].metrics["mce"] and row["high"] < 0
     assert row["outcome"] == "better"
-    assert (row["high"] - row["low"]) * np.mean(list(ALEXNET.values())) == pytest.approx(
-        result.metrics["mpc_change_high"] - result.metrics["mpc_change_low"], rel=0.1
-    )
+    right = [run.samples.pivot_table("correct", "id", "perturbation") for run in runs]
+    expected = stats.ttest_1samp(((right[0] - right[1]) / pd.Series(ALEXNET)).mean(axis=1), 0).confidence_interval()
+    assert [row["low"], row["high"]] == pytest.approx(expected, abs=0.05 * np.ptp(expected))
     assert result.metrics["clean_change"] is None and "accuracy_change" not in result.metrics and result.html()
 
 

@@ -36,7 +36,9 @@ def with_prompts(network: Network, options: Model, source: Source) -> Network:
     """Any other network is returned as it is."""
     if network.from_text is None:
         if options.prompts is not None:
-            raise InputError(f"prompts apply only to hf: models of images and text, and {network.name} is not one.")
+            raise InputError(
+                f"--prompt (prompts=) applies only to hf: models of images and text, and {network.name} is not one."
+            )
         return network
     prompts: Sequence[str] = [options.prompts] if isinstance(options.prompts, str) else options.prompts or [_PROMPT]
     if faulty := [repr(prompt) for prompt in prompts if "{}" not in prompt]:
