@@ -3,10 +3,9 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 Command = Callable[..., Any]
-Group = TypeVar("Group", bound=Callable[..., Any])
 
 
 def sections(group: Any) -> dict[str, str | None]:
@@ -14,7 +13,7 @@ def sections(group: Any) -> dict[str, str | None]:
     return getattr(group, "_sections", {})
 
 
-def section(heading: str) -> Callable[[Group], Group]:
+def section[Group: Callable[..., Any]](heading: str) -> Callable[[Group], Group]:
     """Show a group's options under a heading of their own."""
 
     def decorate(group: Any) -> Any:

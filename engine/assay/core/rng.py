@@ -11,12 +11,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
-
-T = TypeVar("T")
 
 _REPEATS = 3
 _LONGEST_WATCH = 0.25
@@ -68,7 +66,7 @@ def _is_alone() -> bool:
     return threading.active_count() == 1
 
 
-def watched(call: Callable[[], T], device: torch.device) -> tuple[T, set[str]]:
+def watched[T](call: Callable[[], T], device: torch.device) -> tuple[T, set[str]]:
     """What `call` returns, and the names of the generators that it draws from.
 
     If a generator moves while there are other threads, the call is repeated to tell whose draws those were.

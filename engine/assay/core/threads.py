@@ -6,11 +6,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
-
-T = TypeVar("T")
 
 
 def _without_openmp() -> None:
@@ -44,7 +41,7 @@ def side_pool(threads: int, name: str, device: torch.device | None = None) -> Th
     return ThreadPoolExecutor(threads, f"assay-{name}", _start, (device,))
 
 
-def early(items: Iterable[T], count: int) -> Iterator[T]:
+def early[T](items: Iterable[T], count: int) -> Iterator[T]:
     """Yield the same items, but draw each one `count` places ahead. With futures, that keeps `count` tasks running."""
     made = deque[T]()
     for item in items:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
@@ -15,8 +15,6 @@ from torch import distributed
 
 from assay.core.behaviour import differences
 from assay.core.errors import InputError, listing
-
-T = TypeVar("T")
 
 _PATIENCE = timedelta(days=7)
 """One rank may wait long for another's share. A rank that dies closes its connections, which ends the wait."""
@@ -38,11 +36,11 @@ class Ranks:
         runs = self.size * max(1, len(indices) // (run_length * self.size))
         return indices[np.arange(len(indices)) * runs // max(1, len(indices)) % self.size == self.rank]
 
-    def first(self, make: Callable[[], T]) -> T:
+    def first[T](self, make: Callable[[], T]) -> T:
         """What `make` gives on the first rank, on every rank."""
         return make()
 
-    def gather(self, items: Sequence[T]) -> list[T]:
+    def gather[T](self, items: Sequence[T]) -> list[T]:
         """Every rank's items, on the first; nothing on the others."""
         return list(items)
 
@@ -115,13 +113,13 @@ class _Group(Ranks):
         yield
         self.over = False
 
-    def first(self, make: Callable[[], T]) -> T:
+    def first[T](self, make: Callable[[], T]) -> T:
         made: list[Any] = [make() if self.rank == 0 else None]
         with self._exchange():
             distributed.broadcast_object_list(shared := made.copy(), 0, self._group)
         return (shared if self.rank else made)[0]
 
-    def gather(self, items: Sequence[T]) -> list[T]:
+    def gather[T](self, items: Sequence[T]) -> list[T]:
         """One item at a time, since sending pickles it."""
         counts: list[Any] = [None] * self.size
         gathered = [] if self.rank else list(items)
@@ -187,7 +185,7 @@ def together(shared: bool) -> Iterator[Ranks]:
     group.sync()
 
 
-def on_first_rank(shared: bool, work: Callable[[], T]) -> T:
+def on_first_rank[T](shared: bool, work: Callable[[], T]) -> T:
     """For what only writes files."""
     with together(shared) as ranks:
         return ranks.first(work)

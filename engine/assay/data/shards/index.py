@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,8 +11,6 @@ import pyarrow as pa
 
 from assay.data.headers import Unreadable
 from assay.data.shards.contents import Contents
-
-T = TypeVar("T")
 
 Header = Callable[[str], str | None]
 """Gives the header under which a field is kept, or None if it is of no use to this job."""
@@ -63,7 +61,7 @@ def as_cell(value: Any) -> str | None:
     return value if value is None or type(value) is str else msgspec.json.encode(value).decode()
 
 
-def each_shard(read: Callable[[Path], T], paths: Iterable[Path]) -> tuple[dict[Path, T], dict[Path, str]]:
+def each_shard[T](read: Callable[[Path], T], paths: Iterable[Path]) -> tuple[dict[Path, T], dict[Path, str]]:
     """What `read` makes of each shard, and why it could make nothing of the others."""
     found, damaged = {}, {}
     for path in paths:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -22,8 +22,6 @@ from assay.data.decode.options import ReadOptions
 from assay.data.decode.sample import Decoded
 from assay.data.headers import Unreadable
 from assay.data.sources.base import Chunks
-
-T = TypeVar("T")
 
 _SEARCH_SECONDS = 3
 """How long to look for more unreadable files after the first, so that one error can name them all."""
@@ -81,7 +79,7 @@ class _Reader:
     size: int
     room: int = _MOST_BYTES
 
-    def _shared_out(self, work: Callable[[list[int]], T], indices: np.ndarray) -> list[Future[T]]:
+    def _shared_out[T](self, work: Callable[[list[int]], T], indices: np.ndarray) -> list[Future[T]]:
         tasks = min(len(indices), 8 * self.reading.threads)
         if self.reading.ahead:
             tasks = min(tasks, max(self.reading.threads, len(indices) // _LEAST_SHARE))
