@@ -65,7 +65,7 @@ def _floor(case: Case, folder: Path, device: torch.device) -> float:
     module = networks.sped_up(getattr(networks, case.network)().to(device), channels, case.size)
     batch = best_batch(module, (channels, case.size, case.size), device)
     files, threads = [path.read_bytes() for path in folder.glob("*/*")], torch.get_num_threads()
-    decode = {"jpg": imagecodecs.jpeg8_decode, "png": imagecodecs.png_decode, "dcm": _parse_dicom}[case.suffix]
+    decode = {"jpg": imagecodecs.jpeg_decode, "png": imagecodecs.png_decode, "dcm": _parse_dicom}[case.suffix]
 
     def decode_share(share: int) -> None:
         for content in files[share::threads]:

@@ -29,7 +29,7 @@ class EncodedImage(NamedTuple):
 
     def decode(self) -> np.ndarray | None:
         """(h, w, c) levels; None if the file is damaged, for Pillow to say how."""
-        decode = imagecodecs.jpeg8_decode if self.encoded.startswith(_JPEG) else imagecodecs.png_decode
+        decode = imagecodecs.jpeg_decode if self.encoded.startswith(_JPEG) else imagecodecs.png_decode
         try:
             return decode(self.encoded).reshape(self.height, self.width, -1)
         except (RuntimeError, ValueError):
