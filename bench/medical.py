@@ -67,7 +67,7 @@ def _mri(engine: assay.Engine, shape: tuple[int, ...], pool: ThreadPoolExecutor)
 
 
 def _hd95(shape: tuple[int, ...], device: torch.device, pool: ThreadPoolExecutor) -> Row:
-    from monai.metrics import compute_hausdorff_distance
+    from bench.peers.segmenters import metrics
 
     fields = [(smooth(shape[1:], seed), smooth(shape[1:], 99 + seed)) for seed in range(shape[0])]
     cases = [[np.digitize(x, (0.5, 0.65)).astype(np.uint8) for x in (a, 0.85 * a + 0.15 * b)] for a, b in fields]
@@ -83,7 +83,7 @@ def _hd95(shape: tuple[int, ...], device: torch.device, pool: ThreadPoolExecutor
 
     def peer() -> torch.Tensor:
         return torch.cat(
-            [*pool.map(lambda case: compute_hausdorff_distance(*case, percentile=95, spacing=SPACING), one_hot)]
+            [*pool.map(lambda case: metrics.compute_hausdorff_distance(*case, percentile=95, spacing=SPACING), one_hot)]
         )
 
     np.testing.assert_allclose(ours(), peer(), rtol=1e-5)

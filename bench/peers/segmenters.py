@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from monai import data, metrics, transforms
 
 from bench import networks
+
+torch.jit.interface = torch.jit._script.interface  # MONAI imports this name, which torch 2.16 withdrew.
+from monai import data, metrics, transforms  # noqa: E402
 
 
 @torch.inference_mode()

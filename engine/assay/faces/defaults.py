@@ -62,7 +62,7 @@ class HeadPose(nn.Module):
             layers[f"dw{name}"], before = nn.Sequential(OrderedDict(block)), width
         layers |= {"pool": nn.AdaptiveAvgPool2d(1), "flat": nn.Flatten(), "fc_param": nn.Linear(512, 62)}
         self.network = nn.Sequential(OrderedDict(layers))
-        state = without_wrapper(read_state(path), self.network)
+        state = without_wrapper(read_state(path, DEFAULTS["pose"].weights.sha256), self.network)
         load_state(self.network, {name: values for name, values in state.items() if not name.startswith("fc_lm")})
         self.mean, self.std = nn.Buffer(torch.tensor(self._MEAN)), nn.Buffer(torch.tensor(self._STD))
 

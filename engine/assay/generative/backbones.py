@@ -109,7 +109,7 @@ def _open_inception(weights: str | Path | None) -> Network:
     other = digest != inception.WEIGHTS.sha256
     return Network(
         name=INCEPTION + f" ({path.name})" * other,
-        function=inception.fid_inception(read_state(path)),
+        function=inception.fid_inception(read_state(path, inception.WEIGHTS.sha256)),
         preprocessing=inception.PREPROCESSING,
         file_digest=lambda: digest,
         notes=[f"{path.name} is not FID's published Inception, so the scores compare with no published ones."] * other,

@@ -1,7 +1,8 @@
 """State dicts from files, in the forms that cannot run code."""
 
+import hashlib
+import io
 import pickle
-import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,14 +16,8 @@ from assay.core.errors import InputError, listing
 
 State = Mapping[str, torch.Tensor]
 
-
-_USUAL_EXTRAS = (
-    "argparse.Namespace",
-    "numpy.dtype",
-    "numpy.ndarray",
-    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
-)
-"""The globals that are skipped in a checkpoint from before torch 1.6. Such a file's own cannot be listed."""
+_OLD_FORMAT = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
+"""How a file from before torch 1.6 begins. torch has no safe way to read one."""
 
 
 class _Skipped:
@@ -47,20 +42,38 @@ def _stand_ins(path: Path) -> list[Any]:
 
     Training scripts save their arguments and NumPy scores beside the weights. Only the weights are wanted.
     """
-    names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else _USUAL_EXTRAS
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     return [(_AnyDict if name.lower().endswith("dict") else _Skipped, name) for name in names]
 
 
-def read_state(file: str | Path) -> State:
-    """The state dict in a file, also where a trainer nested it under a usual key."""
+def _load(path: Path, trusted: str | None) -> Any:
+    if path.suffix == ".safetensors":
+        return safetensors.torch.load_file(path)
+    with path.open("rb") as file:
+        content = start + file.read() if (start := file.read(len(_OLD_FORMAT))) == _OLD_FORMAT else None
+    if content is None:
+        with torch.serialization.safe_globals(_stand_ins(path)):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    if hashlib.sha256(content).hexdigest() != trusted:
+        raise InputError(
+            f"{path} has the format from before torch 1.6, which does not load without running code. If you trust "
+            "the file, convert it with torch.save(torch.load(OLD, 'cpu', weights_only=False), NEW)."
+        )
+    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=False)
+
+
+def read_state(file: str | Path, trusted: str | None = None) -> State:
+    """The state dict in a file, also where a trainer nested it under a usual key.
+
+    `trusted` is the SHA-256 of a published file that is known to be harmless. Only that may have torch's old format.
+    """
     path = Path(file).expanduser()
     if not path.is_file():
         raise InputError(f"The weights file {path} does not exist.")
     try:
-        if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
-        with torch.serialization.safe_globals(_stand_ins(path)):
-            state = torch.load(path, map_location="cpu", weights_only=True)
+        state = _load(path, trusted)
+    except InputError:
+        raise
     except (
         pickle.UnpicklingError,
         safetensors.SafetensorError,

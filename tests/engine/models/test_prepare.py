@@ -16,6 +16,8 @@ from torch import nn
 from torch.nn import functional
 
 from assay import Engine, InputError, Model
+from assay.core.hashing import file_digest
+from assay.models.checkpoints import read_state
 from tests import toys
 
 PIXELS, LABELS = DATA = toys.images(7)
@@ -37,7 +39,7 @@ def exported(batch, **options):
 
 
 def frozen(dtype):
-    return torch.jit.freeze(torch.jit.trace(small().to(dtype), torch.rand(2, 3, 20, 24, dtype=dtype)))
+    return torch.jit._freeze.freeze(torch.jit._trace.trace(small().to(dtype), torch.rand(2, 3, 20, 24, dtype=dtype)))
 
 
 def behind_a_function(module):
@@ -55,7 +57,7 @@ FORMS = {
     "frozen": lambda: frozen(torch.float32),
     "frozen double": lambda: frozen(torch.float64),
     "frozen half": lambda: frozen(torch.float16),
-    "scripted": lambda: torch.jit.script(small().train()),
+    "scripted": lambda: torch.jit._script.script(small().train()),
     "exported for 1": lambda: exported(1),
     "exported for 4": lambda: exported(4).module(),
     "exported for any": lambda: exported(2, dynamic_shapes=({0: torch.export.Dim("n")},)),
@@ -88,7 +90,7 @@ def test_ordinary_models_give_their_own_scores(form, tmp_path):
 @pytest.mark.filterwarnings("ignore")
 def test_program_files_run_and_pickled_modules_do_not(tmp_path):
     torch.export.save(exported(4), tmp_path / "net.pt2")
-    torch.jit.save(frozen(torch.float32), tmp_path / "script.pt")
+    torch.jit._serialization.save(frozen(torch.float32), tmp_path / "script.pt")
     for name in ("net.pt2", "script.pt"):
         np.testing.assert_allclose(scores(tmp_path / name), scores(small()), atol=1e-5)
     torch.save(small(), tmp_path / "whole.pt")
@@ -111,13 +113,22 @@ class Trap:
         return open, (str(self.file), "w")
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_a_training_checkpoint_loads_and_none_of_its_code_runs(zipped, tmp_path):
+def test_a_file_of_the_old_format_is_read_only_if_its_checksum_is_trusted(tmp_path):
+    checkpoint, file = {"model": small().state_dict(), "trap": Trap(tmp_path / "ran")}, tmp_path / "old.pth"
+    torch.save(checkpoint, file, _use_new_zipfile_serialization=False)
+    for trusted in (None, "0" * 64):
+        with pytest.raises(InputError, match=r"before torch 1\.6"):
+            read_state(file, trusted)
+    assert not (tmp_path / "ran").exists()
+    torch.save(checkpoint["model"], file, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_state(file, file_digest(file)), checkpoint["model"])
+
+
+def test_a_training_checkpoint_loads_and_none_of_its_code_runs(tmp_path):
     extras = {"args": argparse.Namespace(lr=0.1), "best": np.float64(0.9), "history": np.arange(3.0)}
-    if zipped:
-        extras |= {"path": tmp_path, "counts": collections.defaultdict(list, a=[1]), "trap": Trap(tmp_path / "ran")}
+    extras |= {"path": tmp_path, "counts": collections.defaultdict(list, a=[1]), "trap": Trap(tmp_path / "ran")}
     checkpoint = {"model": small().state_dict(), **extras}
-    torch.save(checkpoint, file := tmp_path / "best.pth", _use_new_zipfile_serialization=zipped)
+    torch.save(checkpoint, file := tmp_path / "best.pth")
     nn.init.zeros_((blank := small())[-1].weight)
     np.testing.assert_allclose(scores(Model(blank, weights=file)), scores(small()), atol=1e-6)
     assert not (tmp_path / "ran").exists() and argparse.Namespace not in torch.serialization.get_safe_globals()

@@ -69,5 +69,6 @@ def load_program(path: Path, device: torch.device) -> Any:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 if any(name.endswith("/constants.pkl") for name in archive.namelist()):
-                    return torch.jit.load(path, map_location=device)
+                    # torch 2.16 withdrew the public name, torch.jit.load.
+                    return torch.jit._serialization.load(path, map_location=device)
     raise InputError(f"{path} is not a model that runs by itself. Name its architecture, and pass it as --weights.")
