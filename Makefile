@@ -2,6 +2,9 @@ PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Without cached bytecode, each process that the tests and benchmarks start would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all lint kernels bench
 
 demo: $(VENV)/.base

@@ -51,7 +51,8 @@ class TrainingSweep:
             data = assay.Data(loader if data is None else data, mean=mean, std=std)
         if model.mean is None and data.mean is None and (normalised or self.data is None):
             # The model gets what its loader would give it, so there is nothing to guess.
-            model = replace(model, **dict(zip(("mean", "std"), normalised or (0, 1), strict=True)))
+            mean, std = normalised or (0, 1)
+            model = replace(model, mean=mean, std=std)
         shared = world_size > 1 and torch.distributed.is_initialized()
         options: dict[str, Any] = {"samples": self.samples, "pictures": False, **(self.sweep_options or {})}
         engine = assay.Engine(device, self.seed, distributed=shared, progress=False)

@@ -40,7 +40,7 @@ def fixed_image(shape: Sequence[int], number: int) -> torch.Tensor:
     """(1, *shape) floats that are the same on every machine: coloured blocks under noise, from black to white."""
     generator = np.random.RandomState(number)  # NumPy promises that this one's numbers never change.
     coarse = torch.from_numpy(generator.random_sample((1, shape[0], *[4] * (len(shape) - 1)))).float()
-    noise = torch.from_numpy(generator.randint(-127, 128, (1, *shape), np.int8)) / (128 if number % 2 else 1024)
+    noise = torch.from_numpy(generator.randint(-127, 128, (1, *shape), dtype=np.int8)) / (128 if number % 2 else 1024)
     return (1.4 * functional.interpolate(coarse, tuple(shape[1:])) - 0.2 + noise).clamp_(0, 1)
 
 

@@ -13,5 +13,5 @@ _ONE = np.float32(1).view(np.uint32)
 def within_unit(values: np.ndarray) -> bool:
     """For contiguous float32. As unsigned integers, NaN and everything with a minus sign exceed 1."""
     bits, highest = values.reshape(-1).view(np.uint32), [0]
-    spread(lambda start, stop: highest.append(bits[start:stop].max()), len(bits), len(bits) / 4)
+    spread(lambda start, stop: highest.append(int(bits[start:stop].max())), len(bits), len(bits) / 4)
     return bool(max(highest) <= _ONE)

@@ -60,7 +60,8 @@ def fused_convolution(
     layout = CHANNELS_LAST[images.ndim]
     residual = None if residual is None else residual.contiguous(memory_format=layout)
     if _suits_cudnn(images, geometry, bias, activation):
-        images, rest = images.contiguous(memory_format=layout), (bias, *geometry[:3], geometry.groups)
+        images = images.contiguous(memory_format=layout)
+        rest = bias, geometry.stride, geometry.padding, geometry.dilation, geometry.groups
         if residual is None:
             return torch.cudnn_convolution_relu(images, weight, *rest)
         return torch.cudnn_convolution_add_relu(images, weight, residual, 1, *rest)

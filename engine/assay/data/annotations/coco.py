@@ -152,8 +152,8 @@ def _read_any(path: Path, hints: Hints, has_masks: bool) -> Annotations:
     given = list(map(attrgetter("bbox"), rows))
     if None in given and rows and type(rows[0]) is _Result:
         return _read_any(path, hints, has_masks=True)
-    values = np.fromiter(chain.from_iterable(own or (0, 0, 0, 0) for own in given), np.float64, 4 * len(rows))
-    values, extra = values.reshape(-1, 4), {}
+    flat = np.fromiter(chain.from_iterable(own or (0, 0, 0, 0) for own in given), np.float64, 4 * len(rows))
+    values, extra = flat.reshape(-1, 4), {}
     if hints.role == "truth":
         extra = {"crowd": _column(rows, "iscrowd", bool), "areas": _column(rows, "area", np.float64)}
     elif not np.isnan(scores := _column(rows, "score", np.float64)).all():

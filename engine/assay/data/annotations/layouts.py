@@ -16,7 +16,7 @@ _STRAY = 0.1
 
 def are_shares(values: np.ndarray) -> bool:
     """Judged by most of them, so that one bad line is reported as that."""
-    return not values.size or np.mean((np.abs(values) > _MOST_SHARE).any(axis=1)) < 0.5
+    return not values.size or float(np.mean((np.abs(values) > _MOST_SHARE).any(axis=1))) < 0.5
 
 
 def _overhanging(boxes: np.ndarray) -> float:

@@ -134,14 +134,14 @@ class Scaling:
         if not (is_whole := (finite := np.isfinite(values)).all()):
             if not finite.any():
                 raise Unreadable("none of its values is finite")
-            least, most = values[finite].min(), values[finite].max()
+            least, most = float(values[finite].min()), float(values[finite].max())
             values = np.nan_to_num(
                 values, nan=most if raw.padded and raw.inverted else least, neginf=least, posinf=most
             )
         notes = () if is_whole or raw.padded else (_NOT_FINITE,)
         if self.intercept:
             values = values + np.float32(self.intercept)
-        by_values = raw.modality is None and values.min() < (0 if self.window.preset else _AIR)
+        by_values = raw.modality is None and float(values.min()) < (0 if self.window.preset else _AIR)
         hounsfield = not raw.fixed and (raw.modality == "CT" or self.intercept is not None or by_values)
         if raw.header_curve and self._follows_header(raw, hounsfield):
             # No linear window leads back from such pixels, so they are perturbed as an image without Hounsfield units.

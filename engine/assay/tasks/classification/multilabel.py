@@ -304,7 +304,7 @@ class Multilabel(Task):
             tables["reliability"] = self._reliability()[0]
         if self._labelled and len(flat := tables["classes"].query("auc.isna()")):
             notes.append(f"The mean AUC leaves out {listing(flat['name'])}, which lack positive or negative samples.")
-        if unsure := (self._truth[:, (self._truth >= 0).any(axis=0)] < 0).sum():
+        if unsure := int((self._truth[:, (self._truth >= 0).any(axis=0)] < 0).sum()):
             notes.append(f"The metrics leave out {count(unsure, 'label')} with the value -1.")
         errors = np.where(self._truth < 0, 0, np.where(self._truth == 1, -answers.margins, answers.margins)).max(axis=1)
         worst = np.lexsort((self._source.keys[self._clean["sample"].to_numpy()], -errors.round(4)))[:_SHOWN]
