@@ -75,13 +75,18 @@ def _stop(number: int, _frame: object) -> None:
     raise _Stop(signal.Signals(number).name)
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # Its bindings would print each object that was not collected as a leak.
+        gc.freeze()
+
+
 def main() -> None:
     """Exit with 0 when done, 1 when a requirement is not met, 2 for bad input, and 3 when stopped or failed."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     # The libraries' many objects never die, and collecting among them would be a good part of a short command.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     keep_freed_memory()
     try:
         with AT_THE_END:
