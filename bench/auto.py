@@ -52,4 +52,5 @@ def run(device: torch.device) -> Iterator[Row]:
     """The networks are tiny, and stay on the CPU."""
     logging.getLogger("auto-attack").setLevel(logging.ERROR)
     engine = assay.Engine("cpu", progress=False)
-    yield from (_row(engine, name, norm) for name in (*ROBUST, *MASKED) for norm in ("linf", "l2"))
+    yield from (_row(engine, name, norm) for name in ROBUST for norm in ("linf", "l2"))
+    yield _row(engine, next(iter(MASKED)), "linf")

@@ -21,7 +21,7 @@ NAMES, SIZE = ("tiny", "small", "large"), 64
 
 def run(device: torch.device) -> Iterator[Row]:
     engine = assay.Engine(device, progress=False)
-    models = {name: assay.Model(getattr(networks, name)(), size=SIZE) for name in NAMES}
+    models = {name: assay.Model(getattr(networks, name)(), size=SIZE, mean=0, std=1) for name in NAMES}
     for count in (300, 6000):
         with TemporaryDirectory() as scratch:
             ours = partial(engine.compare, models, folder := image_folder(Path(scratch), count, 257, 301))
@@ -35,5 +35,7 @@ def run(device: torch.device) -> Iterator[Row]:
                 "Assay, s": times["Assay"],
                 "peer, s": times["plain"],
                 "ratio": Ratio.of(times, "plain", 2),
-                **cold_start(("compare", *specs, "--data", folder, "--size", SIZE), plain, device),
+                **cold_start(
+                    ("compare", *specs, "--data", folder, "--size", SIZE, "--mean=0", "--std=1"), plain, device
+                ),
             }

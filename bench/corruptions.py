@@ -14,7 +14,7 @@ from assay.runner.catalogue import SUITES
 from bench.inputs import photos
 from bench.timing import Ratio, Row, race
 
-SHAPES = [(16, 3, 224, 224), (256, 3, 32, 32), (2, 3, 1024, 1024)]
+SHAPES = [(16, 3, 224, 224), (256, 3, 32, 32), (2, 3, 512, 512)]
 SEVERITIES = range(1, 6)
 
 

@@ -119,22 +119,22 @@ def run(device: torch.device) -> Iterator[Row]:
     commands = {}
     with TemporaryDirectory() as scratch:
         for images in (IMAGES, 10 * IMAGES):
-            case = make_case(images)
+            case, rounds = make_case(images), 3 if images == IMAGES else 1
             files, rows = write_json(Path(scratch), *case), _flat(case[1])
             with contextlib.redirect_stdout(io.StringIO()):
                 loaded = {
                     name: partial(average_precision, name, import_module(name).COCO(files[0]), rows) for name in PEERS
                 }
             yield against_peers(
-                f"COCO AP from arrays, {images:,} images", partial(measure, *case), loaded, device, 2, 3
+                f"COCO AP from arrays, {images:,} images", partial(measure, *case), loaded, device, 2, rounds
             )
             from_files = {name: partial(average_precision, name, *files) for name in PEERS}
             row = against_peers(
-                f"COCO AP from JSON, {images:,} images", partial(measure, *files), from_files, device, 1, 3
+                f"COCO AP from JSON, {images:,} images", partial(measure, *files), from_files, device, 1, rounds
             )
             yield row
             line = "detections", *files, "--metrics", "coco"
-            commands[images] = cold_start(line, from_files[row["fastest peer"]], device, 3 if images == IMAGES else 1)
+            commands[images] = cold_start(line, from_files[row["fastest peer"]], device, rounds)
         yield from ({"COCO AP from JSON, images": f"{count:,}", **commands[count]} for count in sorted(commands))
 
         imports = partial(subprocess.run, [sys.executable, "-c", "import numba, pandas, pyarrow"], check=True)

@@ -33,9 +33,8 @@ class Case(NamedTuple):
 
 
 CASES = (
-    Case(20_000, 32, 32, "png", "small", 32),
+    Case(10_000, 32, 32, "png", "small", 32),
     Case(1000, 375, 500, "jpg", "mobilenet", 224),
-    Case(300, 1024, 1024, "png", "grey", 224),
     Case(1000, 512, 512, "dcm", "grey", 224),
 )
 VOLUMES = ((4, (155, 203, 181)),)
@@ -86,7 +85,7 @@ def _parse_dicom(content: bytes) -> Any:
 def _images(engine: assay.Engine, case: Case, root: Path) -> Row:
     mode, scans = "L" if case.network == "grey" else "RGB", case.suffix == "dcm"
     folder = image_folder(root, case.count, case.height, case.width, case.suffix, mode)
-    model = assay.Model(getattr(networks, case.network)(), size=case.size)
+    model = assay.Model(getattr(networks, case.network)(), size=case.size, mean=0, std=1)
     ours = partial(engine.evaluate, model, assay.Data(folder, window="lung" if scans else None))
     readers = ["pydicom"] if scans else ["Pillow", "torchvision.io"]
     peer, metrics = best_loop([case.network], folder, case.size, readers, engine.device), ours().metrics
@@ -94,6 +93,7 @@ def _images(engine: assay.Engine, case: Case, root: Path) -> Row:
     np.testing.assert_allclose([metrics[name] for name in PARTS], exact, atol=2e-3)
     data = f"{case.count:,} {case.suffix.upper()}, {case.height} x {case.width}"
     line = "evaluate", f"{networks.__file__}:{case.network}", folder, "--size", case.size, *["--window=lung"] * scans
+    line += "--mean=0", "--std=1"
     row = _row(data, f"{case.network}, {case.size} px", ours, peer, peer.args[3], engine.device)
     return row | {"floor, s": f"{_floor(case, folder, engine.device):.2f}"} | cold_start(line, peer, engine.device)
 

@@ -3,7 +3,6 @@
 It needs no network and no files: ``python -m bench.generators --device cuda``.
 """
 
-import argparse
 import io
 import math
 from collections.abc import Iterator
@@ -75,15 +74,6 @@ def _memory(device: torch.device, count: int) -> Row:
     return {"samples": count, "dimensions": dimensions, "peak memory, MB": f"{peak:.0f}"}
 
 
-def run(device: torch.device, samples: int = SAMPLES, many: int = MANY) -> Iterator[Row]:
-    yield _speed(device, samples)
-    yield _memory(device, many)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu", type=torch.device)
-    parser.add_argument("--samples", default=SAMPLES, type=int)
-    parser.add_argument("--many", default=MANY, type=int)
-    for row in run(**vars(parser.parse_args())):
-        print("; ".join(f"{name}: {value}" for name, value in row.items()), flush=True)
+def run(device: torch.device) -> Iterator[Row]:
+    yield _speed(device, SAMPLES)
+    yield _memory(device, MANY)

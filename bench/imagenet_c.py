@@ -37,7 +37,7 @@ def _row(name: str, count: int, target: float, device: torch.device, root: Path)
     contenders = {"Assay": sweep, "bare": partial(bare, alone, batch, count * len(result.table)), "peer": peer}
     times = race(contenders, device, 1, warm=False)
     line = "sweep", f"timm:{name}", folder, "-p", "imagenet-c", "--weights", weights, "--device", device
-    cold = cold_start((*line, "--out", root / "run"), peer, device)
+    cold = cold_start((*line, "--out", root / "run"), None, device)
     assert assay.load(root / "run").metrics == result.metrics
     return {
         "model": name,

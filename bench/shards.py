@@ -76,7 +76,7 @@ def _best_loader(case: Case, root: Path, device: torch.device) -> partial[tuple[
 
 def _speed(engine: assay.Engine, case: Case, root: Path) -> Row:
     write_shards(folder := image_folder(root / "files", case.images, case.height, case.width, case.suffix), root)
-    evaluate = partial(engine.evaluate, assay.Model(getattr(networks, case.network)(), size=case.size))
+    evaluate = partial(engine.evaluate, assay.Model(getattr(networks, case.network)(), size=case.size, mean=0, std=1))
     data = {"Assay": f"{root}/*.tar", "Parquet": f"{root}/*.parquet", "files": folder}
     ours = {name: partial(evaluate, own) for name, own in data.items()}
     loader, (of_tar, *others) = _best_loader(case, root, engine.device), [call().samples for call in ours.values()]

@@ -43,7 +43,7 @@ def _row(case: Case, device: torch.device, root: Path) -> Row:
     result = (sweep := partial(assay.Engine(device, progress=False).sweep, model, data, case.suite))()
     alone = sped_up(module, case.channels)
     batch, passes = best_batch(alone, (case.channels, case.size, case.size), device), count * len(result.table)
-    times = race({"bare": partial(bare, alone, batch, passes), "Assay": sweep}, device, 2, warm=False)
+    times = race({"bare": partial(bare, alone, batch, passes), "Assay": sweep}, device, 1, warm=False)
     line = "sweep", f"timm:{case.model}", folder, "-p", case.suite, "--weights", weights, "--size", case.size
     line += "--mean=0.5", "--std=0.25", "--device", device, "--out", root / "run", *["--window=lung"] * bool(window)
     cold = cold_start(line, None, device)

@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
 from bench import networks
+from bench.peers import forked
 
 
 def _pillow(path: str, size: int) -> torch.Tensor:
@@ -54,7 +55,7 @@ def score(names: Sequence[str], folder: str, size: int, reader: str, workers: in
     files = datasets.DatasetFolder(folder, partial(READERS[reader], size=size), (".jpg", ".png", ".dcm"))
     outputs, threads = [], torch.get_num_threads()
     torch.set_num_threads(1 if workers else threads)  # Threads that spin beside busy workers slow everything.
-    for pixels, _ in DataLoader(files, batch, num_workers=workers):
+    for pixels, _ in DataLoader(files, batch, **forked(workers)):
         images = pixels.to(memory_format=torch.channels_last)
         images = images if images.is_floating_point() else images / 255
         outputs.append(torch.stack([module(images) for module in modules]))
@@ -70,7 +71,7 @@ def users_loop(
     """Each file's predicted class on the module's device, with 8-bit pixels as far as that, and one wait at the end."""
     device, predictions = next(module.parameters()).device, []
     transform = v2.Compose([v2.Resize(size * 8 // 7), v2.CenterCrop(size), v2.PILToTensor()])
-    files = DataLoader(datasets.ImageFolder(folder, transform), batch, num_workers=workers, pin_memory=workers > 0)
+    files = DataLoader(datasets.ImageFolder(folder, transform), batch, pin_memory=workers > 0, **forked(workers))
     for pixels, _ in files:
         images = pixels.to(device, non_blocking=True).contiguous(memory_format=torch.channels_last) / 255
         with torch.autocast(device.type, torch.float16, enabled=autocast):

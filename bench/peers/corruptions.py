@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from bench.networks import sped_up
+from bench.peers import forked
 
 CONDITIONS = [None, *((severity, name) for name in get_corruption_names() for severity in range(1, 6))]
 
@@ -39,7 +40,7 @@ def sweep(name: str, weights: str, folder: str, workers: int, count: int | None 
     """The first file's clean scores."""
     module, threads = sped_up(timm.create_model(name, checkpoint_path=weights).eval()), torch.get_num_threads()
     files = sorted(Path(folder).rglob("*.jpg"))[:count]
-    loader = DataLoader(_Corrupted(files, module), 1, num_workers=workers, collate_fn=torch.cat)
+    loader = DataLoader(_Corrupted(files, module), 1, collate_fn=torch.cat, **forked(workers))
     torch.set_num_threads(1 if workers else threads)  # Threads that spin beside busy workers slow everything.
     scores = [module(part.to(memory_format=torch.channels_last)) for batch in loader for part in batch.split(16)]
     torch.set_num_threads(threads)

@@ -2,10 +2,12 @@
 
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import torch
+from scipy import linalg
 
 DIMENSIONS = 2048
 
@@ -28,7 +30,9 @@ def by_pytorch_fid(a: torch.Tensor, b: torch.Tensor) -> float:
 
     arrays = (side.cpu().double().numpy() for side in (a, b))
     moments = [moment for rows in arrays for moment in (rows.mean(axis=0), np.cov(rows, rowvar=False))]
-    with warnings.catch_warnings(action="ignore"):
+    # pytorch-fid asks SciPy for an estimate of the error too, in a way that SciPy has withdrawn.
+    older = SimpleNamespace(sqrtm=lambda matrix, disp=True: linalg.sqrtm(matrix) if disp else (linalg.sqrtm(matrix), 0))
+    with warnings.catch_warnings(action="ignore"), mock.patch.object(fid_score, "linalg", older):
         return float(fid_score.calculate_frechet_distance(*moments))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from bench import networks
+from bench.peers import forked
 
 torch.jit.interface = torch.jit._script.interface  # MONAI imports this name, which torch 2.16 withdrew.
 from monai import data, metrics, transforms  # noqa: E402
@@ -18,7 +19,7 @@ def score(folder: str, workers: int) -> list[float]:
     steps = transforms.LoadImaged(["image", "mask"], ensure_channel_first=True), transforms.ScaleIntensityd("image")
     module, classes = networks.segmenter(), torch.arange(3).view(3, 1, 1, 1)
     dice, distance = metrics.DiceMetric(False), metrics.HausdorffDistanceMetric(percentile=95)
-    for case in data.DataLoader(data.Dataset(cases, transforms.Compose(steps)), num_workers=workers):
+    for case in data.DataLoader(data.Dataset(cases, transforms.Compose(steps)), **forked(workers)):
         predicted = module(case["image"].as_tensor()).max(dim=1, keepdim=True).indices
         masks = predicted == classes, case["mask"].as_tensor() == classes
         dice(*masks)

@@ -13,6 +13,7 @@ from torchvision.io import decode_image
 from torchvision.transforms.v2 import functional
 
 from bench import networks
+from bench.peers import forked
 from bench.peers.classifiers import _four
 
 
@@ -38,11 +39,11 @@ def score(
     network: str, shards: Sequence[str], size: int, reader: str, workers: int, batch: int
 ) -> tuple[list[float], dict[str, int]]:
     """Accuracy, precision, recall and AUC, as the peers on files give them; and each sample's predicted class."""
-    module, threads = getattr(networks, network)().to(memory_format=torch.channels_last), torch.get_num_threads()
+    module, threads = networks.sped_up(getattr(networks, network)(), size=size), torch.get_num_threads()
     samples = webdataset.WebDataset(list(shards), shardshuffle=False).map(partial(_sample, reader, size))
     outputs, truth, names = [], [], list[str]()
     torch.set_num_threads(1 if workers else threads)  # Threads that spin beside busy workers slow everything.
-    for pixels, labels, keys in DataLoader(samples, batch, num_workers=workers):
+    for pixels, labels, keys in DataLoader(samples, batch, **forked(workers)):
         outputs.append(module(pixels.to(memory_format=torch.channels_last) / 255))
         truth.append(labels)
         names += keys
