@@ -1,7 +1,4 @@
-"""Precision, recall, density and coverage beside the prdc package, and their memory on 50,000 features.
-
-It needs no network and no files: ``python -m bench.generators --device cuda``.
-"""
+"""Precision, recall, density and coverage beside the prdc package, and their memory on 50,000 features."""
 
 import io
 import math

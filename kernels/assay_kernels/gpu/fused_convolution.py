@@ -43,7 +43,7 @@ def _epilogue(
 
 
 def _suits_cudnn(images: torch.Tensor, geometry: Any, bias: torch.Tensor | None, activation: str) -> bool:
-    """Its fused kernels are slower than two plain ones for grouped convolutions, and in float32."""
+    """Its fused kernels are slower than two plain ones for grouped convolutions, and no faster in float32."""
     is_plain = geometry.groups == 1 and not geometry.transposed and images.ndim == 4 and activation == "relu"
     is_half = images.dtype == torch.float16 and bias is not None and bias.dtype == images.dtype
     return is_plain and is_half and images.shape[1] % 8 == 0 and torch.backends.cudnn.is_acceptable(images)
