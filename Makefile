@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 
 # Without cached bytecode, each process that the tests and benchmarks start would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
+# A mirror of the model hub may ask for an endless timeout, which overflows in its HTTP client. A day does not.
+export HF_HUB_ETAG_TIMEOUT := $(if $(HF_HUB_ETAG_TIMEOUT),86400,10)
 
 .PHONY: demo test test-all lint kernels bench
 
