@@ -42,6 +42,7 @@ def test_lower_precision_states_its_agreement(device, dtype):
     assert "float32_agreement" not in plain.metrics and "plain float32" in str(low)
 
 
+@pytest.mark.slow
 def test_compiling_states_its_agreement(device):
     model, data = toys.Brightest(), toys.images(8)
     graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]

@@ -65,7 +65,7 @@ def estimated(resampled, patients):
 
 @pytest.mark.parametrize(
     ("patients", "spread", "skill"),
-    [(10, 2, 4), (30, 0.5, 2.5), (300, 0.5, 2.5), slow(10, 0.5, 2.5), slow(30, 2, 4), slow(300, 2, 4)],
+    [(30, 0.5, 2.5), slow(10, 2, 4), slow(300, 0.5, 2.5), slow(10, 0.5, 2.5), slow(30, 2, 4), slow(300, 2, 4)],
 )
 def test_coverage(patients, spread, skill, monkeypatch):
     monkeypatch.setattr(intervals, "DRAWS", 300)

@@ -54,7 +54,7 @@ def command_of(job, data):
 
 
 @pytest.mark.parametrize(
-    ("job", "moments"), [slow("sweep", 20), ("sweep", 6), ("compare", 3), ("fid", 3), ("face-swap", 3)]
+    ("job", "moments"), [slow("sweep", 20), ("sweep", 6), slow("compare", 3), ("fid", 3), ("face-swap", 3)]
 )
 def test_killed_runs_resume_on_other_rank_counts(job, moments, tmp_path, cli):
     paths, _ = toys.write_folder(tmp_path / "data", count=90)
