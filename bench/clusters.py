@@ -91,7 +91,7 @@ def _timing(spent: list[float]) -> Iterator[None]:
 
 
 def _plan(engine: assay.Engine, scratch: Path, weights: Path) -> Row:
-    folder, apart, shared = image_folder(scratch / "few", 128), [], []
+    folder, apart, shared = image_folder(scratch / "few", 1000), [], []
     models = "".join(f'm{at} = {{ spec = "timm:{MODEL}", weights = "{weights.name}", size = 96 }}\n' for at in range(5))
     (plan := scratch / "plan.toml").write_text(f'data = ["few"]\nsweep.pictures = false\n[models]\n{models}')
     model = assay.Model(f"timm:{MODEL}", weights=weights, size=96)

@@ -66,7 +66,10 @@ class Records:
         samples, rows = np.unique(held, return_index=True)
         places = np.full(len(held), -1)
         places[rows] = np.arange(len(rows))
+        is_ordered = np.array_equal(held, samples)
         for tables in self._tables:
+            if is_ordered and len(tables) == 1 and tables[0]["sample"].num_chunks == 1:
+                continue  # As after an earlier call. A copy would hold the records twice.
             table = _joined(tables)
             tables.clear()
             names = table.column_names
