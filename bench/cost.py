@@ -135,8 +135,10 @@ class Cost(TorchDispatchMode):
     def launch(self, kernel: Any, arguments: tuple[Any, ...], programs: int) -> None:
         busy = 0.0
         if self._compiling:
+            from assay_kernels.gpu.launch import OPTIONS
+
             given, threads = dict(zip(kernel.arg_names, arguments, strict=True)), 128 * programs
-            code = _machine_code(kernel.warmup(*arguments, grid=(programs,)).asm["cubin"])
+            code = _machine_code(kernel.warmup(*arguments, grid=(programs,), **OPTIONS).asm["cubin"])
             stores_last = kernel.__name__ in ("_convolve", "_resample", "_shot_noise") and given["input_format"]
             own = _executed(code, _trips(kernel.__name__, given), given["input_format"][3] if stores_last else 0)
             busy = threads * max(own["instructions"] / _INSTRUCTIONS_A_SECOND, own["accesses"] / _ACCESSES_A_SECOND)

@@ -97,7 +97,7 @@ def write_cubins(folder: Path, architecture: int) -> None:
     hashes: dict[str, list[str]] = {}
 
     def compile_kernel(kernel: Any, arguments: tuple[Any, ...], programs: int) -> None:
-        compiled = kernel.warmup(*arguments, grid=(programs,))
+        compiled = kernel.warmup(*arguments, grid=(programs,), **launcher.OPTIONS)
         variants = hashes.setdefault(kernel.__name__, [])
         if compiled.hash in variants:
             return

@@ -9,6 +9,9 @@ import triton.language as tl
 BLOCK = 2048
 """Values per program: 16 for each thread of four warps."""
 
+OPTIONS = {"enable_fp_fusion": True}
+"""For the compiler. Triton warns where this is left to its default, which is to change."""
+
 Fusion = tuple[torch.Tensor, torch.Tensor, int, int, int, int] | None
 """What `store` normalises by: scale, shift, a plane's pixels, copies of a channel, and the two strides."""
 
@@ -85,7 +88,7 @@ def store_plane(
 def start(kernel: Any, arguments: tuple[Any, ...], programs: int) -> None:
     """Run a kernel on the current stream of its first argument's device."""
     with torch.cuda.device_of(arguments[0]):
-        kernel[(programs,)](*arguments)
+        kernel[(programs,)](*arguments, **OPTIONS)
 
 
 def launch(
