@@ -25,6 +25,7 @@ from torch.utils._pytree import tree_leaves
 from assay.perturb.catalogue import PERTURBATIONS
 from assay.perturb.draws import Draws
 from assay.runner.catalogue import SUITES
+from assay_kernels.build import compile_for, compiled_kernel
 from assay_kernels.normalise import InputFormat
 from bench.timing import Row
 
@@ -135,10 +136,8 @@ class Cost(TorchDispatchMode):
     def launch(self, kernel: Any, arguments: tuple[Any, ...], programs: int) -> None:
         busy = 0.0
         if self._compiling:
-            from assay_kernels.gpu.launch import OPTIONS
-
             given, threads = dict(zip(kernel.arg_names, arguments, strict=True)), 128 * programs
-            code = _machine_code(kernel.warmup(*arguments, grid=(programs,), **OPTIONS).asm["cubin"])
+            code = _machine_code(compiled_kernel(kernel, arguments, programs).asm["cubin"])
             stores_last = kernel.__name__ in ("_convolve", "_resample", "_shot_noise") and given["input_format"]
             own = _executed(code, _trips(kernel.__name__, given), given["input_format"][3] if stores_last else 0)
             busy = threads * max(own["instructions"] / _INSTRUCTIONS_A_SECOND, own["accesses"] / _ACCESSES_A_SECOND)
@@ -178,16 +177,11 @@ def per_severity(name: str, compiling: bool = False) -> tuple[float, float, floa
 
 
 def run(device: torch.device) -> Iterator[Row]:
-    import triton
-    from triton.backends.compiler import GPUTarget
-
     def row(name: str, launches: float, megabytes: float, milliseconds: float) -> Row:
         figures = {"launches": f"{launches:.1f}", "MB": f"{megabytes:,.0f}", "estimated ms": f"{milliseconds:.2f}"}
         return {"perturbation": name, **figures}
 
-    # With a stand-in for the driver, Triton specialises each call just as it would for a launch.
-    target = GPUTarget("cuda", 90, 32)
-    triton.runtime.driver.set_active(mock.Mock(get_current_target=lambda: target, get_current_device=lambda: 0))
+    compile_for(90)
     costs = {name: per_severity(name, compiling=True) for name in (*SUITES["imagenet-c"], "low_dose")}
     yield from (row(name, *costs[name]) for name in SUITES["imagenet-c"])
     yield row("the mean of those 15", *np.mean([costs[name] for name in SUITES["imagenet-c"]], axis=0))

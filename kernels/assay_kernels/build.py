@@ -89,15 +89,30 @@ def fill_numba_cache() -> None:
     run_lengths.from_bitmap(run_lengths.to_bitmap(codes[0], 1, 1))
 
 
+def compile_for(architecture: int) -> None:
+    """Give Triton a stand-in for the driver, so that it specialises each call just as it would for a launch."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    target = GPUTarget("cuda", architecture, 32)
+    triton.runtime.driver.set_active(mock.Mock(get_current_target=lambda: target, get_current_device=lambda: 0))
+
+
+def compiled_kernel(kernel: Any, arguments: tuple[Any, ...], programs: int) -> Any:
+    """What `assay_kernels.gpu.launch.start` would run for these arguments."""
+    from assay_kernels.gpu.launch import OPTIONS
+
+    return kernel.warmup(*arguments, grid=(programs,), **OPTIONS)
+
+
 def write_cubins(folder: Path, architecture: int) -> None:
     """Compile every Triton kernel for one architecture, such as 90, and print its register count."""
     import triton
-    from triton.backends.compiler import GPUTarget
 
     hashes: dict[str, list[str]] = {}
 
     def compile_kernel(kernel: Any, arguments: tuple[Any, ...], programs: int) -> None:
-        compiled = kernel.warmup(*arguments, grid=(programs,), **launcher.OPTIONS)
+        compiled = compiled_kernel(kernel, arguments, programs)
         variants = hashes.setdefault(kernel.__name__, [])
         if compiled.hash in variants:
             return
@@ -108,9 +123,7 @@ def write_cubins(folder: Path, architecture: int) -> None:
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", path], text=True)
         print(f"{path.name}: {re.findall(r'REG:([0-9]+)', usage)[0]} registers")
 
-    # With a stand-in for the driver, Triton specialises each call just as it would for a launch.
-    target = GPUTarget("cuda", architecture, 32)
-    triton.runtime.driver.set_active(mock.Mock(get_current_target=lambda: target, get_current_device=lambda: 0))
+    compile_for(architecture)
     folder.mkdir(parents=True, exist_ok=True)
     launcher = importlib.import_module("assay_kernels.gpu.launch")
     with mock.patch.object(backend, "family", return_value="gpu"), mock.patch.object(launcher, "start", compile_kernel):
