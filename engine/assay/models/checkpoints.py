@@ -16,8 +16,8 @@ from assay.core.errors import InputError, listing
 
 State = Mapping[str, torch.Tensor]
 
-_OLD_FORMAT = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
-"""How a file from before torch 1.6 begins. torch has no safe way to read one."""
+_OLD_FORMAT = tuple(pickle.dumps(torch.serialization.MAGIC_NUMBER, own) for own in range(pickle.HIGHEST_PROTOCOL + 1))
+"""How a file from before torch 1.6 begins, in each of pickle's protocols. torch has no safe way to read one."""
 
 
 class _Skipped:
@@ -50,7 +50,7 @@ def _load(path: Path, trusted: str | None) -> Any:
     if path.suffix == ".safetensors":
         return safetensors.torch.load_file(path)
     with path.open("rb") as file:
-        content = start + file.read() if (start := file.read(len(_OLD_FORMAT))) == _OLD_FORMAT else None
+        content = file.read() if file.peek().startswith(_OLD_FORMAT) else None
     if content is None:
         with torch.serialization.safe_globals(_stand_ins(path)):
             return torch.load(path, map_location="cpu", weights_only=True)

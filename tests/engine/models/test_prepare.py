@@ -113,9 +113,10 @@ class Trap:
         return open, (str(self.file), "w")
 
 
-def test_a_file_of_the_old_format_is_read_only_if_its_checksum_is_trusted(tmp_path):
+@pytest.mark.parametrize("protocol", [2, 3, 4])
+def test_a_file_of_the_old_format_is_read_only_if_its_checksum_is_trusted(protocol, tmp_path):
     checkpoint, file = {"model": small().state_dict(), "trap": Trap(tmp_path / "ran")}, tmp_path / "old.pth"
-    torch.save(checkpoint, file, _use_new_zipfile_serialization=False)
+    torch.save(checkpoint, file, pickle_protocol=protocol, _use_new_zipfile_serialization=False)
     for trusted in (None, "0" * 64):
         with pytest.raises(InputError, match=r"before torch 1\.6"):
             read_state(file, trusted)
