@@ -76,8 +76,10 @@ def _stop(number: int, _frame: object) -> None:
 
 
 def _skip_last_collection() -> None:
-    if "triton" not in sys.modules:  # Its bindings would print each object that was not collected as a leak.
-        gc.freeze()
+    """It takes two seconds. Triton's bindings then report every object as a leak, after all else has been said."""
+    gc.freeze()
+    if "triton" in sys.modules:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def main() -> None:
